@@ -1,0 +1,1 @@
+"""What to send at each tick. Nothing here imports ROS or reads a clock of its own."""

@@ -1,0 +1,1 @@
+"""Logs as episodes, and the readers that make them."""

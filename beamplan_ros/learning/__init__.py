@@ -1,0 +1,1 @@
+"""Training, closed-loop evaluation and the offline check."""

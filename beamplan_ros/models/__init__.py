@@ -1,0 +1,1 @@
+"""The token models, their cached decoders and the model file."""

@@ -1,0 +1,107 @@
+"""What a model file says about itself. Reading it needs no torch."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+
+from beamplan_ros.errors import InputError
+from beamplan_ros.tokens.layout import TransitionLayout
+
+FORMAT_VERSION = 1
+SHIPPED = Path(__file__).parent.parent / "pretrained"
+_HEADER_KEY = "beamplan_ros"
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """Everything in a model file but its tensors. The ranges are those of the training logs."""
+
+    kind: str  # "compact" or "gpt"
+    architecture: dict[str, int]  # The network's own constructor arguments.
+    state_names: list[str]
+    action_names: list[str]
+    state_min: list[float]
+    state_max: list[float]
+    action_min: list[float]
+    action_max: list[float]
+    time_step: float | None  # Seconds; None where the logs state none.
+    has_reward: bool
+    discount: float
+    bins: int
+    context_size: int
+    training: dict[str, Any]  # How it was made; nothing that planning reads.
+
+    def __post_init__(self) -> None:
+        for names, low, high in (
+            (self.state_names, self.state_min, self.state_max),
+            (self.action_names, self.action_min, self.action_max),
+        ):
+            if not 0 < len(names) == len(low) == len(high):
+                raise ValueError("its signals and their ranges differ in number")
+            if not all(a <= b for a, b in zip(low, high, strict=True)):
+                raise ValueError("a signal's minimum is not below its maximum")
+        if not (0 < self.discount <= 1 and self.bins >= 2 and self.context_size >= 1):
+            raise ValueError("its discount, bins or context size is out of range")
+        if self.time_step is not None and not self.time_step > 0:
+            raise ValueError("its time step is not positive")
+
+    @property
+    def layout(self) -> TransitionLayout:
+        return TransitionLayout(len(self.state_names), len(self.action_names))
+
+    def to_header(self) -> dict[str, str]:
+        return {_HEADER_KEY: json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})}
+
+
+def shipped_models() -> list[str]:
+    return sorted(path.stem for path in SHIPPED.glob("*.safetensors"))
+
+
+def find_model(model: str | Path) -> Path:
+    """Return the file of a shipped model's name or of a path."""
+    if model in shipped_models():
+        return SHIPPED / f"{model}.safetensors"
+    path = Path(model).expanduser()
+    if not path.is_file():
+        raise InputError(
+            f"There is no model file '{model}'. Give a file made by `beamplan train`, "
+            f"or a shipped name: {', '.join(shipped_models())}."
+        )
+    return path
+
+
+@contextmanager
+def reading_model(path: Path) -> Iterator[None]:
+    """Turn whatever a damaged file raises into one message."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (SafetensorError, OSError, KeyError, TypeError, ValueError, RuntimeError) as error:
+        reason = " ".join(str(error).split())[:200]
+        raise InputError(
+            f"'{path}' is corrupt or is not a beamplan model ({reason}). "
+            "Copy it again, or make one with `beamplan train`."
+        ) from error
+
+
+def read_info(model: str | Path) -> ModelInfo:
+    """Read the header of a shipped model or a model file."""
+    path = find_model(model)
+    with reading_model(path), safe_open(path, "numpy") as file:
+        header = file.metadata() or {}
+        if _HEADER_KEY not in header:
+            raise ValueError("it has no beamplan header")
+        fields = dict(json.loads(header[_HEADER_KEY]))
+        version = fields.pop("format_version")
+        if version != FORMAT_VERSION:
+            raise InputError(
+                f"'{path}' has format version {version}, and this release reads version "
+                f"{FORMAT_VERSION}. Upgrade beamplan_ros."
+            )
+        return ModelInfo(**fields)

@@ -1,0 +1,1 @@
+"""Beam search, its objectives and the planner built on them."""

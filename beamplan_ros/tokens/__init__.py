@@ -1,0 +1,1 @@
+"""How transitions become tokens: their layout, the bins and the rolling window."""

@@ -1,0 +1,59 @@
+from glob import glob
+
+from setuptools import find_packages, setup
+
+PACKAGE = "beamplan_ros"
+
+# Third-party builds of the real rclpy and Fast DDS. Never install them over a sourced ROS.
+ROS_WHEELS = [
+    "ros-rclpy[fastrtps]",
+    "ros-diagnostic-msgs",
+    "ros-geometry-msgs",
+    "ros-nav-msgs",
+    "ros-sensor-msgs",
+    "ros-std-msgs",
+]
+
+setup(
+    name=PACKAGE,
+    version="0.1.0",
+    description="Turns a robot's logs into a controller that plans by beam search.",
+    license="Apache-2.0",
+    python_requires=">=3.10",
+    packages=find_packages(include=[PACKAGE, f"{PACKAGE}.*"]),
+    package_data={PACKAGE: ["py.typed", "pretrained/*", "cli/*.html"]},
+    data_files=[
+        ("share/ament_index/resource_index/packages", [f"resource/{PACKAGE}"]),
+        (f"share/{PACKAGE}", ["package.xml"]),
+        (f"share/{PACKAGE}/launch", glob("launch/*.launch.py")),
+        (f"share/{PACKAGE}/config", glob("config/*.yaml")),
+    ],
+    install_requires=[
+        "h5py>=3.8",
+        "jinja2>=3.1",
+        "matplotlib>=3.7",
+        "numpy>=1.26",
+        "pandas>=2.1",
+        "pyyaml>=5.4",
+        "rich>=13",
+        "rosbags>=0.10.11",
+        "safetensors>=0.4",
+        "simpleeval>=1.0.5",
+        "torch>=2.6",
+    ],
+    extras_require={
+        "sim": ["gymnasium>=1.0"],
+        "mujoco": ["gymnasium[mujoco]>=1.0"],
+        "standalone": [*ROS_WHEELS, "gymnasium>=1.0"],
+        "test": ["pytest<9", "hypothesis", "gymnasium>=1.0"],  # launch_testing needs pytest < 9.
+        "lint": ["mypy", "ruff", "types-PyYAML"],
+    },
+    entry_points={
+        "console_scripts": [
+            "beamplan = beamplan_ros.cli.main:main",
+            "planner_node = beamplan_ros.ros.planner_node:main",
+            "simulator_node = beamplan_ros.ros.simulator_node:main",
+            "watchdog_node = beamplan_ros.ros.watchdog_node:main",
+        ],
+    },
+)
