@@ -1,18 +1,59 @@
 """The arguments that name logs, shared by every command that reads them."""
 
+import re
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from beamplan_ros.data.episodes import Logs
+    from beamplan_ros.data.options import ReadOptions
 
 
 def add_log_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("data", nargs="+", metavar="DATA")
-    parser.add_argument("--rate", type=float, metavar="HZ")
+    parser.add_argument(
+        "data", nargs="+", metavar="DATA", help="bags, CSV or HDF5 files, or folders of them"
+    )
+    parser.add_argument("--config", metavar="FILE", help="the node's parameter file")
+    parser.add_argument(
+        "--rate",
+        type=float,
+        metavar="HZ",
+        help="steps a second (default: the file's control_rate, or else the logs' own)",
+    )
+    columns = parser.add_argument_group("CSV columns")
+    columns.add_argument("--time", metavar="T", help="the time (default: a column named time)")
+    columns.add_argument("--state", metavar="A,B", help="the state: columns, or expressions")
+    columns.add_argument("--action", metavar="U,V", help="the action")
+    columns.add_argument("--reward", metavar="R", help="the reward: a column, or an expression")
 
 
-def load_logs(arguments: Namespace) -> "Logs":
+def load_logs(arguments: Namespace, default_rate: float | None = None) -> "Logs":
     from beamplan_ros.data.readers import read_logs
 
-    return read_logs(arguments.data, time_step=arguments.rate and 1 / arguments.rate)
+    options = read_options(arguments)
+    return read_logs(arguments.data, replace(options, rate=options.rate or default_rate))
+
+
+def read_options(arguments: Namespace) -> "ReadOptions":
+    from beamplan_ros.data.options import Columns, ReadOptions
+    from beamplan_ros.signals.parameter_file import read_parameters
+
+    parameters = read_parameters(arguments.config) if arguments.config else {}
+    options = ReadOptions.from_parameters(parameters)
+    columns = Columns(
+        arguments.time, _split(arguments.state), _split(arguments.action), arguments.reward
+    )
+    rate = options.rate if arguments.rate is None else arguments.rate
+    return replace(options, columns=columns, rate=rate)
+
+
+def _split(text: str | None) -> tuple[str, ...]:
+    """Split at the commas outside parentheses."""
+    parts = [""]
+    for piece in re.split("(,)", text or ""):
+        if piece == "," and parts[-1].count("(") <= parts[-1].count(")"):
+            parts.append("")
+        else:
+            parts[-1] += piece
+    return tuple(part.strip() for part in parts if part.strip())

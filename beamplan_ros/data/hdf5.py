@@ -25,11 +25,10 @@ def read_matrix(group: h5py.Group, name: str, steps: int | None = None) -> np.nd
     label = array.name.lstrip("/")
     if not isinstance(array, h5py.Dataset) or array.dtype.kind not in "biuf" or not array.shape:
         raise InputError(f"'{label}' is not an array of numbers. Store one row of numbers a step.")
-    if array.size == 0 or steps not in (None, len(array)):
-        raise InputError(
-            f"'{label}' has shape {array.shape}, but needs one row for each of the "
-            f"{steps or 'one or more'} steps."
-        )
+    if array.size == 0:
+        raise InputError(f"'{label}' is empty. A log needs at least one step.")
+    if steps not in (None, len(array)):
+        raise InputError(f"'{label}' has {len(array)} rows, and the arrays beside it need {steps}.")
     check_size(f"'{label}'", len(array), math.prod(array.shape[1:]))
     matrix = array.astype(np.float32)[:].reshape(len(array), -1)
     finite = np.isfinite(matrix)

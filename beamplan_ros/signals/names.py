@@ -3,18 +3,16 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-_MOST_LISTED = 20
-
 
 def numbered(kind: str, count: int) -> list[str]:
     """The names of signals that have none of their own: state_0, state_1, ..."""
     return [f"{kind}_{index}" for index in range(count)]
 
 
-def listed(names: Iterable[str]) -> str:
+def listed(names: Iterable[str], most: int = 20) -> str:
     names = list(names)
-    rest = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
-    return ", ".join(name[:80] for name in names[:_MOST_LISTED]) + rest or "none"
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(name[:80] for name in names[:most]) + rest or "none"
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -12,6 +12,8 @@ from beamplan_ros.signals.mapping import Mapping
 from beamplan_ros.signals.rewards import COMBINATIONS
 from beamplan_ros.signals.topics import Input
 
+STATE_TIMEOUT = 0.5  # Seconds for which a signal may be held, unless `state_timeout` is set.
+
 
 @dataclass(frozen=True)
 class Sample:

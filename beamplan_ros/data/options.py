@@ -1,0 +1,52 @@
+"""What the user says about logs: the node's parameters, and for tables the columns."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from beamplan_ros.errors import InputError
+from beamplan_ros.signals.mapping import Mapping
+from beamplan_ros.signals.sampler import STATE_TIMEOUT
+
+MIN_RATE, MAX_RATE = 0.001, 100_000
+
+
+@dataclass(frozen=True)
+class Columns:
+    """A table's columns. All but `time` and `action` may also be expressions over columns."""
+
+    time: str | None = None
+    state: tuple[str, ...] = ()
+    action: tuple[str, ...] = ()
+    reward: str | None = None
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    mapping: Mapping = field(default_factory=Mapping)
+    columns: Columns = field(default_factory=Columns)  # Each overrides the mapping's formula.
+    rate: float | None = None  # Ticks a second; None takes the logs' own.
+    state_timeout: float = STATE_TIMEOUT
+    use_sim_time: bool = False
+
+    def __post_init__(self) -> None:
+        if self.rate is not None and not _is_within(self.rate, MIN_RATE, MAX_RATE):
+            raise InputError(
+                f"The control rate must be from {MIN_RATE} to {MAX_RATE:,} Hz, not {self.rate!r}."
+            )
+        if not _is_within(self.state_timeout, 1 / MAX_RATE, math.inf):
+            raise InputError(f"state_timeout must be positive seconds, not {self.state_timeout!r}.")
+
+    @staticmethod
+    def from_parameters(parameters: dict[str, Any]) -> "ReadOptions":
+        """Take from the node's parameters all that decides what it would have seen."""
+        return ReadOptions(
+            Mapping.from_parameters(parameters),
+            rate=parameters.get("control_rate") or None,
+            state_timeout=parameters.get("state_timeout", STATE_TIMEOUT),
+            use_sim_time=parameters.get("use_sim_time") is True,
+        )
+
+
+def _is_within(value: Any, low: float, high: float) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and low <= value <= high

@@ -1,0 +1,157 @@
+"""A recording as the node would have seen it: `signals.sampler`'s work, on whole columns."""
+
+import numpy as np
+
+from beamplan_ros.data.episodes import Episode, Logs
+from beamplan_ros.data.options import ReadOptions
+from beamplan_ros.data.recording import SECOND, Recording, Stream
+from beamplan_ros.data.ticks import SAME_MOMENT, longest_hold, tick_times
+from beamplan_ros.errors import InputError
+from beamplan_ros.signals.expressions import Expression
+from beamplan_ros.signals.names import listed
+from beamplan_ros.signals.rewards import COMBINATIONS
+
+
+class _Ticks:
+    """The ticks of one recording, and which of them are still fit to learn from."""
+
+    def __init__(self, recording: Recording, period: int) -> None:
+        self.period = period
+        self.times, self.is_first = tick_times(recording, period)
+        self.is_last = np.append(self.is_first[1:], True)
+        following = np.append(self.times[1:], self.times[-1] + period)
+        self.ends = np.minimum(following, self.times + period * 3 // 2)
+        self.kept = np.ones(len(self.times), bool)
+        self.notes = list(recording.notes)
+        if splits := self.is_first.sum() - 1:
+            self.notes.append(f"Gaps and resets split it into {splits + 1:,} parts.")
+
+    def drop(self, which: np.ndarray, reason: str) -> None:
+        if count := np.count_nonzero(which & self.kept):
+            self.notes.append(f"Dropped {count:,} of {len(which):,} steps: {reason}.")
+            self.kept &= ~which
+
+    def compute(self, expression: Expression, signals: dict[str, np.ndarray]) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            values = np.broadcast_to(expression(signals), self.times.shape).astype(np.float32)
+        self.drop(~np.isfinite(values), f"'{expression.text}' is not finite")
+        return values
+
+
+def sample_recording(recording: Recording, rate: float, options: ReadOptions) -> Logs:
+    """Return the episodes that a node ticking at `rate` would have lived through."""
+    formulas = recording.formulas
+    ticks = _Ticks(recording, round(SECOND / rate))
+    signals: dict[str, np.ndarray] = {}
+    for stream in recording.inputs:
+        signals.update(_hold(stream, ticks, options.state_timeout))
+    expressions = formulas.state_expressions(len(signals))
+    states = np.stack([ticks.compute(expression, signals) for expression in expressions], axis=1)
+    actions, commanded_at = _actions(recording, ticks, options.mapping.command.timeout)
+
+    rewards = None
+    if formulas.reward:
+        taken = dict(zip(recording.commands.names, actions.T, strict=True))
+        rewards = ticks.compute(formulas.reward, {**signals, **taken})
+    elif recording.rewards:
+        rewards = _combine(recording.rewards, ticks, commanded_at, options.mapping.reward_combine)
+    ended = np.zeros(len(states), bool)
+    if formulas.episode_end:
+        ended = ticks.compute(formulas.episode_end, signals) != 0
+        ticks.drop(ended & np.roll(ended, 1) & ~ticks.is_first, "`episode_end` was already true")
+
+    episodes = _cut(ticks, states, actions.astype(np.float32), rewards, ended)
+    if not episodes:
+        raise InputError(f"No episode of two or more steps is left. {' '.join(ticks.notes)}")
+    state_names = [expression.text for expression in expressions]
+    return Logs(episodes, state_names, recording.commands.names, 1 / rate, ticks.notes)
+
+
+def _hold(stream: Stream, ticks: _Ticks, timeout: float) -> dict[str, np.ndarray]:
+    """Return each signal's newest value [ticks]."""
+    rows = stream.newest(ticks.times)
+    names = listed(stream.names, most=3)
+    ticks.drop(rows < 0, f"{names} had not come yet")
+    age = ticks.times - stream.times[rows]
+    ticks.drop(age > timeout * SECOND, f"{names} older than state_timeout ({timeout:g} s)")
+    # The node would hold on until that time-out, but a frozen signal teaches false dynamics.
+    silence = np.diff(stream.times, append=max(ticks.times[-1], stream.times[-1]))[rows]
+    frozen = (silence > longest_hold(stream, ticks.period)) & (age > ticks.period / 2)
+    ticks.drop(frozen, f"a gap in {names}")
+    return dict(zip(stream.names, stream.values[rows].T, strict=True))
+
+
+def _actions(
+    recording: Recording, ticks: _Ticks, timeout: float | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each tick's action [ticks, M], and when it was commanded [ticks].
+
+    That is the first command after the tick, which answers its state, or else the one in force.
+    """
+    commands = recording.commands
+    rows = commands.newest(ticks.times)
+    if not recording.is_table:
+        first = commands.newest(ticks.times - 1) + 1
+        rows = np.where(first <= commands.newest(ticks.ends - 1), first, rows)
+    actions, commanded_at = commands.values[rows], commands.times[rows]
+    unknown = rows < 0
+    # A command sent before the recording began is no newer than the recording.
+    commanded_at[unknown] = min(stream.times[0] for stream in recording.inputs)
+    if timeout is not None:
+        expired = ticks.times - commanded_at > timeout * SECOND
+        actions[expired] = 0
+        unknown &= ~expired
+        if count := np.count_nonzero(expired & ticks.kept):
+            ticks.notes.append(f"{count:,} steps came after command.timeout: their action is zero.")
+    ticks.drop(unknown, "no command had come yet")
+    ticks.drop((np.abs(actions) > np.finfo(np.float32).max).any(axis=1), "the command is too large")
+    return actions.clip(np.finfo(np.float32).min, np.finfo(np.float32).max), commanded_at
+
+
+def _combine(stream: Stream, ticks: _Ticks, commanded_at: np.ndarray, how: str) -> np.ndarray:
+    """Return the reward [ticks] that followed each tick."""
+    # A reward that is recorded just after a state, before any answer to it, is the last tick's.
+    margin = int(SAME_MOMENT * ticks.period)
+    delay = commanded_at - ticks.times
+    opens = ticks.times + np.where(delay < 0, margin, np.minimum(delay, margin))
+    closes = np.minimum(np.append(opens[1:], ticks.ends[-1] + margin), ticks.ends + margin)
+    before, last = stream.newest(opens), stream.newest(closes)
+    values = stream.values[:, 0]
+    totals = np.append(np.cumsum(values), 0.0)  # Row -1, before any reward, is zero.
+    counts = last - before
+    with np.errstate(all="ignore"):
+        rewards = COMBINATIONS[how](totals[last] - totals[before], counts, values[last])
+        rewards = rewards.astype(np.float32)
+    if missing := np.count_nonzero((counts == 0) & ticks.kept):
+        # Among sparse rewards silence means zero. Among steady ones, zero could be a windfall.
+        sparse = how == "sum" and missing > ticks.kept.sum() / 2
+        nearest = np.maximum.accumulate(np.where(counts > 0, np.arange(len(counts)), 0))
+        nearest = np.maximum(nearest, np.argmax(counts > 0))
+        rewards = np.where(counts > 0, rewards, np.float32(0) if sparse else rewards[nearest])
+        given = "zero" if sparse else "the step before's"
+        ticks.notes.append(f"No reward came for {missing:,} steps: theirs is {given}.")
+    ticks.drop(~np.isfinite(rewards), "the reward is not finite")
+    return rewards
+
+
+def _cut(
+    ticks: _Ticks,
+    states: np.ndarray,
+    actions: np.ndarray,
+    rewards: np.ndarray | None,
+    ended: np.ndarray,
+) -> list[Episode]:
+    goes_on = ticks.kept & np.roll(ticks.kept, -1) & ~ticks.is_last & ~ended
+    is_start = ~np.roll(goes_on, 1)
+    ticks.drop(is_start & ~goes_on, "alone between gaps")
+    starts = np.flatnonzero(ticks.kept & is_start)
+    stops = np.flatnonzero(ticks.kept & ~goes_on) + 1
+    return [
+        Episode(
+            states[start:stop],
+            actions[start:stop],
+            None if rewards is None else rewards[start:stop],
+            terminal=bool(ended[stop - 1]),
+        )
+        for start, stop in zip(starts, stops, strict=True)
+    ]
