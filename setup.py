@@ -34,6 +34,7 @@ setup(
         "matplotlib>=3.7",
         "numpy>=1.26",
         "pandas>=2.1",
+        "psutil>=5.9",
         "pyyaml>=5.4",
         "rich>=13",
         "rosbags>=0.10.11",
@@ -46,7 +47,7 @@ setup(
         "mujoco": ["gymnasium[mujoco]>=1.0"],
         "standalone": [*ROS_WHEELS, "gymnasium>=1.0"],
         "test": ["pytest<9", "hypothesis", "gymnasium>=1.0"],  # launch_testing needs pytest < 9.
-        "lint": ["mypy", "ruff", "types-PyYAML"],
+        "lint": ["mypy", "ruff", "types-psutil", "types-PyYAML"],
     },
     entry_points={
         "console_scripts": [

@@ -14,6 +14,10 @@ from beamplan_ros.tokens.layout import TransitionLayout
 
 FORMAT_VERSION = 1
 SHIPPED = Path(__file__).parent.parent / "pretrained"
+DEFAULT_ARCHITECTURES = {
+    "compact": {"width": 256, "memory": 0},
+    "gpt": {"width": 128, "layers": 4, "heads": 4},
+}
 _HEADER_KEY = "beamplan_ros"
 
 

@@ -7,6 +7,7 @@ from beamplan_ros.errors import InputError
 from beamplan_ros.models.info import ModelInfo
 
 OBJECTIVES = ("likelihood", "reward", "goal")
+PRECISIONS = ("fp32", "bf16")
 MAX_BEAM_WIDTH = 100_000
 MAX_HORIZON = 1_000
 MAX_CONTEXT_SIZE = 100
@@ -20,6 +21,7 @@ class SearchSettings:
     horizon: int = 10
     objective: str = "likelihood"
     context_size: int = 5
+    precision: str = "fp32"  # "bf16" is an approximation, for GPUs.
 
     def __post_init__(self) -> None:
         for name, most in (
@@ -30,10 +32,10 @@ class SearchSettings:
             value = getattr(self, name)
             if isinstance(value, bool) or not isinstance(value, Integral) or not 0 < value <= most:
                 raise InputError(f"{name} must be a whole number from 1 to {most}, not {value!r}.")
-        if self.objective not in OBJECTIVES:
-            raise InputError(
-                f"objective must be one of {', '.join(OBJECTIVES)}, not {self.objective!r}."
-            )
+        for name, choices in (("objective", OBJECTIVES), ("precision", PRECISIONS)):
+            value = getattr(self, name)
+            if value not in choices:
+                raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
 
     def check_against(self, info: ModelInfo, delay_steps: int = 0) -> None:
         """Refuse settings that this model cannot serve."""

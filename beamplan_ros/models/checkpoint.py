@@ -1,0 +1,63 @@
+"""The model file: one safetensors file with the weights, the bins and a JSON header."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save
+
+from beamplan_ros.models.compact import Compact
+from beamplan_ros.models.gpt import Gpt
+from beamplan_ros.models.info import ModelInfo, find_model, read_info, reading_model
+from beamplan_ros.models.model import Model
+from beamplan_ros.tokens.tokenizer import Tokenizer
+
+KINDS: dict[str, type[Model]] = {"compact": Compact, "gpt": Gpt}
+
+
+def build_model(info: ModelInfo, tokenizer: Tokenizer) -> Model:
+    """Return an untrained model of the kind and size that `info` names."""
+    return KINDS[info.kind](info, tokenizer, **info.architecture)
+
+
+def save_model(model: Model, path: Path, extra: dict[str, torch.Tensor] | None = None) -> None:
+    """Write the file whole or not at all. `extra` holds tensors that loading ignores."""
+    tensors = {
+        "bins.edges": torch.from_numpy(model.tokenizer.edges),
+        "bins.centres": torch.from_numpy(model.tokenizer.centres),
+        **{f"weights.{name}": weight for name, weight in model.state_dict().items()},
+        **(extra or {}),
+    }
+    partial = path.with_name(f"{path.name}.partial")
+    with partial.open("wb") as file:
+        file.write(save(tensors, model.info.to_header()))
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+def with_prefix(tensors: dict[str, torch.Tensor], prefix: str) -> dict[str, torch.Tensor]:
+    """Return the tensors under `prefix`, named without it."""
+    return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
+
+
+def load_model(model: str | Path) -> Model:
+    """Load a shipped model or a model file, on the CPU."""
+    path = find_model(model)
+    info = read_info(path)
+    # Building draws first weights, which must not disturb the caller's random numbers.
+    with reading_model(path), torch.random.fork_rng(devices=[]):
+        tensors = load_file(path)
+        edges, centres = (tensors[f"bins.{name}"].numpy().copy() for name in ("edges", "centres"))
+        size = info.layout.size
+        if (edges.shape, centres.shape) != ((size, info.bins - 1), (size, info.bins)):
+            raise ValueError("its bins do not match its signals")
+        if not (np.isfinite(centres).all() and (edges[:, 1:] >= edges[:, :-1]).all()):
+            raise ValueError("its bins are out of order or not finite")
+        weights = with_prefix(tensors, "weights.")
+        if not all(weight.isfinite().all() for weight in weights.values()):
+            raise ValueError("a weight is not finite")
+        loaded = build_model(info, Tokenizer(edges, centres))
+        loaded.load_state_dict(weights)
+    return loaded

@@ -1,0 +1,81 @@
+"""All that a search knows of a model, and the plain way to provide it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from beamplan_ros.tokens.layout import window_start
+
+NextLogProbs = Callable[[Tensor], Tensor]
+
+
+class Decoder(ABC):
+    """Rows of token sequences that grow together, each seen through the rolling window.
+
+    No shape that a decoder returns depends on a tensor's values, so a search can be a CUDA graph.
+    """
+
+    @abstractmethod
+    def start(self, context: Tensor) -> None:
+        """Become one row that holds `context` [length], which begins with a transition."""
+
+    @abstractmethod
+    def log_probs(self) -> Tensor:
+        """Return the next token's log-probabilities [rows, V]."""
+
+    @abstractmethod
+    def append(self, tokens: Tensor) -> None:
+        """Add one token [rows] to each row."""
+
+    @abstractmethod
+    def select(self, rows: Tensor) -> None:
+        """Keep `rows` [kept], in that order. A row may be named many times."""
+
+    @abstractmethod
+    def end_probability(self) -> Tensor:
+        """Return the chance [rows] that the action just completed ends the episode."""
+
+    def append_likeliest_state(self, state_dim: int) -> Tensor:
+        """Begin a transition with the likeliest token each time, and return them [rows, N]."""
+        state = []
+        for _ in range(state_dim):
+            state.append(self.log_probs().argmax(dim=1))
+            self.append(state[-1])
+        return torch.stack(state, dim=1)
+
+
+class PlainDecoder(Decoder):
+    """Recomputes the whole window for every token: the oracle, and the benchmark's baseline."""
+
+    def __init__(
+        self,
+        next_log_probs: NextLogProbs,
+        transition_size: int,
+        context_size: int,
+        end_probability: Callable[[Tensor], Tensor] | None = None,
+    ) -> None:
+        self._next_log_probs = next_log_probs
+        self._end_probability = end_probability
+        self._sizes = (transition_size, context_size)
+
+    def start(self, context: Tensor) -> None:
+        self._set_window(context[None])
+
+    def log_probs(self) -> Tensor:
+        return self._next_log_probs(self.window)
+
+    def append(self, tokens: Tensor) -> None:
+        self._set_window(torch.cat([self.window, tokens[:, None]], dim=1))
+
+    def select(self, rows: Tensor) -> None:
+        self.window: Tensor = self.window[rows]
+
+    def end_probability(self) -> Tensor:
+        if self._end_probability is None:
+            return torch.zeros(len(self.window), device=self.window.device)
+        return self._end_probability(self.window)
+
+    def _set_window(self, tokens: Tensor) -> None:
+        self.window = tokens[:, window_start(tokens.shape[1], *self._sizes) :]

@@ -1,0 +1,120 @@
+"""The `gpt` model of the paper: one position a token, and an output head for each dimension."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from beamplan_ros.models.bin_table import BinHeads, BinTable
+from beamplan_ros.models.decoder import Decoder
+from beamplan_ros.models.gpt_cache import FixedShapeCache, SharedPrefixCache
+from beamplan_ros.models.gpt_decoder import GptDecoder
+from beamplan_ros.models.info import ModelInfo
+from beamplan_ros.models.model import Batch, Model
+from beamplan_ros.tokens.tokenizer import Tokenizer
+
+
+class Block(nn.Module):
+    """A transformer layer, in two halves so that a decoder can attend in its own way between."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.attention_norm = nn.LayerNorm(width)
+        self.query = nn.Linear(width, width)
+        self.key_value = nn.Linear(width, 2 * width)
+        self.attention_out = nn.Linear(width, width)
+        self.mlp = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+        )
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        """hidden: [rows, length, width]."""
+        normed = self.attention_norm(hidden)
+        query, key, value = (
+            part.unflatten(2, (self.heads, -1)).transpose(1, 2)  # [rows, heads, length, head width]
+            for part in (self.query(normed), *self.key_value(normed).chunk(2, dim=2))
+        )
+        attended = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
+        return self.after_attention(hidden, attended.transpose(1, 2).flatten(2))
+
+    def after_attention(self, hidden: Tensor, attended: Tensor) -> Tensor:
+        """hidden, attended: [..., width]."""
+        hidden = hidden + self.attention_out(attended)
+        return hidden + self.mlp(hidden)
+
+
+class Gpt(Model):
+    batch_size = 64
+    learning_rate = 2e-3
+
+    def __init__(
+        self, info: ModelInfo, tokenizer: Tokenizer, width: int, layers: int, heads: int
+    ) -> None:
+        super().__init__(info, tokenizer)
+        self.width, self.head_count = width, heads
+        self.bin_embeddings = BinTable(tokenizer.in_use, width, spread=0.2)
+        self.positions = nn.Parameter(torch.randn(info.context_size * self.layout.size, width) / 4)
+        self.blocks = nn.ModuleList(Block(width, heads) for _ in range(layers))
+        self.norm = nn.LayerNorm(width)
+        self.heads = BinHeads(tokenizer.in_use, width)
+        self.end_head = nn.Linear(width, 1)
+        nn.init.constant_(self.end_head.bias, -6.0)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """Map tokens [rows, <= c*D] to the hidden states [rows, length, width] that heads read."""
+        positions = torch.arange(tokens.shape[1], device=tokens.device)
+        hidden = self.embed(self.embeddings(), tokens, positions)
+        for block in self.blocks:
+            hidden = block(hidden)
+        return self.norm(hidden)
+
+    def embeddings(self) -> Tensor:
+        """Return each token's vector [D, V + 1, width]; zero for a blank or a reward-to-go."""
+        return functional.pad(self.bin_embeddings()[:-1], (0, 0, 0, 1, 0, 1))
+
+    def embed(self, embeddings: Tensor, tokens: Tensor, positions: Tensor) -> Tensor:
+        """Map tokens [...] at their positions in the window to [..., width]."""
+        index = positions % self.layout.size * embeddings.shape[1] + tokens
+        return functional.embedding(index, embeddings.flatten(0, 1)) + self.positions[positions]
+
+    @property
+    def training_window(self) -> range:
+        return range(self.info.context_size + 1)
+
+    def losses(self, batch: Batch) -> Tensor:
+        size, length = self.layout.size, len(self.positions)
+        hidden = self(batch.inputs.flatten(1)[:, :length]).unflatten(1, (-1, size))
+
+        def by_slot(following: Tensor) -> Tensor:
+            """Turn [rows, c, D, ...], where place i is about token i + 1, to [D, rows * c, ...]."""
+            return following.flatten(0, 1).transpose(0, 1).roll(1, dims=0)
+
+        targets, weights = (
+            by_slot(part.flatten(1)[:, 1 : length + 1].unflatten(1, (-1, size)))
+            for part in (batch.targets, batch.weights)
+        )
+        log_probs = self.heads(by_slot(hidden)).gather(2, targets[..., None])[..., 0]
+        end = functional.binary_cross_entropy_with_logits(
+            self.end_head(hidden[:, :, self.layout.reward_slot - 1])[..., 0].float(),
+            batch.ends[:, :-1],
+            weight=batch.weights[:, :-1, self.layout.reward_slot],
+        )
+        return torch.cat([-(log_probs * weights).mean(dim=1), end[None]])
+
+    def next_log_probs(self, tokens: Tensor) -> Tensor:
+        slot = tokens.shape[1] % self.layout.size
+        logits = functional.linear(self(tokens)[:, -1], self.heads.table()[slot])
+        return (logits + self.heads.bias[slot]).float().log_softmax(dim=1)
+
+    def end_probability(self, tokens: Tensor) -> Tensor:
+        return self.end_head(self(tokens)[:, -1])[:, 0].float().sigmoid()
+
+    def decoder(self, max_rows: int, context_size: int) -> Decoder:
+        cache = SharedPrefixCache if self.device.type == "cpu" else FixedShapeCache
+        return GptDecoder(self, cache, max_rows, context_size)
+
+    def decoder_bytes(self, max_rows: int, context_size: int) -> int:
+        length = context_size * self.layout.size
+        # For each token: its keys and values, one layer's activations, and the attention's indices.
+        floats = self.width * (2 * len(self.blocks) + 12) + 3 * self.head_count * length
+        return 4 * max_rows * length * floats

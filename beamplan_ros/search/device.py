@@ -1,0 +1,25 @@
+"""Where the work runs, and whether it fits there."""
+
+import psutil
+import torch
+
+from beamplan_ros.errors import InputError
+
+
+def choose_device(name: str) -> torch.device:
+    """Return the device for "auto", "cpu", "cuda" or "cuda:N"."""
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    if name in ("auto", "cuda") and gpus:
+        return torch.device("cuda", torch.cuda.current_device())
+    if name not in gpus:
+        choices = ", ".join(["auto", "cpu", *gpus])
+        raise InputError(f"There is no device '{name}' here. Choose one of: {choices}.")
+    return torch.device(name)
+
+
+def free_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    return psutil.virtual_memory().available

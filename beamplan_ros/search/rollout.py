@@ -1,0 +1,70 @@
+"""Beam search that prunes once a transition, by an objective rather than by likelihood."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from beamplan_ros.models.decoder import Decoder
+from beamplan_ros.search.objectives import Objective
+from beamplan_ros.search.proposals import propose, repeats
+from beamplan_ros.search.ranking import best_indices
+
+
+class Beams(NamedTuple):
+    """Plans, best first. A dead row scores -inf."""
+
+    tokens: Tensor  # [rows, horizon, N + M]: states and actions.
+    rewards: Tensor  # [rows, horizon]
+    scores: Tensor  # [rows]
+
+
+def best_rollouts(
+    decoder: Decoder, objective: Objective, state: Tensor, barred: Tensor, noise: Tensor
+) -> Beams:
+    """Continue a decoder whose context ends on `state` [N].
+
+    barred: [horizon, M, V], -inf at the action tokens that may not be chosen.
+    noise: [horizon, M, 2 * B, 1], in (0, 1].
+    """
+    horizon, _, proposal_count, _ = noise.shape
+    every_proposal = torch.arange(proposal_count, device=state.device)
+    states, trail = state[None], []
+    scores = earned = noise.new_zeros(1)
+    weight = noise.new_ones(1)  # The discount so far, times the chance that the episode goes on.
+    for step in range(horizon):
+        # The live beams come first, and share the proposals. At first the root gets them all.
+        parents = every_proposal % (scores > -torch.inf).sum().clamp(min=1)
+        decoder.select(parents)
+        actions, log_probs = propose(decoder, barred[step], noise[step])
+        judged = objective.judge(decoder)
+
+        weight = weight.take(parents)
+        earned = earned.take(parents) + weight * (judged.gain + objective.caution * log_probs)
+        weight = weight * objective.discount * (1 - judged.end_probability)
+        # The outlook only ranks. Kept in `earned`, it would count later rewards twice.
+        scores = earned + weight * judged.outlook
+        scores = scores.masked_fill(repeats(parents, actions), -torch.inf)
+
+        kept = best_indices(scores, proposal_count // 2)
+        scores, earned, weight, parents = (x.take(kept) for x in (scores, earned, weight, parents))
+        tokens = torch.cat([states.index_select(0, parents), actions.index_select(0, kept)], dim=1)
+        trail.append((parents, tokens, judged.reward.take(kept)))
+        if step + 1 < horizon:
+            decoder.select(kept)
+            if judged.next_state is None:
+                states = decoder.append_likeliest_state(len(state))
+            else:
+                states = judged.next_state.index_select(0, kept)
+    return Beams(*_trace_back(trail), scores)
+
+
+def _trace_back(trail: list[tuple[Tensor, Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
+    """Follow each final row through its parents, and return its tokens and rewards."""
+    rows = torch.arange(len(trail[-1][0]), device=trail[-1][0].device)
+    tokens, rewards = [], []
+    for parents, step_tokens, step_rewards in reversed(trail):
+        tokens.append(step_tokens.index_select(0, rows))
+        rewards.append(step_rewards.take(rows))
+        rows = parents.take(rows)
+    return torch.stack(tokens[::-1], dim=1), torch.stack(rewards[::-1], dim=1)
