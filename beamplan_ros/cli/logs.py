@@ -3,11 +3,10 @@
 import re
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from beamplan_ros.data.episodes import Logs
-    from beamplan_ros.data.options import ReadOptions
 
 
 def add_log_arguments(parser: ArgumentParser) -> None:
@@ -29,26 +28,28 @@ def add_log_arguments(parser: ArgumentParser) -> None:
 
 
 def load_logs(arguments: Namespace, default_rate: float | None = None) -> "Logs":
+    from beamplan_ros.data.options import Columns, ReadOptions
     from beamplan_ros.data.readers import read_logs
 
-    options = read_options(arguments)
-    return read_logs(arguments.data, replace(options, rate=options.rate or default_rate))
+    options = ReadOptions.from_parameters(read_config(arguments))
+    columns = Columns(
+        arguments.time,
+        split_names(arguments.state),
+        split_names(arguments.action),
+        arguments.reward,
+    )
+    rate = options.rate or default_rate if arguments.rate is None else arguments.rate
+    return read_logs(arguments.data, replace(options, columns=columns, rate=rate))
 
 
-def read_options(arguments: Namespace) -> "ReadOptions":
-    from beamplan_ros.data.options import Columns, ReadOptions
+def read_config(arguments: Namespace) -> dict[str, Any]:
+    """Return the parameters in --config, or none."""
     from beamplan_ros.signals.parameter_file import read_parameters
 
-    parameters = read_parameters(arguments.config) if arguments.config else {}
-    options = ReadOptions.from_parameters(parameters)
-    columns = Columns(
-        arguments.time, _split(arguments.state), _split(arguments.action), arguments.reward
-    )
-    rate = options.rate if arguments.rate is None else arguments.rate
-    return replace(options, columns=columns, rate=rate)
+    return read_parameters(arguments.config) if arguments.config else {}
 
 
-def _split(text: str | None) -> tuple[str, ...]:
+def split_names(text: str | None) -> tuple[str, ...]:
     """Split at the commas outside parentheses."""
     parts = [""]
     for piece in re.split("(,)", text or ""):

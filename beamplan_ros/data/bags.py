@@ -19,7 +19,7 @@ from beamplan_ros.signals.fields import Field
 from beamplan_ros.signals.names import listed, suggest
 from beamplan_ros.signals.topics import Input
 
-_RESET, _CLOCK = "reset", "/clock"
+_CLOCK = "/clock"
 _MOST_REASONS = 5
 
 
@@ -103,7 +103,7 @@ def _find(bag: Bag, topic: str) -> str | None:
     found = [name for name in recorded if name in (topic, f"/{topic}")]
     found = found or [name for name in recorded if topic and name.endswith(f"/{topic}")]
     if len(found) > 1:
-        raise InputError(f"'{topic}' could be any of {listed(found)}. Give its full name.")
+        raise MissingTopicError(f"'{topic}' could be any of {listed(found)}. Give its full name.")
     return found[0] if found else None
 
 
@@ -132,9 +132,10 @@ def _collect(bag: Bag, collectors: list[_Collector]) -> np.ndarray:
         if connection.topic in listeners:
             check_size(connection.topic, connection.msgcount, 1)
             decoders[id(connection)] = decoder(connection)
-    reset_topic, resets = _find(bag, _RESET), []
-    for connection, time, raw in bag.messages({*listeners, reset_topic or _RESET}):
-        if connection.topic == reset_topic:
+    empties = (it.topic for it in bag.connections if it.msgtype == "std_msgs/msg/Empty")
+    reset_topics, resets = {topic for topic in empties if topic.endswith("/reset")}, []
+    for connection, time, raw in bag.messages({*listeners, *reset_topics}):
+        if connection.topic in reset_topics:
             resets.append(time)
             continue
         try:
@@ -149,7 +150,7 @@ def _collect(bag: Bag, collectors: list[_Collector]) -> np.ndarray:
 
 
 def _by_presence(stream: Stream) -> list[Stream]:
-    """Part a topic's signals by the messages that carry them: joints can have several publishers."""
+    """Part a topic's signals by the messages that carry them: joints may be published apart."""
     present = ~np.isnan(stream.values)
     if present.all():
         return [stream]

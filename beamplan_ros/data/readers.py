@@ -1,7 +1,6 @@
 """Files and folders in, episodes out."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from beamplan_ros.data.minari import episode_groups, read_minari
 from beamplan_ros.data.options import Columns, ReadOptions
 from beamplan_ros.data.recording import SECOND, Recording
 from beamplan_ros.data.sampling import sample_recording
-from beamplan_ros.data.sources import Source, find_sources
+from beamplan_ros.data.sources import Source, find_sources, naming
 from beamplan_ros.data.tables import read_table
 from beamplan_ros.errors import InputError
 from beamplan_ros.signals.names import listed
@@ -46,15 +45,6 @@ def read_logs(paths: Sequence[str | Path], options: ReadOptions | None = None) -
     logs = replace(parts[0], episodes=episodes, time_step=rate and 1 / rate, notes=notes)
     check_size("Together, the logs", logs.steps, len(logs.state_names) + len(logs.action_names))
     return logs
-
-
-@contextmanager
-def naming(source: Source) -> Iterator[None]:
-    """Say which log an error is about."""
-    try:
-        yield
-    except InputError as error:
-        raise type(error)(f"{source}: {error}") from error
 
 
 def _read(source: Source, options: ReadOptions) -> Logs | Recording:

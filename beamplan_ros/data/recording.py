@@ -45,5 +45,9 @@ class Recording:
 
 
 def usual_interval(times: np.ndarray) -> float:
+    """The mean interval apart from gaps. A median would mistake bursts and rounded times."""
     intervals = np.diff(times)
-    return float(np.median(intervals[intervals > 0])) if intervals.any() else 0.0
+    intervals = intervals[intervals > 0]
+    if len(intervals) == 0:
+        return 0.0
+    return float(intervals[intervals <= 1.5 * np.quantile(intervals, 0.75, method="lower")].mean())

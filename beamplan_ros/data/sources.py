@@ -1,7 +1,8 @@
 """Which logs the user's files and folders hold."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,6 +46,15 @@ def find_sources(paths: Sequence[str | Path]) -> list[Source]:
     for source in sources.values():
         source.files.sort(key=_natural)
     return list(sources.values())
+
+
+@contextmanager
+def naming(source: Source) -> Iterator[None]:
+    """Say which log an error is about."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"{source}: {error}") from error
 
 
 def _files(path: Path) -> list[Path]:

@@ -136,6 +136,6 @@ def _times(
     intervals[restarts] = usual
     # However long a gap is, it splits the same. Capping it keeps a wild stamp within int64.
     intervals = np.minimum(intervals, 1e6 * usual) * (_UNITS[unit[1]] if unit else SECOND)
-    if not 1 <= np.median(intervals[1:]) or intervals.sum() > 1e18:
+    if np.median(intervals[1:]) < 1 or intervals.sum() > 1e18:
         raise InputError(f"The times under '{name}' are out of range. Give them in seconds.")
     return np.cumsum(np.rint(intervals).astype(np.int64)), restarts

@@ -37,7 +37,7 @@ def _lead(recording: Recording, period: int) -> int:
 def _beats(recording: Recording, period: int) -> np.ndarray:
     """The arrivals that ticks keep in step with, or none if nothing comes at the control rate.
 
-    A fixed grid beside such a stream would, through jitter, see some messages twice and skip others.
+    Through jitter, a fixed grid beside such a stream would see some messages twice and skip others.
     """
 
     def keeps_pace(stream: Stream) -> bool:
@@ -58,7 +58,7 @@ def _beats(recording: Recording, period: int) -> np.ndarray:
 
 
 def _run(beats: np.ndarray, start: int, stop: int, period: int) -> np.ndarray:
-    """Ticks from `start` to `stop`: on every beat, and a period apart wherever beats are missing."""
+    """Ticks from `start` to `stop`: on every beat, and a period apart where beats are missing."""
     margin = SAME_MOMENT * period  # The pacing topic may come just after the slowest.
     beats = beats[np.searchsorted(beats, start) : np.searchsorted(beats, stop + int(margin))]
     if len(beats) == 0:

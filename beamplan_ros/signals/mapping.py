@@ -156,7 +156,8 @@ class _Keys:
         if value is None:
             raise InputError(f"{key} is missing. Add it.")
         if not isinstance(value, str):
-            raise InputError(f"{key} must be text, not {value!r}. Put it in quotes.")
+            why = " (as ROS reads y, n, on and off)" if isinstance(value, bool) else ""
+            raise InputError(f"{key} must be text, not {value!r}{why}. Put it in quotes.")
         return value.strip()
 
     def texts(self, key: str) -> list[str]:

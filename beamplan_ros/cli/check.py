@@ -1,0 +1,103 @@
+"""Judge a model on logs that it never trained on, and write an HTML report.
+
+examples:
+  beamplan check robot.safetensors my_bag --config robot.yaml
+  beamplan check arm.safetensors new.csv --state angle,speed --action torque --out arm.html
+"""
+
+import math
+from argparse import ArgumentParser, Namespace
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Console
+from rich.progress import track
+
+from beamplan_ros.cli.logs import add_log_arguments, load_logs, read_config
+from beamplan_ros.cli.printing import print_notes, print_table
+from beamplan_ros.errors import InputError
+
+if TYPE_CHECKING:
+    from beamplan_ros.learning.check_verdict import Errors
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a model file, or a shipped model's name")
+    add_log_arguments(parser)
+    parser.add_argument("--out", metavar="FILE", help="the report (default: MODEL-check.html)")
+
+
+def run(arguments: Namespace, console: Console) -> dict[str, Any]:
+    from beamplan_ros.cli.check_report import render_report
+    from beamplan_ros.control.parameters import PlannerParameters
+    from beamplan_ros.learning.check import check_model
+    from beamplan_ros.models.checkpoint import load_model
+
+    out = Path(arguments.out or f"{Path(arguments.model).stem}-check.html").expanduser()
+    if out.suffix.lower() not in (".html", ".htm") or not out.parent.is_dir():
+        raise InputError(f"--out must be an .html file in a folder that exists, not '{out}'.")
+    model = load_model(arguments.model)
+    info = model.info
+    # The search is the one that the node would run with this file.
+    given = {"context_size": info.context_size, **read_config(arguments)}
+    parameters = PlannerParameters.from_values(given)
+    settings = parameters.search_settings
+    if settings.objective == "goal":  # Logs hold no goals.
+        settings = replace(settings, objective="likelihood")
+    logs = load_logs(arguments, default_rate=info.time_step and 1 / info.time_step)
+    print_notes(console, logs.notes)
+
+    def progress(starts: Any, label: str) -> Any:
+        return track(
+            starts, label, console=console, transient=True, disable=not console.is_terminal
+        )
+
+    check = check_model(model, logs, settings, parameters.device, progress)
+    verdict, measured = check.verdict, check.measurements
+    facts = {
+        "verdict": verdict.grade,
+        "summary": verdict.summary,
+        "advice": verdict.advice,
+        "ratio": verdict.ratio,
+        "states": _state_rows(measured.errors) if measured else [],
+        "actions": _action_rows(measured.errors) if measured else [],
+        "model": Path(arguments.model).name,
+        "data": arguments.data,
+        "steps": logs.steps,
+        "held_out_steps": check.held_out_steps,
+        "held_out_episodes": check.held_out_episodes,
+        "time_step": logs.time_step,
+        **asdict(settings),
+        "notes": logs.notes,
+        "report": str(out),
+    }
+    out.write_text(render_report(facts, measured), encoding="utf-8")
+
+    if measured:
+        columns = ["signal", f"error {settings.horizon} steps ahead", "if nothing changed", "ratio"]
+        print_table(console, columns, (list(row.values())[:4] for row in facts["states"]))
+    console.print(f"Verdict: {verdict.grade}", style="bold")
+    console.print(verdict.summary, soft_wrap=True)
+    print_notes(console, verdict.advice)
+    console.print(f"The report is {out}", soft_wrap=True)
+    return facts
+
+
+def _state_rows(errors: "Errors") -> list[dict[str, Any]]:
+    return [
+        {
+            "name": name,
+            "error": float(errors.model[-1, index]),
+            "baseline": float(errors.baseline[-1, index]),
+            "ratio": None if math.isnan(ratio) else float(ratio),
+            "bins": float(errors.bins[index]),
+            "outside": float(errors.outside[index]),
+        }
+        for index, (name, ratio) in enumerate(zip(errors.state_names, errors.ratios, strict=True))
+    ]
+
+
+def _action_rows(errors: "Errors") -> list[dict[str, Any]]:
+    rows = zip(errors.action_names, errors.planned.tolist(), errors.constant.tolist(), strict=True)
+    return [dict(zip(("name", "difference", "baseline"), row, strict=True)) for row in rows]

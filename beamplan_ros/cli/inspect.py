@@ -1,0 +1,174 @@
+"""Say what was read from logs, or what a model holds.
+
+examples:
+  beamplan inspect my_bag                       # its topics, and a first mapping to edit
+  beamplan inspect my_bag --config robot.yaml
+  beamplan inspect log.csv --time time --state position,velocity --action torque
+  beamplan inspect pendulum
+"""
+
+from argparse import ArgumentParser, Namespace
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Console
+
+from beamplan_ros.cli.logs import add_log_arguments, load_logs
+from beamplan_ros.cli.printing import print_facts, print_notes, print_table
+
+if TYPE_CHECKING:
+    from beamplan_ros.data.episodes import Logs
+    from beamplan_ros.data.survey import Topic
+
+_NOTHING_READ = {"episodes": 0, "steps": 0, "state_dim": 0, "action_dim": 0, "mean_return": None}
+_MOST_BAGS_LISTED = 3
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_log_arguments(parser)
+
+
+def run(arguments: Namespace, console: Console) -> dict[str, Any]:
+    from beamplan_ros.models.info import shipped_models
+
+    first, *others = arguments.data
+    is_shipped = first in shipped_models() and not Path(first).exists()
+    if not others and (is_shipped or _is_model_file(Path(first))):
+        return _inspect_model(first, console)
+    return _inspect_logs(arguments, console)
+
+
+def _is_model_file(path: Path) -> bool:
+    """By its content, since `train --out` takes any name: 8 bytes of length, and then JSON."""
+    if not path.is_file():
+        return path.suffix == ".safetensors"
+    with path.open("rb") as file:
+        return path.suffix == ".safetensors" or file.read(10)[6:] == b'\0\0{"'
+
+
+def _inspect_model(model: str, console: Console) -> dict[str, Any]:
+    from beamplan_ros.models.info import read_info
+
+    info = read_info(model)
+    facts = {
+        "model": info.kind,
+        "time step": _time_step(info.time_step),
+        "reward": f"yes, discounted by {info.discount:g}" if info.has_reward else "none",
+        "bins": info.bins,
+        "context size": info.context_size,
+        **{key.replace("_", " "): value for key, value in info.training.items()},
+    }
+    print_facts(console, {k: v for k, v in facts.items() if not isinstance(v, list | dict)})
+    rows = [
+        *zip(info.state_names, info.state_min, info.state_max, strict=True),
+        *zip(info.action_names, info.action_min, info.action_max, strict=True),
+    ]
+    kinds = ["state"] * len(info.state_names) + ["action"] * len(info.action_names)
+    rows_with_kind = ((name, kind, *ends) for kind, (name, *ends) in zip(kinds, rows, strict=True))
+    print_table(console, ["signal", "part", "min", "max"], rows_with_kind)
+    sizes = {"state_dim": len(info.state_names), "action_dim": len(info.action_names)}
+    logs = {key: info.training.get(key) for key in ("episodes", "steps", "mean_return")}
+    return {**logs, **sizes, **asdict(info)}
+
+
+def _inspect_logs(arguments: Namespace, console: Console) -> dict[str, Any]:
+    from beamplan_ros.data.bags import MissingTopicError
+    from beamplan_ros.data.draft import draft_parameters
+    from beamplan_ros.data.sources import find_sources, naming
+    from beamplan_ros.data.survey import survey_bag
+
+    bags = [source for source in find_sources(arguments.data) if source.kind == "bag"]
+    surveys = []
+    for bag in bags[:_MOST_BAGS_LISTED]:
+        with naming(bag):
+            surveys.append(survey_bag(bag.files))
+        console.print(str(bag), style="bold", soft_wrap=True)
+        columns = ["topic", "type", "messages", "Hz", "gap (s)"]
+        rows = (
+            (it.name, it.type.rpartition("/")[2], it.messages, it.rate, it.longest_gap)
+            for it in surveys[-1][0]
+        )
+        print_table(console, columns, rows)
+    topics = [_topic_facts(topic) for found, _ in surveys for topic in found]
+    try:
+        logs = load_logs(arguments)
+    except MissingTopicError:
+        if arguments.config:
+            raise
+        found, notes = surveys[0]
+        print_notes(console, notes)
+        mapping = draft_parameters(found)
+        console.print("No mapping was given. Save this, edit it, and give it with --config:\n")
+        console.print(mapping, soft_wrap=True)
+        return {**_NOTHING_READ, "topics": topics, "notes": notes, "mapping": mapping}
+    summary = _summarize(logs)
+    _print_summary(console, summary)
+    return {**summary, "topics": topics}
+
+
+def _topic_facts(topic: "Topic") -> dict[str, Any]:
+    keys = ("name", "type", "messages", "rate", "longest_gap")
+    return {key: getattr(topic, key) for key in keys}
+
+
+def _summarize(logs: "Logs") -> dict[str, Any]:
+    import numpy as np
+
+    episodes = logs.episodes
+    rewards = [episode.rewards[:, None] for episode in episodes if episode.rewards is not None]
+    returns = [float(part.sum(dtype=float)) for part in rewards]
+    signals = []
+    for kind, names, parts in (
+        ("state", logs.state_names, [episode.states for episode in episodes]),
+        ("action", logs.action_names, [episode.actions for episode in episodes]),
+        ("reward", ["reward"], rewards),
+    ):
+        if not parts:
+            continue
+        lows = np.min([part.min(axis=0) for part in parts], axis=0).tolist()
+        highs = np.max([part.max(axis=0) for part in parts], axis=0).tolist()
+        means = (sum(part.sum(axis=0, dtype=float) for part in parts) / logs.steps).tolist()
+        signals += [
+            {"name": name, "part": kind, "min": low, "mean": mean, "max": high}
+            for name, low, mean, high in zip(names, lows, means, highs, strict=True)
+        ]
+    return {
+        "episodes": len(episodes),
+        "steps": logs.steps,
+        "state_dim": len(logs.state_names),
+        "action_dim": len(logs.action_names),
+        "mean_return": float(np.mean(returns)) if returns else None,
+        "return_range": [min(returns), max(returns)] if returns else None,
+        "length_range": [min(map(len, episodes)), max(map(len, episodes))],
+        "terminals": sum(episode.terminal for episode in episodes),
+        "time_step": logs.time_step,
+        "signals": signals,
+        "constant": [signal["name"] for signal in signals if signal["min"] == signal["max"]],
+        "notes": logs.notes,
+    }
+
+
+def _print_summary(console: Console, summary: dict[str, Any]) -> None:
+    from beamplan_ros.signals.names import listed
+
+    lengths = " to ".join(f"{n:,}" for n in dict.fromkeys(summary["length_range"]))
+    terminals = f"; {summary['terminals']:,} terminal" if summary["terminals"] else ""
+    facts = {
+        "episodes": f"{summary['episodes']:,}, of {lengths} steps{terminals}",
+        "steps": summary["steps"],
+        "time step": _time_step(summary["time_step"]),
+        "return": "no reward, so the objective `reward` will not be available",
+    }
+    if summary["return_range"]:
+        spread = "from {:.5g} to {:.5g}".format(*summary["return_range"])
+        facts["return"] = f"mean {summary['mean_return']:.5g}, {spread}"
+    print_facts(console, facts)
+    rows = (signal.values() for signal in summary["signals"])
+    print_table(console, ["signal", "part", "min", "mean", "max"], rows)
+    constant = [f"Constant, so nothing can be learned from: {listed(summary['constant'])}."]
+    print_notes(console, summary["notes"] + (constant if summary["constant"] else []))
+
+
+def _time_step(seconds: float | None) -> str:
+    return f"{seconds:.4g} s ({1 / seconds:.4g} Hz)" if seconds else "not stated"

@@ -1,0 +1,41 @@
+"""Listening to a running planner's plans, from another process."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import rclpy
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.node import Node
+from rclpy.signals import SignalHandlerOptions
+from std_msgs.msg import String
+
+from beamplan_ros.ros.running import best_effort, resolved, waiting
+
+_DEPTH = 1000  # Plans that may come while one picture is drawn.
+
+
+@contextmanager
+def plans_of(planner: str) -> Iterator[Callable[[float], list[str]]]:
+    """Yield a function that waits up to so many seconds, and returns the new `~/view` messages."""
+    context = rclpy.Context()
+    rclpy.init(args=[], context=context, signal_handler_options=SignalHandlerOptions.NO)
+    node = Node("beamplan_view", context=context, start_parameter_services=False)
+    executor = SingleThreadedExecutor(context=context)
+    executor.add_node(node)
+    heard: list[String] = []
+
+    def take(seconds: float) -> list[str]:
+        executor.spin_once(seconds)
+        texts = [message.data for message in (*heard, *waiting(subscription))]
+        heard.clear()
+        return texts
+
+    try:
+        # Best effort, so that a slow viewer never holds the planner's publisher back.
+        topic = resolved(node, f"{planner.rstrip('/')}/view")
+        subscription = node.create_subscription(String, topic, heard.append, best_effort(_DEPTH))
+        yield take
+    finally:
+        executor.shutdown()
+        node.destroy_node()
+        context.try_shutdown()
