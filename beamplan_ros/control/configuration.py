@@ -1,0 +1,112 @@
+"""The planner's parameters, checked as a whole against the model and the mapping."""
+
+from dataclasses import dataclass, replace
+from math import isclose
+from typing import Any
+
+from beamplan_ros.control.limits import ActionLimits, Box, Fallback, training_box
+from beamplan_ros.control.parameters import AUTO, PlannerParameters
+from beamplan_ros.control.wire import Job
+from beamplan_ros.errors import InputError
+from beamplan_ros.models.info import ModelInfo, read_info
+from beamplan_ros.signals.mapping import Mapping
+from beamplan_ros.signals.names import suggest
+
+DEFAULT_RATE = 20.0  # For a model whose logs stated no time step.
+# With no delay, the share of a period that a command waits for its search. The rest is for DDS.
+SEARCH_SHARE = 0.85
+
+
+@dataclass
+class Configuration:
+    """All that the controller is told. Making one raises InputError unless the parts agree."""
+
+    parameters: PlannerParameters
+    info: ModelInfo
+    mapping: Mapping
+
+    def __post_init__(self) -> None:
+        self.mapping.check_model(self.info)
+        formulas = self.mapping.formulas  # Its names also serve a model that has none of its own.
+        self.info = replace(
+            self.info,
+            state_names=formulas.state_names(0) or self.info.state_names,
+            action_names=formulas.action_names(0) or self.info.action_names,
+        )
+        parameters, info = self.parameters, self.info
+        parameters.search_settings.check_against(info, parameters.delay_steps)
+        period_s = 1 / _control_rate(parameters, info)
+        self.period_ns = round(period_s * 1e9)
+        self.budget_ns = round(self.period_ns * (parameters.delay_steps or SEARCH_SHARE))
+        self.timeout_ns = round(parameters.state_timeout * 1e9)
+        self.limits = ActionLimits(parameters, info, period_s)
+        self.fallback = Fallback(parameters.fallback, info.action_names)
+        self.bounds = Box.checked(
+            "state", info.state_names, parameters.state_min, parameters.state_max
+        )
+        self.training_box = training_box(info)
+        self.path_columns = _path_columns(parameters, info.state_names)
+        shortest_s = (parameters.delay_steps + 1) * period_s
+        if parameters.state_timeout < shortest_s:
+            raise InputError(
+                f"state_timeout must be at least {shortest_s:g} s (delay_steps + 1 ticks), "
+                "or a plan expires before it is used."
+            )
+        if parameters.lockstep and parameters.fallback in ("hold", "silence"):
+            raise InputError("lockstep needs numbers as its fallback: the simulator waits for one.")
+
+    @classmethod
+    def from_values(cls, values: dict[str, Any], *, remapped: bool = False) -> "Configuration":
+        """Read a node's flat parameters. `remapped` says that its command topic was remapped."""
+        parameters, mapping = PlannerParameters.from_values(values), Mapping.from_parameters(values)
+        wired = remapped or mapping.command.topic != Mapping.from_parameters({}).command.topic
+        if wired and parameters.fallback == AUTO:
+            raise InputError(
+                "The command topic is wired to a robot, so fallback must be named: a number for "
+                "all actions, a list of numbers, hold or silence. docs/safety.md says which."
+            )
+        if parameters.lockstep and not values.get("use_sim_time"):
+            raise InputError("lockstep needs use_sim_time: true.")
+        return cls(parameters, read_info(parameters.model), mapping)
+
+    def with_live_values(self, values: dict[str, Any]) -> "Configuration":
+        """The same model and mapping under other parameters. No file is read."""
+        return replace(self, parameters=PlannerParameters.from_values(values))
+
+    @property
+    def job(self) -> Job:
+        parameters, box = self.parameters, self.limits.box
+        return Job(
+            model=parameters.model,
+            device=parameters.device,
+            seed=parameters.seed,
+            delay_steps=parameters.delay_steps,
+            action_range=None
+            if parameters.action_min == parameters.action_max == AUTO
+            else (box.low.tolist(), box.high.tolist()),
+            settings=parameters.search_settings,
+        )
+
+
+def _path_columns(parameters: PlannerParameters, state_names: list[str]) -> list[int]:
+    """Where x and y stand in the state; nothing if no path is wanted."""
+    chosen = {"path_x": parameters.path_x, "path_y": parameters.path_y}
+    if not any(chosen.values()):
+        return []
+    for key, name in chosen.items():
+        if name not in state_names:
+            raise InputError(f"{key} '{name}' is not in the state. {suggest(name, state_names)}")
+    return [state_names.index(name) for name in chosen.values()]
+
+
+def _control_rate(parameters: PlannerParameters, info: ModelInfo) -> float:
+    if info.time_step is None:
+        return parameters.control_rate or DEFAULT_RATE
+    trained = 1 / info.time_step
+    rate = parameters.control_rate or trained
+    if not (parameters.allow_rate_mismatch or isclose(rate, trained, rel_tol=0.01)):
+        raise InputError(
+            f"control_rate is {rate:g} Hz, but the model was trained at {trained:g} Hz, so its "
+            "predictions would be wrong. Use that rate, train again, or set allow_rate_mismatch."
+        )
+    return rate

@@ -1,0 +1,258 @@
+"""What to send at each tick."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from beamplan_ros.control.configuration import Configuration
+from beamplan_ros.control.follower import Course, Follower
+from beamplan_ros.control.metronome import Metronome
+from beamplan_ros.control.senses import Senses
+from beamplan_ros.control.tally import Tally
+from beamplan_ros.control.wire import Answer
+from beamplan_ros.errors import InputError
+from beamplan_ros.search.plan import Situation
+from beamplan_ros.signals.topics import Input
+
+QUIET_NS = 1_000_000_000  # Another controller has let go once it is silent for this long.
+
+
+class Searcher(Protocol):
+    """A search that runs elsewhere, one situation at a time."""
+
+    problem: str | None
+    busy: bool
+
+    def submit(self, situation: Situation) -> None: ...
+    def poll(self) -> Answer | None: ...
+
+
+class Outputs(Protocol):
+    def command(self, action: np.ndarray) -> None: ...
+    def state(self, state: np.ndarray) -> None: ...
+    def plan(self, answer: Answer, tick: int) -> None: ...
+
+
+@dataclass(frozen=True)
+class _Request:
+    tick: int
+    observed_ns: int
+    promised: list[np.ndarray | None]  # None where no plan stood behind the promise.
+
+
+class Controller:
+    """Call `advance` after any event, and at `wake_ns`. Nothing here waits."""
+
+    def __init__(
+        self,
+        configuration: Configuration,
+        searcher: Searcher,
+        outputs: Outputs,
+        now_ns: Callable[[], int],
+    ) -> None:
+        self.configuration = configuration
+        self.senses = Senses(configuration)
+        self.tally = Tally()
+        self.active = False
+        self.fault: str | None = None  # Why it fell back; kept until it follows a plan again.
+        self.tick = 0
+        self._searcher, self._outputs, self._now_ns = searcher, outputs, now_ns
+        self._metronome = Metronome(configuration.period_ns)
+        self._follower = Follower()
+        self._goal: list[float | None] | None = None
+        self._request: _Request | None = None
+        self._state_arrived = False
+        self._searched = False  # This tick's state has gone to the search.
+        self._deadline_ns: int | None = None  # By when this tick's command must leave, if owed.
+        self._competed_ns: int | None = None
+        self._advanced_ns = now_ns()
+
+    @property
+    def wake_ns(self) -> int | None:
+        if self._deadline_ns is None or self.configuration.parameters.lockstep:
+            return self._metronome.due_ns
+        return self._deadline_ns
+
+    def retune(self, configuration: Configuration) -> None:
+        """Take a configuration that differs only in live parameters."""
+        if self.active and configuration.parameters.objective == "goal" and self._goal is None:
+            raise InputError("The objective 'goal' needs a goal. Publish one on `goal` first.")
+        self.configuration = configuration
+
+    def receive_state(self, source: Input, message: Any) -> None:
+        self._state_arrived |= self.senses.receive(source, message, self._read_clock())
+
+    def receive_goal(self, values: Sequence[float]) -> None:
+        goal, size = np.array(values, dtype=float), self.configuration.info.layout.state_dim
+        if len(goal) != size or np.isinf(goal).any() or np.isnan(goal).all():
+            raise InputError(
+                f"goal: it must have {size} values, each finite or else NaN to leave it free, "
+                "and not all NaN."
+            )
+        self._goal = [None if np.isnan(value) else value for value in goal.tolist()]
+
+    def overhear(self, action: np.ndarray) -> None:
+        """Take a command [M] that another controller sent."""
+        self._competed_ns = self._read_clock()
+        self.senses.note_command(action, self._competed_ns)
+
+    def reset(self) -> None:
+        self.senses.reset()
+        self._drop_plans()
+
+    def problem(self) -> str | None:
+        """Say why there is no plan to follow, or to wait for."""
+        timeout_ns = self.configuration.timeout_ns
+        expired = self._follower.expired(self.tick, self._advanced_ns, timeout_ns)
+        too_slow = "the plan has expired: the search is too slow or has hung" if expired else None
+        return self._blocked() or too_slow
+
+    def obstacle(self) -> str | None:
+        """Say what keeps it from activating."""
+        now_ns, configuration = self._read_clock(), self.configuration
+        if problem := self.problem():
+            return problem
+        if self._follower.course is None:
+            return "the first plan is not ready"
+        if self._competed_ns is not None and now_ns - self._competed_ns < QUIET_NS:
+            return f"another controller is commanding on {configuration.mapping.command.topic}"
+        if configuration.limits.limits_rate and self._rate_origin(now_ns) is None:
+            return (
+                "action_rate_limit has no command to start from: publish the one that the robot "
+                f"now holds on {configuration.mapping.command.topic}"
+            )
+        return None
+
+    def activate(self) -> None:
+        if obstacle := self.obstacle():
+            raise InputError(f"Cannot activate: {obstacle}.")
+        self.active, self.fault = True, None
+        if self.configuration.parameters.lockstep:
+            self._deadline_ns = self._now_ns()  # The simulator is waiting on this very tick.
+
+    def deactivate(self) -> None:
+        """Leave the active state, with the fallback as the last word."""
+        if self.active:
+            self.active, self.fault, self._deadline_ns = False, None, None
+            self._send(self.fallback_command())
+
+    def fallback_command(self) -> np.ndarray | None:
+        return self.configuration.fallback.command(self.senses.command_in_force(self._now_ns()))
+
+    def advance(self) -> None:
+        now_ns = self._read_clock()
+        state_arrived, self._state_arrived = self._state_arrived, False
+        self._collect_plan()
+        if steps := self._metronome.advance(now_ns, state_arrived=state_arrived):
+            self._begin_tick(now_ns, steps)
+        if self._deadline_ns is not None:
+            self._command_if_ready(now_ns, self._deadline_ns)
+        self._request_plan(now_ns)
+        if steps and self.senses.sample:
+            self._outputs.state(self.senses.sample.state)
+
+    def _read_clock(self) -> int:
+        now_ns = self._now_ns()
+        if now_ns < self._advanced_ns:
+            self.senses.rewind(now_ns)
+            self._drop_plans()
+            self._metronome.rewind(now_ns)
+            self._deadline_ns, self._state_arrived = None, False
+            if self._competed_ns is not None:
+                self._competed_ns += now_ns - self._advanced_ns
+        self._advanced_ns = now_ns
+        return now_ns
+
+    def _drop_plans(self) -> None:
+        self._follower.clear()
+        self._request = None
+
+    def _collect_plan(self) -> None:
+        answer, request = self._searcher.poll(), self._request
+        if answer is None or request is None:
+            return
+        self._request = None
+        self.tally.note_plan(answer.plan_ms)
+        if np.isfinite(answer.actions).all():
+            actions = [*request.promised, *answer.actions[len(request.promised) :]]
+            self._follower.course = Course(request.tick, request.observed_ns, actions)
+            self._outputs.plan(answer, request.tick)
+
+    def _begin_tick(self, now_ns: int, steps: int) -> None:
+        configuration = self.configuration
+        self.tick += steps
+        self.senses.tick(configuration, now_ns, after_gap=steps > 1)
+        self._searched = False
+        if self._blocked():
+            self._drop_plans()
+        if self.active:
+            # A command that is overtaken by the next tick is dropped, never sent late in a burst.
+            overtaken = self._deadline_ns is not None
+            self.tally.note_ticks(steps - 1 + overtaken, missed=True)
+            waits = configuration.parameters.delay_steps == 0 and not overtaken
+            self._deadline_ns = now_ns + waits * configuration.budget_ns
+
+    def _blocked(self) -> str | None:
+        """Say why no search can start."""
+        aimless = self.configuration.parameters.objective == "goal" and self._goal is None
+        no_goal = "the objective is 'goal', and no goal has come" if aimless else None
+        return self.senses.problem or self._searcher.problem or no_goal
+
+    def _command_if_ready(self, now_ns: int, deadline_ns: int) -> None:
+        parameters, course = self.configuration.parameters, self._follower.course
+        problem, planned = self.problem(), course is not None and course.tick == self.tick
+        may_wait = self.senses.opening is not None if parameters.lockstep else now_ns < deadline_ns
+        if may_wait and not (problem or planned):
+            return
+        self._deadline_ns, self.fault = None, problem
+        if problem:
+            self.tally.note_ticks(1, missed=True)
+            self.active = parameters.autostart
+            self._send(self.fallback_command())
+            return
+        self.tally.note_ticks(1, missed=self._follower.late(self.tick, parameters.delay_steps))
+        self._send(self._command_for(self.tick, self._rate_origin(now_ns)))
+
+    def _command_for(self, tick: int, previous: np.ndarray | None) -> np.ndarray | None:
+        """The plan's action or, until there is one, a move toward the fallback; within limits."""
+        action = self._follower.action(tick)
+        if action is None:
+            action = self.configuration.fallback.command(previous)
+        return None if action is None else self.configuration.limits.apply(action, previous)
+
+    def _rate_origin(self, now_ns: int) -> np.ndarray | None:
+        """The last command; a robot that never got one is taken to rest at a fixed fallback."""
+        last = self.senses.command_in_force(now_ns)
+        return self.configuration.fallback.values if last is None else last
+
+    def _request_plan(self, now_ns: int) -> None:
+        sample = self.senses.opening
+        if self._searched or self._searcher.busy or sample is None or self._blocked():
+            return
+        expected, promised = self._promises(now_ns)
+        self._searched, self._request = True, _Request(self.tick, sample.received_ns, promised)
+        self._follower.expect(self.tick, now_ns)
+        self._searcher.submit(Situation(sample.state, [*self.senses.window], expected, self._goal))
+
+    def _promises(self, now_ns: int) -> tuple[list[np.ndarray], list[np.ndarray | None]]:
+        """The commands expected during the delay, and those of them that a plan stands behind."""
+        command = self._rate_origin(now_ns)
+        expected: list[np.ndarray] = []
+        promised: list[np.ndarray | None] = []
+        for tick in range(self.tick, self.tick + self.configuration.parameters.delay_steps):
+            ours = self.active and (tick > self.tick or self._deadline_ns is not None)
+            if ours and (upcoming := self._command_for(tick, command)) is not None:
+                command = upcoming
+            known = (
+                np.zeros(self.configuration.info.layout.action_dim) if command is None else command
+            )
+            expected.append(known)
+            promised.append(known if ours and self._follower.action(tick) is not None else None)
+        return expected, promised
+
+    def _send(self, action: np.ndarray | None) -> None:
+        if action is not None:
+            self._outputs.command(action)
+            self.senses.note_command(action, self._now_ns())

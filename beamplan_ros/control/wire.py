@@ -1,0 +1,66 @@
+"""What the node and the search's process tell each other, as lines of JSON."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from beamplan_ros.search.plan import Plan, Situation
+from beamplan_ros.search.settings import SearchSettings
+from beamplan_ros.tokens.window import Transition
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that it takes to build a search. Only `settings` changes in a running process."""
+
+    model: str
+    device: str
+    seed: int
+    delay_steps: int
+    action_range: Any  # (low [M], high [M]) as lists, or None for the logs' own.
+    settings: SearchSettings
+
+
+class Answer(NamedTuple):
+    """The end of one search."""
+
+    actions: np.ndarray  # [horizon, M]
+    plan_ms: float
+    details: dict[str, Any] | None  # `states` and `beam_states` as lists, if they were asked for.
+
+
+def encode(kind: str, **content: Any) -> bytes:
+    return json.dumps({"kind": kind, **content}, default=np.ndarray.tolist).encode() + b"\n"
+
+
+def encode_job(job: Job) -> bytes:
+    return encode("job", job=asdict(job))
+
+
+def decode_job(message: dict[str, Any]) -> Job:
+    job = message["job"]
+    return Job(**{**job, "settings": SearchSettings(**job["settings"])})
+
+
+def encode_situation(situation: Situation, *, details: bool, surprise: bool) -> bytes:
+    return encode("situation", **vars(situation), details=details, surprise=surprise)
+
+
+def decode_situation(message: dict[str, Any]) -> Situation:
+    return Situation(
+        np.array(message["state"]),
+        [Transition(np.array(s), np.array(a), reward) for s, a, reward in message["history"]],
+        [np.array(action) for action in message["promised"]],
+        message["goal"],
+    )
+
+
+def encode_answer(plan: Plan, plan_ms: float, *, details: bool) -> bytes:
+    extra = {"states": plan.states, "beam_states": plan.beam_states} if details else None
+    return encode("answer", actions=plan.actions, plan_ms=plan_ms, details=extra)
+
+
+def decode_answer(message: dict[str, Any]) -> Answer:
+    return Answer(np.array(message["actions"]), message["plan_ms"], message["details"])

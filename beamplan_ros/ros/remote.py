@@ -1,0 +1,91 @@
+"""A node that watches and steers a planner from outside, for the demo, benchmarks and tests."""
+
+import json
+import time
+from collections.abc import Callable
+from typing import Any
+
+import rclpy
+from diagnostic_msgs.msg import DiagnosticArray
+from lifecycle_msgs.msg import Transition
+from lifecycle_msgs.srv import ChangeState
+from rcl_interfaces.srv import SetParametersAtomically
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.node import Node
+from rclpy.parameter import Parameter
+from rclpy.signals import SignalHandlerOptions
+from std_msgs.msg import Float64MultiArray, String
+
+PATIENCE_S = 60.0
+
+
+class Remote(Node):
+    """Use it in a `with`, inside `local.private_domain`. It hears only while it spins."""
+
+    def __init__(self) -> None:
+        context = rclpy.Context()
+        rclpy.init(args=[], context=context, signal_handler_options=SignalHandlerOptions.NO)
+        super().__init__("beamplan_remote", context=context, start_parameter_services=False)
+        self.planner: dict[str, Any] = {}  # Its last diagnostics, with `level` and `message`.
+        self.simulator: dict[str, Any] = {}  # Its last status.
+        self._spinner = SingleThreadedExecutor(context=context)
+        self._spinner.add_node(self)
+        self._goals = self.create_publisher(Float64MultiArray, "goal", 1)
+        self._service_clients: dict[str, Any] = {}
+        self.create_subscription(DiagnosticArray, "/diagnostics", self._on_diagnostics, 100)
+        self.create_subscription(String, "beamplan_simulator/status", self._on_status, 1)
+
+    def __enter__(self) -> "Remote":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._spinner.shutdown()
+        self.destroy_node()
+        self.context.try_shutdown()
+
+    def spin(self, seconds: float) -> None:
+        end_s = time.monotonic() + seconds
+        while (left_s := end_s - time.monotonic()) > 0:
+            self._spinner.spin_once(left_s)
+
+    def until(self, condition: Callable[[], Any]) -> Any:
+        """Spin until `condition` gives something true, and return that."""
+        end_s = time.monotonic() + PATIENCE_S
+        while not (result := condition()):
+            if time.monotonic() > end_s:
+                raise TimeoutError(f"Waited in vain. The planner last said: {self.planner}")
+            self._spinner.spin_once(0.05)
+        return result
+
+    def send_goal(self, values: list[float]) -> None:
+        self._goals.publish(Float64MultiArray(data=values))
+
+    def transition(self, label: str) -> bool:
+        """Ask for a lifecycle transition, such as activate."""
+        request = ChangeState.Request(transition=Transition(label=label))
+        return self.call(ChangeState, "change_state", request).success
+
+    def change(self, **values: Any) -> str:
+        """Set the planner's parameters together. Return the reason if it refuses."""
+        changes = [Parameter(name, value=it).to_parameter_msg() for name, it in values.items()]
+        request = SetParametersAtomically.Request(parameters=changes)
+        return self.call(
+            SetParametersAtomically, "set_parameters_atomically", request
+        ).result.reason
+
+    def call(self, kind: Any, service: str, request: Any) -> Any:
+        if service not in self._service_clients:
+            self._service_clients[service] = self.create_client(kind, f"beamplan/{service}")
+        client = self._service_clients[service]
+        self.until(client.service_is_ready)
+        future = client.call_async(request)
+        self.until(future.done)
+        return future.result()
+
+    def _on_diagnostics(self, array: DiagnosticArray) -> None:
+        for status in array.status:
+            values = {entry.key: json.loads(entry.value.lower()) for entry in status.values}
+            self.planner = {**values, "level": ord(status.level), "message": status.message}
+
+    def _on_status(self, message: String) -> None:
+        self.simulator = json.loads(message.data)
