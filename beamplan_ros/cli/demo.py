@@ -2,12 +2,15 @@
 
 examples:
   beamplan demo
+  beamplan demo --view
   beamplan demo --task pendulum-random --episodes 3
   beamplan demo --task hopper --lockstep --beam-width 256 --horizon 10
 """
 
 import argparse
 import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
     from beamplan_ros.ros.remote import Remote
 
 REFRESH_S = 0.25
+VIEW_REFRESH_S = 0.02
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--episodes", type=int, default=10, metavar="N", help="default: 10")
     add("--seed", type=int, default=0, help="the first episode's (default: 0)")
     add("--lockstep", action="store_true", help="let the physics wait for every command")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--view", action="store_true", help="watch the beams in a window")
+    add("--gif", metavar="FILE", help="draw the first 100 plans into a file, with no screen")
     add = parser.add_argument_group("instead of the task's own settings").add_argument
     add("--model", metavar="FILE", help="a model of the same robot")
     add("--objective", help="likelihood, reward or goal (for the pendulum: upright)")
@@ -71,6 +78,7 @@ def run(arguments: argparse.Namespace, console: Console) -> dict[str, Any]:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the nodes end with us.
     with (
         private_domain() as domain,
+        _watching(arguments, values) as watch,
         run_nodes(values, "planner", "watchdog", "simulator") as nodes,
         Remote() as remote,
     ):
@@ -81,7 +89,8 @@ def run(arguments: argparse.Namespace, console: Console) -> dict[str, Any]:
         )
         with console.status("Starting the nodes") as status:
             while len(remote.simulator.get("returns", ())) < arguments.episodes:
-                remote.spin(REFRESH_S)
+                remote.spin(VIEW_REFRESH_S if arguments.view else REFRESH_S)
+                watch()
                 for node in nodes.values():
                     node.check()
                 status.update(_status_line(remote, arguments.episodes))
@@ -122,6 +131,24 @@ def _parameter_values(arguments: argparse.Namespace) -> dict[str, Any]:
     SimulatorParameters.from_values(values)
     Configuration.from_values(values)
     return values
+
+
+@contextmanager
+def _watching(
+    arguments: argparse.Namespace, values: dict[str, Any]
+) -> Iterator[Callable[[], None]]:
+    """Yield what passes new plans on to the window or the GIF, if either was asked for."""
+    if not (arguments.view or arguments.gif):
+        yield lambda: None
+        return
+    from beamplan_ros.cli.view_outputs import Gif, Window
+    from beamplan_ros.ros.onlooker import plans_of
+
+    pendulum = values["env"] == "Pendulum-v1"
+    output = Gif(arguments.gif, pendulum=pendulum) if arguments.gif else Window(pendulum=pendulum)
+    with plans_of("/beamplan") as take:
+        yield lambda: output.add(take(0))
+    output.finish()
 
 
 def _steer(remote: "Remote", values: dict[str, Any], task: DemoTask) -> None:

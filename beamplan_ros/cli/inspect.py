@@ -51,15 +51,17 @@ def _inspect_model(model: str, console: Console) -> dict[str, Any]:
     from beamplan_ros.models.info import read_info
 
     info = read_info(model)
+    # `episodes` and `logs` are fingerprints, which tell a person nothing.
+    training = {k: v for k, v in info.training.items() if k not in ("episodes", "logs")}
     facts = {
         "model": info.kind,
         "time step": _time_step(info.time_step),
         "reward": f"yes, discounted by {info.discount:g}" if info.has_reward else "none",
         "bins": info.bins,
         "context size": info.context_size,
-        **{key.replace("_", " "): value for key, value in info.training.items()},
+        **{key.replace("_", " "): value for key, value in training.items()},
     }
-    print_facts(console, {k: v for k, v in facts.items() if not isinstance(v, list | dict)})
+    print_facts(console, facts)
     rows = [
         *zip(info.state_names, info.state_min, info.state_max, strict=True),
         *zip(info.action_names, info.action_min, info.action_max, strict=True),
@@ -68,8 +70,12 @@ def _inspect_model(model: str, console: Console) -> dict[str, Any]:
     rows_with_kind = ((name, kind, *ends) for kind, (name, *ends) in zip(kinds, rows, strict=True))
     print_table(console, ["signal", "part", "min", "max"], rows_with_kind)
     sizes = {"state_dim": len(info.state_names), "action_dim": len(info.action_names)}
-    logs = {key: info.training.get(key) for key in ("episodes", "steps", "mean_return")}
-    return {**logs, **sizes, **asdict(info)}
+    logs = {
+        "episodes": training.get("logged_episodes"),
+        "steps": training.get("logged_steps"),
+        "mean_return": training.get("mean_return"),
+    }
+    return {**logs, **sizes, **asdict(info), "training": training}
 
 
 def _inspect_logs(arguments: Namespace, console: Console) -> dict[str, Any]:
@@ -115,7 +121,7 @@ def _topic_facts(topic: "Topic") -> dict[str, Any]:
 def _summarize(logs: "Logs") -> dict[str, Any]:
     import numpy as np
 
-    episodes = logs.episodes
+    episodes, steps = logs.episodes, logs.steps
     rewards = [episode.rewards[:, None] for episode in episodes if episode.rewards is not None]
     returns = [float(part.sum(dtype=float)) for part in rewards]
     signals = []
@@ -128,14 +134,14 @@ def _summarize(logs: "Logs") -> dict[str, Any]:
             continue
         lows = np.min([part.min(axis=0) for part in parts], axis=0).tolist()
         highs = np.max([part.max(axis=0) for part in parts], axis=0).tolist()
-        means = (sum(part.sum(axis=0, dtype=float) for part in parts) / logs.steps).tolist()
+        means = np.sum([part.sum(axis=0, dtype=float) / steps for part in parts], axis=0).tolist()
         signals += [
             {"name": name, "part": kind, "min": low, "mean": mean, "max": high}
             for name, low, mean, high in zip(names, lows, means, highs, strict=True)
         ]
     return {
         "episodes": len(episodes),
-        "steps": logs.steps,
+        "steps": steps,
         "state_dim": len(logs.state_names),
         "action_dim": len(logs.action_names),
         "mean_return": float(np.mean(returns)) if returns else None,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, FigureBase
 from matplotlib.patches import Circle
 
 from beamplan_ros.cli.drawing import BEAM, LIMIT, MUTED, PLAN, REAL, panels
@@ -24,6 +24,7 @@ class Frame:
 
     tick: int
     period_s: float
+    starts_episode: bool
     names: list[str]
     now: np.ndarray  # [N + M]: the measured state and the command in force; NaN before any.
     plan: np.ndarray  # [horizon, N + M]
@@ -39,6 +40,7 @@ class Frame:
             return Frame(
                 view["tick"],
                 view["period_s"],
+                view["episode_start"],
                 view["state_names"] + view["action_names"],
                 np.array(view["states"][0] + command),
                 np.hstack([view["states"], view["actions"]]),
@@ -67,22 +69,25 @@ class ViewFigure:
         columns = _columns(first, signals)
         titles = [first.names[column] for column in columns]
         figure.set_layout_engine("constrained")
-        left, right = figure.subfigures(1, 2, width_ratios=[1, 2]) if pendulum else (None, figure)
-        if left:
+        right: FigureBase = figure
+        self._pendulum = None
+        if pendulum:
+            grid = figure.add_gridspec(1, 2, width_ratios=[1, 2])
+            left, right = map(figure.add_subfigure, (grid[0], grid[1]))
             plots = panels(right, titles, columns=2)
             top, clock = left.subplots(2, 1, height_ratios=[3.4, 1])
+            self._pendulum = _Pendulum(top)
         else:
             *plots, clock = panels(right, [*titles, ""], columns=2)
-        self._pendulum = _Pendulum(top) if left else None
-        self._signals = [_Signal(axes, column) for axes, column in zip(plots, columns, strict=True)]
-        self._clock = _Clock(clock)
+        curves = [_Signal(axes, column) for axes, column in zip(plots, columns, strict=True)]
+        self._parts: list[_Signal | _Clock] = [*curves, _Clock(clock)]
         right.supxlabel("seconds from now", fontsize=9)
         labels = ["what happened", "earlier plans", "surviving beams", "chosen plan"]
-        figure.legend(self._signals[0].artists, labels, loc="outside upper center", ncols=4)
+        figure.legend(curves[0].artists, labels, loc="outside upper center", ncols=4)
 
     def include(self, frame: Frame) -> None:
         """Widen the axes to hold this frame. They never narrow, which keeps the picture calm."""
-        for part in (*self._signals, self._clock):
+        for part in self._parts:
             part.include(frame)
 
     def show(self, frames: Sequence[Frame]) -> None:
@@ -90,8 +95,10 @@ class ViewFigure:
         now = frames[-1]
         self.include(now)
         past = [frame for frame in frames if 0 <= now.tick - frame.tick <= now.past_ticks]
+        starts = [index for index, frame in enumerate(past) if frame.starts_episode]
+        past = past[max(starts, default=0) :]
         times = np.array([frame.tick - now.tick for frame in past]) * now.period_s
-        for part in (*self._signals, self._clock):
+        for part in self._parts:
             part.show(past, times)
         if self._pendulum:
             self._pendulum.show(now)

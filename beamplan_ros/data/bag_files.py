@@ -58,7 +58,7 @@ class Bag:
         try:
             yield from (storage.messages_scan if scans else storage.messages)(chosen)  # type: ignore[attr-defined]
         except _DAMAGE_IN_STREAMS as error:
-            self.notes.append(f"{reader.path.name} is damaged ({error}). The rest of it is lost.")
+            self.notes.append(f"A file is damaged ({error}), and the rest of it is lost.")
 
 
 @contextmanager
@@ -84,10 +84,13 @@ def open_bag(files: list[Path]) -> Iterator[Bag]:
 
 
 def _open(path: Path, stack: ExitStack, notes: list[str]) -> Reader:
+    scratch = Path(stack.enter_context(TemporaryDirectory()))
     if path.is_dir() or not is_cut_short(path):
-        return stack.enter_context(Reader(path))
-    reader = Reader(salvage(path, Path(stack.enter_context(TemporaryDirectory()))))
-    stack.enter_context(reader)
+        # rosbags puts the path into a URI as it is, where a # or a ? would end it.
+        link = scratch / f"bag{path.suffix.lower()}"
+        link.symlink_to(path.resolve())
+        return stack.enter_context(Reader(link))
+    reader = stack.enter_context(Reader(salvage(path, scratch)))
     notes.append(
         f"{path.name} was cut short. Its first {reader.message_count:,} messages "
         f"({reader.duration / SECOND:.1f} s) are whole, and any after them are lost."

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import warnings
 from dataclasses import dataclass
 from itertools import islice, product
 from pathlib import Path
@@ -81,7 +82,7 @@ class Cells:
         self.text_lines: list[int] = []  # Skipped: units, comments, a repeated header.
         width = len(header.names)
         parts, rows = [], 0
-        with pd.read_csv(
+        chunks = pd.read_csv(
             path,
             sep=header.delimiter,
             encoding=_ENCODING,
@@ -94,10 +95,11 @@ class Cells:
             skipinitialspace=True,
             keep_default_na=False,
             na_values=[""],
-            float_precision="round_trip",
             low_memory=False,
             chunksize=_CELLS_AT_ONCE // width,
-        ) as chunks:
+        )
+        with chunks, warnings.catch_warnings():
+            warnings.simplefilter("ignore", pd.errors.ParserWarning)  # Of those longer rows.
             for chunk in chunks:
                 chunk.index += header.line + 1
                 parts.append(self._convert(chunk, columns))

@@ -65,7 +65,8 @@ def draft_parameters(topics: list[Topic]) -> str:
     taken: set[str] = set()
     command, action = _command(commands[0] if commands else None, taken)
     measured = [topic for topic in usable if topic not in commands[:1] and not _is_echo(topic)]
-    inputs, state = {}, []
+    inputs: dict[str, Any] = {}
+    state = []
     for topic in measured:
         signals = {_unique(name, taken): path for name, path in _signals(topic).items()}
         name = _unique(topic.name, set(inputs))

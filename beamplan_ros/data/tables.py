@@ -51,7 +51,8 @@ def read_table(path: Path, options: ReadOptions) -> Recording:
         is_reset |= restarts
 
     def stream(names: list[str], which: list[int]) -> Stream:
-        return Stream(names, times, cells.values[np.ix_(rows, [columns.index(c) for c in which])])
+        places = [columns.index(column) for column in which]
+        return Stream(names, times, cells.values[rows[:, None], places])
 
     return Recording(
         formulas,
