@@ -52,6 +52,8 @@ def fingerprint(episode: Episode) -> str:
 def _cut(episode: Episode) -> tuple[Episode, Episode]:
     at = len(episode) - int(_HELD_OUT_SHARE * len(episode))
     rewards = [None, None] if episode.rewards is None else np.split(episode.rewards, [at])
-    parts = zip(np.split(episode.states, [at]), np.split(episode.actions, [at]), rewards, strict=True)
+    parts = zip(
+        np.split(episode.states, [at]), np.split(episode.actions, [at]), rewards, strict=True
+    )
     head, tail = (Episode(*part, episode.terminal) for part in parts)
     return replace(head, terminal=episode.terminal and not len(tail)), tail

@@ -61,7 +61,9 @@ class CompactDecoder(Decoder):
         elif self._slot == 0:
             self._slide()
         elif layout.state_dim <= slot < layout.reward_slot:
-            self._hidden = self._hidden + self._told[slot - layout.state_dim].index_select(0, tokens)
+            self._hidden = self._hidden + self._told[slot - layout.state_dim].index_select(
+                0, tokens
+            )
 
     def select(self, rows: Tensor) -> None:
         self._tokens = self._tokens.index_select(0, rows)

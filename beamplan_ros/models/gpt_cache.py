@@ -100,7 +100,9 @@ class SharedPrefixCache(AttentionCache):
             first_free += len(distinct)
             owners.append(torch.empty_like(distinct).scatter_(0, of_row, every_row))
         self._counts = [len(rows) for rows in owners]
-        positions = torch.arange(seen, window.shape[1]).repeat_interleave(torch.tensor(self._counts))
+        positions = torch.arange(seen, window.shape[1]).repeat_interleave(
+            torch.tensor(self._counts)
+        )
         # For each position, the rows of the flattened pool that each head of each token reads.
         head = torch.arange(self._heads)[:, None]
         self._reads = [

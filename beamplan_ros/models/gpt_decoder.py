@@ -29,7 +29,9 @@ class GptDecoder(Decoder):
         self._heads = model.heads.frozen()
         self._blocks = cast("list[Block]", list(model.blocks))
         capacity = max_rows * context_size * self._size
-        self._cache = cache(len(self._blocks), capacity, model.head_count, model.width, model.device)
+        self._cache = cache(
+            len(self._blocks), capacity, model.head_count, model.width, model.device
+        )
 
     def start(self, context: Tensor) -> None:
         self._cache.clear()

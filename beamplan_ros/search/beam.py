@@ -28,7 +28,9 @@ def likeliest_sequences(
         parents, tokens = kept // candidates.shape[1], kept % candidates.shape[1]
         scores = candidates.take(kept)
 
-        sequences = sequences.index_select(0, parents) if step else kept.new_zeros(len(kept), length)
+        sequences = (
+            sequences.index_select(0, parents) if step else kept.new_zeros(len(kept), length)
+        )
         sequences[:, step] = tokens
         decoder.select(parents)
         decoder.append(tokens)

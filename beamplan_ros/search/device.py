@@ -1,5 +1,8 @@
 """Where the work runs, and whether it fits there."""
 
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
 import psutil
 import torch
 
@@ -23,3 +26,20 @@ def free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0]
     return psutil.virtual_memory().available
+
+
+def autocast(device: torch.device, precision: str) -> AbstractContextManager[object]:
+    if precision == "fp32":
+        return nullcontext()
+    # Cached casts would not outlive a CUDA graph's capture.
+    return torch.autocast(device.type, torch.bfloat16, cache_enabled=False)
+
+
+@contextmanager
+def without_denormals() -> Iterator[None]:
+    """Round numbers below 1e-38 to zero. Unlikely tokens make many, and a CPU crawls on them."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)

@@ -35,11 +35,11 @@ class Planner:
             warnings.warn(message, RuntimeWarning, stacklevel=2)
         return cls(search)
 
-    def reset(self) -> None:
-        """Begin a new episode. The same states then give the same plans again."""
+    def reset(self, seed: int | None = None) -> None:
+        """Begin a new episode, with `seed` or else the first. A seed repeats its plans exactly."""
         self._window = Window(self._search.settings.context_size)
         self._last: tuple[np.ndarray, np.ndarray] | None = None
-        self._search.reseed()
+        self._search.reseed(seed)
 
     def step(
         self,

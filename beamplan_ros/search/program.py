@@ -8,6 +8,7 @@ from beamplan_ros.errors import InputError
 from beamplan_ros.models.decoder import Decoder
 from beamplan_ros.models.model import Model
 from beamplan_ros.search.beam import likeliest_sequences
+from beamplan_ros.search.device import autocast
 from beamplan_ros.search.objectives import RewardObjective
 from beamplan_ros.search.rollout import Beams, best_rollouts
 from beamplan_ros.search.settings import SearchSettings
@@ -51,9 +52,7 @@ class SearchProgram:
         forced.fill_(-torch.inf).scatter_(1, promised[:, None], 0.0)
 
         state = context[-layout.state_dim :]
-        bf16 = settings.precision == "bf16"
-        device_type = "cuda" if request.is_cuda else "cpu"
-        with torch.autocast(device_type, torch.bfloat16, enabled=bf16, cache_enabled=False):
+        with autocast(request.device, settings.precision):
             self._decoder.start(context)
             if settings.objective == "likelihood":
                 beams = self._by_likelihood(state, barred)
@@ -74,7 +73,9 @@ class SearchProgram:
         }
         length = settings.horizon * layout.size - layout.state_dim
         made, scores = likeliest_sequences(self._decoder, length, settings.beam_width, bars)
-        tokens = torch.cat([state.expand(len(made), -1), made], dim=1).unflatten(1, (-1, layout.size))
+        tokens = torch.cat([state.expand(len(made), -1), made], dim=1).unflatten(
+            1, (-1, layout.size)
+        )
         rewards = self._centres[layout.reward_slot].take(tokens[..., layout.reward_slot])
         return Beams(tokens[..., : layout.reward_slot], rewards, scores)
 

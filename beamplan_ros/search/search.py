@@ -9,7 +9,7 @@ from torch import Tensor
 
 from beamplan_ros.errors import InputError
 from beamplan_ros.models.model import Model
-from beamplan_ros.search.device import choose_device, free_bytes
+from beamplan_ros.search.device import choose_device, free_bytes, without_denormals
 from beamplan_ros.search.graph import Graph, Program
 from beamplan_ros.search.plan import Plan, Situation
 from beamplan_ros.search.program import ActionRange, SearchProgram
@@ -55,7 +55,7 @@ class Search:
     @torch.inference_mode()
     def plan(self, situation: Situation) -> Plan:
         request = self.request(situation)
-        with self._on_device():
+        with self._on_device(), without_denormals():
             if self.settings.objective != "likelihood":
                 self.program.noise.uniform_(generator=self._generator)
             graph = self._graphs.get(len(request))
@@ -67,7 +67,7 @@ class Search:
         """Return how unlikely the state was after its history, in nats for each state value."""
         if not situation.history or self.settings.context_size == 1:
             return None
-        context = torch.from_numpy(self._context(situation)).to(self.device, torch.long)
+        context = torch.from_numpy(self.context(situation)).to(self.device, torch.long)
         state_dim = self.model.layout.state_dim
         self._one_row.start(context[:-state_dim])
         log_probs = []
@@ -94,10 +94,10 @@ class Search:
                 raise InputError("The objective 'goal' needs a goal for at least one state value.")
         promised = np.reshape(situation.promised, (self._delay_steps, layout.action_dim))
         tokens = self.model.tokenizer.encode(promised, layout.action_slots).ravel()
-        request = np.concatenate([goal, tokens, self._context(situation)], dtype=np.float32)
+        request = np.concatenate([goal, tokens, self.context(situation)], dtype=np.float32)
         return torch.from_numpy(request)
 
-    def _context(self, situation: Situation) -> np.ndarray:
+    def context(self, situation: Situation) -> np.ndarray:
         """Return the window's tokens: the finished transitions that fit, and then the state."""
         layout, tokenizer = self.model.layout, self.model.tokenizer
         present = Transition(situation.state, np.zeros(layout.action_dim), None)

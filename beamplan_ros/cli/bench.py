@@ -1,0 +1,139 @@
+"""Time the search beside a plain one, or find the largest search for a control rate.
+
+examples:
+  beamplan bench                        # an untrained compact model of Hopper's shape
+  beamplan bench --model gpt --device cuda
+  beamplan bench pendulum --rate 20     # prints YAML to paste
+"""
+
+import resource
+from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Console
+
+from beamplan_ros.cli.printing import print_facts, print_notes, print_table
+from beamplan_ros.cli.search_options import add_search_arguments, search_settings
+from beamplan_ros.errors import InputError
+from beamplan_ros.models.info import DEFAULT_ARCHITECTURES
+from beamplan_ros.search.settings import SearchSettings
+
+if TYPE_CHECKING:
+    from beamplan_ros.models.model import Model
+
+_TOLERANCE = 1e-3  # For fp32 on any device; the tests hold the CPU to 1e-4.
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("file", nargs="?", metavar="MODEL", help="a model file or a shipped name")
+    parser.add_argument("--rate", type=float, metavar="HZ", help="find the search that fits")
+    parser.add_argument("--seconds", type=float, default=10, metavar="S", help="default: 10")
+    parser.add_argument("--threads", type=int, metavar="N", help="default: 1; for gpt, every core")
+    untrained = parser.add_argument_group("an untrained model, in place of MODEL")
+    untrained.add_argument("--model", choices=DEFAULT_ARCHITECTURES, help="default: compact")
+    untrained.add_argument("--states", type=int, metavar="N", help="default: 11")
+    untrained.add_argument("--actions", type=int, metavar="M", help="default: 3")
+    add_search_arguments(parser, objective="reward")
+
+
+def run(arguments: Namespace, console: Console) -> dict[str, Any]:
+    import torch
+
+    for name, most in dict(rate=1e4, seconds=3600, threads=1024, states=1000, actions=1000).items():
+        value = getattr(arguments, name)
+        if value is not None and not 0 < value <= most:
+            raise InputError(f"--{name} must be above 0 and at most {most:g}, not {value}.")
+    model = _model(arguments)
+    settings = search_settings(arguments, model.info)
+    if arguments.threads or model.info.kind == "compact":
+        torch.set_num_threads(arguments.threads or 1)
+    measure = _fit_rate if arguments.rate else _measure
+    return measure(model, settings, arguments, console)
+
+
+def _model(arguments: Namespace) -> "Model":
+    from beamplan_ros.models.checkpoint import load_model
+    from beamplan_ros.models.synthetic import random_model
+
+    if arguments.file is None:
+        shape = arguments.states or 11, arguments.actions or 3
+        return random_model(arguments.model or "compact", *shape)
+    if arguments.model or arguments.states or arguments.actions:
+        raise InputError("Give either MODEL or the options of an untrained model, not both.")
+    return load_model(arguments.file)
+
+
+def _measure(
+    model: "Model", settings: SearchSettings, arguments: Namespace, console: Console
+) -> dict[str, Any]:
+    import numpy as np
+    import torch
+
+    from beamplan_ros.search.search import Search
+    from beamplan_ros.search.timing import log_prob_error, plain_search_ms, time_plans
+
+    # No spinner: its thread would disturb the timing.
+    console.print(f"Timing for about {arguments.seconds:g} s.\n")
+    search = Search(model, settings, arguments.device)
+    plan_ms, gflops = time_plans(search, arguments.seconds)
+    on_gpu, layout = search.device.type == "cuda", model.layout
+    peak_kib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    peak_bytes = torch.cuda.max_memory_reserved(search.device) if on_gpu else 1024 * peak_kib
+    result: dict[str, Any] = {
+        "model": model.info.kind,
+        "state_dim": layout.state_dim,
+        "action_dim": layout.action_dim,
+        **vars(settings),
+        "device": torch.cuda.get_device_name(search.device) if on_gpu else "cpu",
+        "threads": torch.get_num_threads(),
+        "cuda_graph": on_gpu and not search.warnings,
+        "plans": len(plan_ms),
+        "plan_ms_p50": float(np.median(plan_ms)),
+        "plan_ms_p99": float(np.percentile(plan_ms, 99)),
+        "matmul_gflops": float(np.median(gflops)),
+        "plan_gflop": float(np.median(plan_ms * gflops)) / 1e3,
+        "peak_memory_mib": peak_bytes / 2**20,
+        "baseline_ms": plain_search_ms(search.model, settings),
+        "baseline_sampled": True,
+        "log_prob_error": log_prob_error(search, model),
+    }
+    lines = {
+        "model": "{model}, {state_dim} states, {action_dim} actions",
+        "search": "{objective}, beam {beam_width}, horizon {horizon}, context {context_size}",
+        "device": "{device}, {precision}, "
+        + ("graph: {cuda_graph}" if on_gpu else "threads: {threads}"),
+        "plan": "p50 {plan_ms_p50:,.1f} ms, p99 {plan_ms_p99:,.1f} ms, over {plans} plans",
+        "yardstick": "the time of {plan_gflop:,.1f} GFLOP at {matmul_gflops:,.0f} GFLOP/s",
+        "baseline": "{baseline_ms:,.0f} ms for the plain search, from a sample of its calls",
+        "peak memory": "{peak_memory_mib:,.0f} MiB",
+        "error": "{log_prob_error:.1e} in log-probability, against the plain forward on the CPU",
+    }
+    print_facts(console, {name: line.format(**result) for name, line in lines.items()})
+    print_notes(console, search.warnings)
+    if settings.precision == "fp32" and not result["log_prob_error"] <= _TOLERANCE:
+        raise SystemExit("The fast decoder disagrees with the plain one. Do not use this device.")
+    return result
+
+
+def _fit_rate(
+    model: "Model", settings: SearchSettings, arguments: Namespace, console: Console
+) -> dict[str, Any]:
+    from beamplan_ros.search.fitting import SHARE_OF_PERIOD, climb
+
+    rate = arguments.rate
+    console.print(f"Looking for a p99 within {SHARE_OF_PERIOD:.0%} of {1e3 / rate:.3g} ms.\n")
+    rungs = climb(model, settings, arguments.device, rate, arguments.seconds / 5)
+    rows = [(s.beam_width, s.horizon, p99, "yes" if fits else "no") for s, p99, fits in rungs]
+    print_table(console, ["beam width", "horizon", "p99 ms", "fits"], rows)
+    if not rungs[0].fits:
+        raise InputError(
+            f"Even the smallest search takes {rungs[0].plan_ms_p99:.1f} ms, too long for {rate:g} "
+            "Hz. Lower the rate, or train a narrower compact model."
+        )
+    best = [rung for rung in rungs if rung.fits][-1]
+    chosen = {name: vars(best.settings)[name] for name in ("objective", "beam_width", "horizon")}
+    chosen["control_rate"] = rate
+    console.print("/**:\n  ros__parameters:")
+    for name, value in chosen.items():
+        console.print(f"    {name}: {value}")
+    return {**chosen, "plan_ms_p99": best.plan_ms_p99}

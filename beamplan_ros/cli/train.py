@@ -1,0 +1,149 @@
+"""Learn a model from logs.
+
+examples:
+  beamplan train my_bag --config robot.yaml --out robot.safetensors
+  beamplan train pendulum.hdf5 --rate 20 --minutes 2 --out pendulum.safetensors
+  beamplan train new_bag --config robot.yaml --from robot.safetensors --out better.safetensors
+"""
+
+import signal
+import tempfile
+from argparse import ArgumentParser, Namespace
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from beamplan_ros.cli.logs import add_log_arguments, load_logs
+from beamplan_ros.cli.printing import print_facts, print_notes
+from beamplan_ros.errors import InputError
+from beamplan_ros.learning.settings import DEFAULT_STEPS, TrainingSettings
+from beamplan_ros.models.info import DEFAULT_ARCHITECTURES
+
+if TYPE_CHECKING:
+    from beamplan_ros.learning.training import Training
+
+_SHAPE = ("kind", "width", "bins", "spacing", "context_size", "discount")
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_log_arguments(parser)
+    parser.add_argument("--out", required=True, type=Path, metavar="F", help="the model file")
+    parser.add_argument("--minutes", type=float, metavar="X", help="train for this long")
+    parser.add_argument(
+        "--steps",
+        type=int,
+        metavar="N",
+        help=f"or for this many updates, which a seed repeats exactly (default: {DEFAULT_STEPS})",
+    )
+    parser.add_argument("--seed", type=int, metavar="S")
+    parser.add_argument("--device", default="auto", metavar="D", help="auto, cpu, cuda or cuda:N")
+    parser.add_argument("--resume", action="store_true", help="go on with an interrupted run")
+    parser.add_argument("--from", dest="start", metavar="MODEL", help="fine-tune this model")
+    shape = parser.add_argument_group("a new model's shape")
+    shape.add_argument(
+        "--model", dest="kind", choices=DEFAULT_ARCHITECTURES, help="default: compact"
+    )
+    shape.add_argument("--width", type=int, metavar="N", help="default: 256; for gpt, 128")
+    shape.add_argument("--bins", type=int, metavar="V", help="default: 100")
+    shape.add_argument("--spacing", choices=("quantile", "uniform"), help="default: quantile")
+    shape.add_argument("--context-size", type=int, metavar="C", help="default: 5 transitions")
+    shape.add_argument("--discount", type=float, metavar="G", help="default: 0.99")
+
+
+def run(arguments: Namespace, console: Console) -> dict[str, Any]:
+    from beamplan_ros.cli.loss_plot import plot_losses
+    from beamplan_ros.learning.team import joined_team
+    from beamplan_ros.learning.training import Training
+    from beamplan_ros.models.checkpoint import load_model
+
+    out, settings = arguments.out, _settings(arguments)
+    _refuse_unless_free(out, arguments.resume)
+    start = load_model(arguments.start) if arguments.start else None
+    time_step = start.info.time_step if start else None
+    logs = load_logs(arguments, default_rate=time_step and 1 / time_step)
+    with joined_team(arguments.device) as team:
+        console.quiet = team.rank > 0
+        print_notes(console, logs.notes)
+        with console.status(f"Studying {logs.steps:,} steps in {len(logs.episodes):,} episodes"):
+            if arguments.resume:
+                training = Training.resume(logs, out, team)
+            else:
+                training = Training(logs, out, settings, team, start)
+        if not _train_with_bar(training, console):
+            console.print("Interrupted. To go on, run the same command with --resume.")
+            raise KeyboardInterrupt
+    if team.rank > 0:
+        raise SystemExit  # The first process reports for all.
+
+    progress, plot = training.progress, out.with_name(f"{out.stem}.losses.png")
+    plot_losses(progress, plot)
+    result = {
+        "model": str(out),
+        "plot": str(plot),
+        "updates": progress.steps,
+        "best_update": progress.best_step,
+        "held_out_loss": progress.best_loss,
+        "seconds": progress.seconds,
+    }
+    print_facts(console, {name.replace("_", " "): value for name, value in result.items()})
+    return result
+
+
+def _settings(arguments: Namespace) -> TrainingSettings:
+    given = {field.name: getattr(arguments, field.name) for field in fields(TrainingSettings)}
+    given = {name: value for name, value in given.items() if value is not None}
+    if arguments.start and given.keys() & _SHAPE:
+        raise InputError("With --from, the model keeps its shape. Leave out the shape's options.")
+    return TrainingSettings(**given)
+
+
+def _refuse_unless_free(out: Path, resuming: bool) -> None:
+    """Fail now rather than after the training, and never at the cost of someone's file."""
+    from beamplan_ros.learning.progress import resume_path
+    from beamplan_ros.models.info import read_info
+
+    if not out.parent.is_dir():
+        raise InputError(f"There is no folder '{out.parent}' to write the model into.")
+    tempfile.TemporaryFile(dir=out.parent).close()
+    if out.exists():
+        try:
+            read_info(out)
+        except InputError as error:
+            raise InputError(f"'{out}' exists and is no model. Choose another --out.") from error
+    if resume_path(out).exists() and not resuming:
+        raise InputError(
+            f"An interrupted run left '{resume_path(out)}'. Add --resume to go on with it, or "
+            "delete it to start again."
+        )
+
+
+def _train_with_bar(training: "Training", console: Console) -> bool:
+    """Return whether the run is complete. A signal ends it between two updates."""
+    interruptions: list[int] = []
+    handlers = {
+        number: signal.signal(number, lambda number, _: interruptions.append(number))
+        for number in (signal.SIGINT, signal.SIGTERM)
+    }
+    columns = (
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeRemainingColumn(),
+        TextColumn("{task.description}"),
+    )
+    with Progress("Training", *columns, console=console, refresh_per_second=2) as bar:
+        task = bar.add_task("", total=1.0)
+
+        def keep_going(spent: float) -> bool:
+            best = training.progress.best_loss
+            loss = "" if best is None else f"held-out loss {best:.3f}"
+            bar.update(task, completed=spent, description=loss)
+            return not interruptions
+
+        try:
+            return training.run(keep_going)
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)

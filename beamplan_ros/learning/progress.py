@@ -1,0 +1,64 @@
+"""Where a training run stands, and the file from which it can resume."""
+
+import json
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor
+
+from beamplan_ros.models.checkpoint import save_model, with_prefix
+from beamplan_ros.models.info import reading_model
+from beamplan_ros.models.model import Model
+
+LOSS_NAMES = ("state", "action", "reward", "reward-to-go", "ending")
+
+
+@dataclass
+class Progress:
+    steps: int = 0
+    seconds: float = 0.0
+    # For each validation: the step, then the training and the held-out losses by LOSS_NAMES.
+    history: list[tuple[int, list[float], list[float]]] = field(default_factory=list)
+    best_step: int = 0
+    best_loss: float | None = None
+
+    @property
+    def validations_since_best(self) -> int:
+        return sum(step > self.best_step for step, _, _ in self.history)
+
+
+def resume_path(out: Path) -> Path:
+    return out.with_name(f"{out.name}.resume")
+
+
+def save_progress(
+    path: Path,
+    model: Model,
+    optimizer: torch.optim.Optimizer,
+    best: dict[str, Tensor],
+    progress: Progress,
+) -> None:
+    """Write a model file that also holds the optimizer's state and the best weights so far."""
+    extra = {f"best.{name}": weight for name, weight in best.items()}
+    for index, state in optimizer.state_dict()["state"].items():
+        extra |= {f"optimizer.{index}.{name}": tensor for name, tensor in state.items()}
+    info = model.info
+    model.info = replace(info, training={**info.training, "progress": json.dumps(asdict(progress))})
+    save_model(model, path, extra)
+    model.info = info
+
+
+def restore_progress(
+    path: Path, model: Model, optimizer: torch.optim.Optimizer
+) -> tuple[Progress, dict[str, Tensor]]:
+    """Restore the optimizer of `model`, loaded from `path`. Return progress and best weights."""
+    with reading_model(path):
+        tensors, saved = load_file(path), optimizer.state_dict()
+        states = {
+            i: with_prefix(tensors, f"optimizer.{i}.") for i, _ in enumerate(model.parameters())
+        }
+        optimizer.load_state_dict(saved | {"state": {i: s for i, s in states.items() if s}})
+        progress = Progress(**json.loads(model.info.training.pop("progress")))
+    return progress, with_prefix(tensors, "best.")

@@ -1,0 +1,52 @@
+"""Episodes laid end to end, so that any step and its neighbours are one lookup away."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from beamplan_ros.data.episodes import Episode
+
+
+@dataclass(frozen=True)
+class Steps:
+    states: np.ndarray  # [S, N]
+    actions: np.ndarray  # [S, M]
+    rewards: np.ndarray  # [S]; zeros where the logs have none.
+    first: np.ndarray  # [S]: the first step of each step's episode.
+    last: np.ndarray  # [S]: its last step.
+    ends: np.ndarray  # [S] bool: the task itself ended here.
+
+    @classmethod
+    def of(cls, episodes: list[Episode]) -> "Steps":
+        lengths = np.array([len(episode) for episode in episodes])
+        stops = lengths.cumsum()
+        ends = np.zeros(stops[-1], bool)
+        ends[stops - 1] = [episode.terminal for episode in episodes]
+        rewards = [
+            np.zeros(len(e), np.float32) if e.rewards is None else e.rewards for e in episodes
+        ]
+        return cls(
+            np.concatenate([episode.states for episode in episodes]),
+            np.concatenate([episode.actions for episode in episodes]),
+            np.concatenate(rewards),
+            (stops - lengths).repeat(lengths),
+            (stops - 1).repeat(lengths),
+            ends,
+        )
+
+    def __len__(self) -> int:
+        return len(self.states)
+
+    @property
+    def has_next(self) -> np.ndarray:
+        """Whether [S] each step is followed by another of its episode."""
+        return np.arange(len(self)) < self.last
+
+    def around(self, steps: np.ndarray, offsets: range) -> tuple[np.ndarray, np.ndarray]:
+        """Return the steps [n, offsets] around `steps` [n], and which are in the same episode.
+
+        One that is not is replaced by the nearest that is.
+        """
+        wanted = steps[:, None] + np.array(offsets)
+        found = wanted.clip(self.first[steps, None], self.last[steps, None])
+        return found, found == wanted
