@@ -40,7 +40,7 @@ def configuration(info=INFO, **values):
 
 
 class Rig:
-    """Step k of a plan made from the state s is s + k/100, so a command tells where it came from."""
+    """Step k of a plan made from the state s is s + k/100, so a command shows its origin."""
 
     def __init__(self, search_ms=10, **values):
         self.now_ms = 1000
@@ -68,7 +68,7 @@ class Rig:
     def state(self, state):
         pass
 
-    def plan(self, answer, tick):
+    def plan(self, answer, request):
         pass
 
     @property

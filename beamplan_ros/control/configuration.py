@@ -36,6 +36,12 @@ class Configuration:
         parameters, info = self.parameters, self.info
         parameters.search_settings.check_against(info, parameters.delay_steps)
         period_s = 1 / _control_rate(parameters, info)
+        shortest_s = (parameters.delay_steps + 1) * period_s
+        if parameters.state_timeout < shortest_s:
+            raise InputError(
+                f"state_timeout must be at least {shortest_s:g} s (delay_steps + 1 ticks), "
+                "or a plan expires before it is used."
+            )
         self.period_ns = round(period_s * 1e9)
         self.budget_ns = round(self.period_ns * (parameters.delay_steps or SEARCH_SHARE))
         self.timeout_ns = round(parameters.state_timeout * 1e9)
@@ -46,12 +52,6 @@ class Configuration:
         )
         self.training_box = training_box(info)
         self.path_columns = _path_columns(parameters, info.state_names)
-        shortest_s = (parameters.delay_steps + 1) * period_s
-        if parameters.state_timeout < shortest_s:
-            raise InputError(
-                f"state_timeout must be at least {shortest_s:g} s (delay_steps + 1 ticks), "
-                "or a plan expires before it is used."
-            )
         if parameters.lockstep and parameters.fallback in ("hold", "silence"):
             raise InputError("lockstep needs numbers as its fallback: the simulator waits for one.")
 
@@ -67,7 +67,11 @@ class Configuration:
             )
         if parameters.lockstep and not values.get("use_sim_time"):
             raise InputError("lockstep needs use_sim_time: true.")
-        return cls(parameters, read_info(parameters.model), mapping)
+        try:
+            info = read_info(parameters.model)
+        except (OSError, RuntimeError) as error:  # From the path itself: too long, or ~nobody.
+            raise InputError(f"model is not a usable path: {error}") from None
+        return cls(parameters, info, mapping)
 
     def with_live_values(self, values: dict[str, Any]) -> "Configuration":
         """The same model and mapping under other parameters. No file is read."""

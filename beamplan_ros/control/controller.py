@@ -1,15 +1,14 @@
 """What to send at each tick."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
 from beamplan_ros.control.configuration import Configuration
-from beamplan_ros.control.follower import Course, Follower
+from beamplan_ros.control.follower import Follower, Request
 from beamplan_ros.control.metronome import Metronome
-from beamplan_ros.control.senses import Senses
+from beamplan_ros.control.senses import STALE, Senses
 from beamplan_ros.control.tally import Tally
 from beamplan_ros.control.wire import Answer
 from beamplan_ros.errors import InputError
@@ -32,14 +31,7 @@ class Searcher(Protocol):
 class Outputs(Protocol):
     def command(self, action: np.ndarray) -> None: ...
     def state(self, state: np.ndarray) -> None: ...
-    def plan(self, answer: Answer, tick: int) -> None: ...
-
-
-@dataclass(frozen=True)
-class _Request:
-    tick: int
-    observed_ns: int
-    promised: list[np.ndarray | None]  # None where no plan stood behind the promise.
+    def plan(self, answer: Answer, request: Request) -> None: ...
 
 
 class Controller:
@@ -62,7 +54,6 @@ class Controller:
         self._metronome = Metronome(configuration.period_ns)
         self._follower = Follower()
         self._goal: list[float | None] | None = None
-        self._request: _Request | None = None
         self._state_arrived = False
         self._searched = False  # This tick's state has gone to the search.
         self._deadline_ns: int | None = None  # By when this tick's command must leave, if owed.
@@ -100,21 +91,25 @@ class Controller:
 
     def reset(self) -> None:
         self.senses.reset()
-        self._drop_plans()
+        self._follower.clear()
 
     def problem(self) -> str | None:
         """Say why there is no plan to follow, or to wait for."""
-        timeout_ns = self.configuration.timeout_ns
-        expired = self._follower.expired(self.tick, self._advanced_ns, timeout_ns)
-        too_slow = "the plan has expired: the search is too slow or has hung" if expired else None
-        return self._blocked() or too_slow
+        now_ns, timeout_ns = self._advanced_ns, self.configuration.timeout_ns
+        if blocked := self._blocked():
+            return blocked
+        if self.senses.sample and now_ns - self.senses.sample.received_ns > timeout_ns:
+            return STALE  # Since the tick began.
+        if self._follower.expired(self.tick, now_ns, timeout_ns):
+            return "the plan has expired: the search is too slow or has hung"
+        return None
 
     def obstacle(self) -> str | None:
         """Say what keeps it from activating."""
         now_ns, configuration = self._read_clock(), self.configuration
         if problem := self.problem():
             return problem
-        if self._follower.course is None:
+        if self._follower.source is None:
             return "the first plan is not ready"
         if self._competed_ns is not None and now_ns - self._competed_ns < QUIET_NS:
             return f"another controller is commanding on {configuration.mapping.command.topic}"
@@ -157,7 +152,7 @@ class Controller:
         now_ns = self._now_ns()
         if now_ns < self._advanced_ns:
             self.senses.rewind(now_ns)
-            self._drop_plans()
+            self._follower.clear()
             self._metronome.rewind(now_ns)
             self._deadline_ns, self._state_arrived = None, False
             if self._competed_ns is not None:
@@ -165,20 +160,11 @@ class Controller:
         self._advanced_ns = now_ns
         return now_ns
 
-    def _drop_plans(self) -> None:
-        self._follower.clear()
-        self._request = None
-
     def _collect_plan(self) -> None:
-        answer, request = self._searcher.poll(), self._request
-        if answer is None or request is None:
-            return
-        self._request = None
-        self.tally.note_plan(answer.plan_ms)
-        if np.isfinite(answer.actions).all():
-            actions = [*request.promised, *answer.actions[len(request.promised) :]]
-            self._follower.course = Course(request.tick, request.observed_ns, actions)
-            self._outputs.plan(answer, request.tick)
+        if answer := self._searcher.poll():
+            self.tally.note_plan(answer.plan_ms)
+            if request := self._follower.adopt(answer.actions):
+                self._outputs.plan(answer, request)
 
     def _begin_tick(self, now_ns: int, steps: int) -> None:
         configuration = self.configuration
@@ -186,7 +172,7 @@ class Controller:
         self.senses.tick(configuration, now_ns, after_gap=steps > 1)
         self._searched = False
         if self._blocked():
-            self._drop_plans()
+            self._follower.clear()
         if self.active:
             # A command that is overtaken by the next tick is dropped, never sent late in a burst.
             overtaken = self._deadline_ns is not None
@@ -201,8 +187,8 @@ class Controller:
         return self.senses.problem or self._searcher.problem or no_goal
 
     def _command_if_ready(self, now_ns: int, deadline_ns: int) -> None:
-        parameters, course = self.configuration.parameters, self._follower.course
-        problem, planned = self.problem(), course is not None and course.tick == self.tick
+        parameters, source = self.configuration.parameters, self._follower.source
+        problem, planned = self.problem(), source is not None and source.tick == self.tick
         may_wait = self.senses.opening is not None if parameters.lockstep else now_ns < deadline_ns
         if may_wait and not (problem or planned):
             return
@@ -232,9 +218,10 @@ class Controller:
         if self._searched or self._searcher.busy or sample is None or self._blocked():
             return
         expected, promised = self._promises(now_ns)
-        self._searched, self._request = True, _Request(self.tick, sample.received_ns, promised)
-        self._follower.expect(self.tick, now_ns)
-        self._searcher.submit(Situation(sample.state, [*self.senses.window], expected, self._goal))
+        history = [*self.senses.window]
+        self._searched = True
+        self._follower.ask(Request(self.tick, sample.received_ns, promised, not history))
+        self._searcher.submit(Situation(sample.state, history, expected, self._goal))
 
     def _promises(self, now_ns: int) -> tuple[list[np.ndarray], list[np.ndarray | None]]:
         """The commands expected during the delay, and those of them that a plan stands behind."""

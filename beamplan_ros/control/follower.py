@@ -1,50 +1,60 @@
 """The newest plan, and how long it may be followed."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 
 @dataclass(frozen=True)
-class Course:
-    """A plan's actions, one for each tick from `tick` on. None marks a tick it leaves open."""
+class Request:
+    """What a search started from."""
 
     tick: int
-    observed_ns: int  # When the state that it starts from was received.
-    actions: Sequence[np.ndarray | None]
-
-    def action(self, tick: int) -> np.ndarray | None:
-        step = tick - self.tick
-        return self.actions[step] if 0 <= step < len(self.actions) else None
+    observed_ns: int  # When its state was received.
+    promised: list[np.ndarray | None]  # Its forced actions; None where they were only a guess.
+    first: bool  # The window was empty.
 
 
 class Follower:
-    """Without a plan it is starting, which is no fault until `timeout_ns` has passed."""
+    """Until its first plan comes it is starting, which is no fault unless that takes too long."""
 
     def __init__(self) -> None:
         self.clear()
 
     def clear(self) -> None:
-        self.course: Course | None = None
-        self._first_asked: Course | None = None
+        """Forget the plan, and disown the search under way."""
+        self.source: Request | None = None  # Of the plan being followed.
+        self._actions: list[np.ndarray | None] = []
+        self._first_asked: Request | None = None
+        self._pending: Request | None = None
 
-    def expect(self, tick: int, now_ns: int) -> None:
-        """Note that a plan has been asked for."""
-        self._first_asked = self._first_asked or Course(tick, now_ns, [])
+    def ask(self, request: Request) -> None:
+        self._first_asked, self._pending = self._first_asked or request, request
+
+    def adopt(self, actions: np.ndarray) -> Request | None:
+        """Follow the answer [horizon, M] if it is sound and still wanted; return its request."""
+        request, self._pending = self._pending, None
+        if request is None or not np.isfinite(actions).all():
+            return None
+        self.source = request
+        self._actions = [*request.promised, *actions[len(request.promised) :]]
+        return request
 
     def action(self, tick: int) -> np.ndarray | None:
-        return self.course.action(tick) if self.course else None
+        if self.source is None or self._used_up(tick):
+            return None
+        return self._actions[tick - self.source.tick]
 
     def late(self, tick: int, delay_steps: int) -> bool:
         """The plan meant for this tick, from the state `delay_steps` ago, has not come."""
-        if self.course:
-            return tick - self.course.tick > delay_steps
+        if self.source:
+            return tick - self.source.tick > delay_steps
         return tick - (self._first_asked.tick if self._first_asked else tick) >= delay_steps
 
     def expired(self, tick: int, now_ns: int, timeout_ns: int) -> bool:
-        if self.course is None:
-            asked = self._first_asked
-            return asked is not None and now_ns - asked.observed_ns > timeout_ns
-        used_up = tick - self.course.tick >= len(self.course.actions)
-        return used_up or now_ns - self.course.observed_ns > timeout_ns
+        request = self.source or self._first_asked
+        too_old = request is not None and now_ns - request.observed_ns > timeout_ns
+        return too_old or self._used_up(tick)
+
+    def _used_up(self, tick: int) -> bool:
+        return self.source is not None and tick - self.source.tick >= len(self._actions)

@@ -11,6 +11,8 @@ from beamplan_ros.signals.sampler import Sample, Sampler
 from beamplan_ros.signals.topics import Input
 from beamplan_ros.tokens.window import Transition, Window
 
+STALE = "the state is stale: no usable one has come within state_timeout"
+
 
 class Senses:
     def __init__(self, configuration: Configuration) -> None:
@@ -85,7 +87,7 @@ class Senses:
         self.received_ns = sample.received_ns
         self.outside_training = configuration.training_box.outside(sample.state)
         if now_ns - sample.received_ns > configuration.timeout_ns:
-            raise InputError("the state is stale: no usable one has come within state_timeout")
+            raise InputError(STALE)
         if outside := configuration.bounds.outside(sample.state):
             raise InputError(f"the state is out of bounds: {outside[0]}")
         if self.outside_training and configuration.parameters.outside_training == "fallback":

@@ -8,7 +8,8 @@ from rclpy.node import Node
 from rclpy.subscription import Subscription
 
 from beamplan_ros.errors import InputError
-from beamplan_ros.ros.running import best_effort, waiting
+from beamplan_ros.ros.running import best_effort
+from beamplan_ros.ros.spinning import waiting
 
 MOST_COMPLAINTS = 20  # Different ones, so that a broken publisher cannot flood the log.
 
@@ -33,7 +34,7 @@ class Inputs:
         """Subscribe. `if_silent` is what to log when the topic has no publisher."""
 
         def on_message(message: Any) -> None:
-            # The executor takes one message a round, so a tick would overtake the rest.
+            # A round delivers one message, so a tick would overtake the rest.
             for each in (message, *islice(waiting(subscription), depth - 1)):
                 try:
                     handle(each)

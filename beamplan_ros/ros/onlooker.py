@@ -9,7 +9,8 @@ from rclpy.node import Node
 from rclpy.signals import SignalHandlerOptions
 from std_msgs.msg import String
 
-from beamplan_ros.ros.running import best_effort, resolved, waiting
+from beamplan_ros.ros.running import best_effort, resolved
+from beamplan_ros.ros.spinning import waiting
 
 _DEPTH = 1000  # Plans that may come while one picture is drawn.
 

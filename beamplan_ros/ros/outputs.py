@@ -13,6 +13,7 @@ from rclpy.node import Node
 from std_msgs.msg import Float64MultiArray, MultiArrayDimension, String
 
 from beamplan_ros.control.configuration import Configuration
+from beamplan_ros.control.follower import Request
 from beamplan_ros.control.wire import Answer
 from beamplan_ros.ros import heartbeat
 from beamplan_ros.ros.heartbeat import Heartbeat
@@ -87,7 +88,7 @@ class Displays:
         if "state" in self._watched:
             self._publishers["state"].publish(Float64MultiArray(data=state.tolist()))
 
-    def show_plan(self, answer: Answer, tick: int, command: np.ndarray | None) -> None:
+    def show_plan(self, answer: Answer, request: Request, command: np.ndarray | None) -> None:
         if "plan/actions" in self._watched:
             self._publishers["plan/actions"].publish(_matrix(answer.actions))
         if answer.details is None:
@@ -98,16 +99,17 @@ class Displays:
         if "plan/path" in self._watched:
             self._publishers["plan/path"].publish(self._path(states))
         if "view" in self._watched:
-            self._publishers["view"].publish(self._view(answer, tick, command))
+            self._publishers["view"].publish(self._view(answer, request, command))
 
     def close(self) -> None:
         for publisher in self._publishers.values():
             self._node.destroy_publisher(publisher)
 
-    def _view(self, answer: Answer, tick: int, command: np.ndarray | None) -> String:
+    def _view(self, answer: Answer, request: Request, command: np.ndarray | None) -> String:
         configuration = self._configuration
         view = {
-            "tick": tick,
+            "tick": request.tick,
+            "episode_start": request.first,
             "period_s": configuration.period_ns / 1e9,
             "state_names": configuration.info.state_names,
             "action_names": configuration.info.action_names,

@@ -34,6 +34,7 @@ class _Running:
 
 class PlannerNode(LifecycleNode):
     def __init__(self) -> None:
+        self._running: _Running | None = None  # First: ROS also destroys a half-made node.
         # Undeclared names are let through to `_on_set`, which can say what was meant.
         super().__init__("beamplan", allow_undeclared_parameters=True)
         parameters.check_addressees(self)
@@ -41,7 +42,6 @@ class PlannerNode(LifecycleNode):
         self._values = parameters.declare(self, PlannerParameters, changeable=True)
         self._configuration = self._checked(self._values)
         self._proven_values: dict[str, Any] | None = None  # The last that a search was built from.
-        self._running: _Running | None = None
         self._active = False
         self._held = False  # Somebody deactivated it, so autostart must not undo that.
         self._logged: str | None = None

@@ -31,7 +31,11 @@ class Remote(Node):
         self._spinner = SingleThreadedExecutor(context=context)
         self._spinner.add_node(self)
         self._goals = self.create_publisher(Float64MultiArray, "goal", 1)
-        self._service_clients: dict[str, Any] = {}
+        # Made early: a service can lose its reply to a client that it has only just discovered.
+        self._changes = self.create_client(ChangeState, "beamplan/change_state")
+        self._settings = self.create_client(
+            SetParametersAtomically, "beamplan/set_parameters_atomically"
+        )
         self.create_subscription(DiagnosticArray, "/diagnostics", self._on_diagnostics, 100)
         self.create_subscription(String, "beamplan_simulator/status", self._on_status, 1)
 
@@ -63,20 +67,15 @@ class Remote(Node):
     def transition(self, label: str) -> bool:
         """Ask for a lifecycle transition, such as activate."""
         request = ChangeState.Request(transition=Transition(label=label))
-        return self.call(ChangeState, "change_state", request).success
+        return self.call(self._changes, request).success
 
     def change(self, **values: Any) -> str:
         """Set the planner's parameters together. Return the reason if it refuses."""
         changes = [Parameter(name, value=it).to_parameter_msg() for name, it in values.items()]
         request = SetParametersAtomically.Request(parameters=changes)
-        return self.call(
-            SetParametersAtomically, "set_parameters_atomically", request
-        ).result.reason
+        return self.call(self._settings, request).result.reason
 
-    def call(self, kind: Any, service: str, request: Any) -> Any:
-        if service not in self._service_clients:
-            self._service_clients[service] = self.create_client(kind, f"beamplan/{service}")
-        client = self._service_clients[service]
+    def call(self, client: Any, request: Any) -> Any:
         self.until(client.service_is_ready)
         future = client.call_async(request)
         self.until(future.done)

@@ -3,8 +3,7 @@
 import gc
 import signal
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
@@ -13,7 +12,6 @@ from rclpy.clock import Clock, ClockType
 from rclpy.duration import Duration
 from rclpy.exceptions import InvalidTopicNameException
 from rclpy.executors import SingleThreadedExecutor
-from rclpy.impl.implementation_singleton import rclpy_implementation
 from rclpy.logging import get_logger
 from rclpy.node import Node
 from rclpy.qos import QoSProfile, ReliabilityPolicy
@@ -21,6 +19,7 @@ from rclpy.signals import SignalHandlerOptions
 from rclpy.validate_topic_name import validate_topic_name
 
 from beamplan_ros.errors import InputError
+from beamplan_ros.ros.spinning import spin_once
 
 STEADY = Clock(clock_type=ClockType.STEADY_TIME)
 BAD_INPUT = 2  # The exit code for a user's mistake.
@@ -40,8 +39,7 @@ def run(make_node: Callable[[], Node]) -> int:
         gc.freeze()  # Full collections then skip the imports' objects, and stay short.
         # Every node has a steady timer, so this loop comes round even in silence.
         while not stopping:
-            with suppress(rclpy_implementation.InvalidHandle):  # Just destroyed by a callback.
-                executor.spin_once()
+            spin_once(node, executor)
     except InputError as error:
         get_logger(node.get_name() if node else "beamplan").fatal(str(error))
         return BAD_INPUT
@@ -79,19 +77,13 @@ def resolved(node: Node, topic: str) -> str:
         validate_topic_name(topic)
         return node.resolve_topic_name(topic)
     except (InvalidTopicNameException, RuntimeError) as error:
-        raise InputError(f"'{topic}' cannot be a topic: {str(error).splitlines()[0]}") from None
+        reason = str(error).splitlines()[0].rstrip(":")
+        raise InputError(f"'{topic}' cannot be a topic. {reason}.") from None
 
 
 def best_effort(depth: int) -> QoSProfile:
     """For a subscription that hears reliable and best-effort publishers alike."""
     return QoSProfile(depth=depth, reliability=ReliabilityPolicy.BEST_EFFORT)
-
-
-def waiting(subscription: Any) -> Iterator[Any]:
-    """Take the messages that have come, ahead of the executor."""
-    with subscription.handle:
-        while taken := subscription.handle.take_message(subscription.msg_type, False):
-            yield taken[0]
 
 
 def flush(*publishers: Any) -> None:

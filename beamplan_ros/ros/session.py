@@ -10,6 +10,7 @@ from std_msgs.msg import Empty, Float64, Float64MultiArray
 
 from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.control.controller import Controller
+from beamplan_ros.control.follower import Request
 from beamplan_ros.control.wire import Answer
 from beamplan_ros.control.worker import Worker
 from beamplan_ros.ros.inputs import Inputs
@@ -101,8 +102,8 @@ class Session:
     def state(self, state: np.ndarray) -> None:
         self._displays.show_state(state)
 
-    def plan(self, answer: Answer, tick: int) -> None:
-        self._displays.show_plan(answer, tick, self.controller.senses.last_command)
+    def plan(self, answer: Answer, request: Request) -> None:
+        self._displays.show_plan(answer, request, self.controller.senses.last_command)
 
     def _on_timer(self) -> None:
         self._timer_ns = None

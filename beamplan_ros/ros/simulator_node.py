@@ -12,7 +12,7 @@ from std_msgs.msg import Empty, Float64, String
 from beamplan_ros.control.parameters import SimulatorParameters
 from beamplan_ros.errors import InputError
 from beamplan_ros.ros.parameters import declare
-from beamplan_ros.ros.running import STEADY, message_class, resolved, run, waiting
+from beamplan_ros.ros.running import STEADY, message_class, resolved, run
 from beamplan_ros.ros.simulated_robot import Sensors, Task
 from beamplan_ros.signals.mapping import Mapping
 
@@ -43,7 +43,7 @@ class SimulatorNode(Node):
         self._rewards = self.create_publisher(Float64, reward_topic, 100)
         self._resets = self.create_publisher(Empty, "reset", 10)
         self._status = self.create_publisher(String, "~/status", 1)
-        self._commands = self.create_subscription(
+        self.create_subscription(
             message_class(self._command.type),
             resolved(self, self._command.topic),
             self._on_command,
@@ -73,8 +73,6 @@ class SimulatorNode(Node):
             self._publish_state()
 
     def _keep_time(self) -> None:
-        for message in waiting(self._commands):
-            self._on_command(message)
         now_ns, period_ns = STEADY.now().nanoseconds, self._task.period_ns
         if self._began_ns is None and self._commanded:
             # On the timer's own grid, with a margin, however late this call is.

@@ -1,0 +1,57 @@
+"""A node that cannot do what it was told ends with code 2 and one message."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+from toys import random_model
+
+from beamplan_ros.models.checkpoint import save_model
+from beamplan_ros.ros.local import private_domain
+
+HEAD = "/**:\n  ros__parameters:\n    "
+TWIST = "command: {topic: v, type: geometry_msgs/msg/Twist, signals: {u: %s}}\n    action: [u]"
+
+
+def refusal(node, folder, text):
+    (folder / "robot.yaml").write_text(text + "\n")
+    command = [sys.executable, "-m", f"beamplan_ros.ros.{node}_node"]
+    with private_domain():
+        ended = subprocess.run(
+            [*command, "--ros-args", "--params-file", "robot.yaml"],
+            cwd=folder,
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+    assert ended.returncode == 2 and "Traceback" not in ended.stderr, ended.stderr
+    [message] = [line for line in ended.stderr.splitlines() if line.startswith("[FATAL]")]
+    return message
+
+
+@pytest.mark.parametrize(
+    ("node", "text", "cause"),
+    [
+        ("planner", HEAD + "model: absent.safetensors", "no model file"),
+        ("planner", HEAD + "model: robot.yaml", "corrupt"),
+        ("planner", HEAD + "action_mx: 1.0", "nearest name is 'action_max'"),
+        ("planner", HEAD + "comand: {topic: /arm}", "nearest name is 'command.topic'"),
+        ("planner", "beam_plan:\n  ros__parameters:\n    horizon: 3", "this node is /beamplan"),
+        ("planner", HEAD + "action_min: [0, 1.5]", "decimal point"),
+        ("planner", HEAD + "fallback: 0.0\n    " + TWIST % "linear.w", "no field 'w'"),
+        ("planner", HEAD + "inputs: {a: {topic: 'my state'}}", "cannot be a topic"),
+        ("simulator", HEAD + "env: CartPole-v1", "continuous"),
+        ("watchdog", HEAD + "heartbeat_timeout: 0", "from 0.2"),
+    ],
+)
+def test_a_mistake_in_the_file_is_named(tmp_path, node, text, cause):
+    assert cause in refusal(node, tmp_path, text)
+
+
+def test_damage_that_only_the_search_can_see_is_named(tmp_path):
+    model = random_model(width=16)
+    with torch.no_grad():
+        next(model.parameters()).fill_(torch.nan)
+    save_model(model, tmp_path / "damaged.safetensors")
+    assert "not finite" in refusal("planner", tmp_path, HEAD + "model: damaged.safetensors")
