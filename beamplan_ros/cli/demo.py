@@ -9,6 +9,7 @@ examples:
 
 import argparse
 import signal
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from beamplan_ros.ros.remote import Remote
 
 REFRESH_S = 0.25
+INACTIVE_LIMIT_S = 120.0
 VIEW_REFRESH_S = 0.02
 
 
@@ -87,13 +89,18 @@ def run(arguments: argparse.Namespace, console: Console) -> dict[str, Any]:
             f"{values['env']} {pace}, by {values['objective']} with beam {values['beam_width']} "
             f"and horizon {values['horizon']}, on ROS_DOMAIN_ID={domain}."
         )
+        give_up_s = time.monotonic() + INACTIVE_LIMIT_S
         with console.status("Starting the nodes") as status:
             while len(remote.simulator.get("returns", ())) < arguments.episodes:
                 remote.spin(VIEW_REFRESH_S if arguments.view else REFRESH_S)
                 watch()
                 for node in nodes.values():
                     node.check()
-                status.update(_status_line(remote, arguments.episodes))
+                status.update(line := _status_line(remote, arguments.episodes))
+                if remote.planner.get("active"):
+                    give_up_s = time.monotonic() + INACTIVE_LIMIT_S
+                elif time.monotonic() > give_up_s:
+                    raise InputError(f"The planner does not take control. {line}")
                 _steer(remote, values, TASKS[arguments.task])
         remote.transition("deactivate")  # Which has it report its final counts.
         remote.until(lambda: not remote.planner["active"])

@@ -101,7 +101,7 @@ class Controller:
         if self.senses.sample and now_ns - self.senses.sample.received_ns > timeout_ns:
             return STALE  # Since the tick began.
         if self._follower.expired(self.tick, now_ns, timeout_ns):
-            return "the plan has expired: the search is too slow or has hung"
+            return "the plan has expired: the search has hung, or needs a smaller beam_width"
         return None
 
     def obstacle(self) -> str | None:

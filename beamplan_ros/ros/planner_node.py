@@ -126,8 +126,8 @@ class PlannerNode(LifecycleNode):
     def _on_stop(self, _: Empty) -> None:
         self._held = True
         if self._active:
-            self.get_logger().warning("Told to stop.")
             self.trigger_deactivate()
+            self.get_logger().warning("The cause was a message on `stop`.")
         elif self._running:
             self._running.session.deactivate()  # The answer that a tripped watchdog waits for.
 
