@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from bag_writer import JOINT_ROBOT, array, joint_state, message, number
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from beamplan_ros.errors import InputError
@@ -12,8 +12,6 @@ from beamplan_ros.signals.expressions import Expression
 from beamplan_ros.signals.fields import Field
 from beamplan_ros.signals.mapping import Mapping
 from beamplan_ros.signals.sampler import Sampler
-
-QUICK = settings(max_examples=50, derandomize=True, deadline=None, database=None)
 
 
 def mapping(**changes):
@@ -24,7 +22,6 @@ def model(state, action):
     return SimpleNamespace(state_names=state, action_names=action)
 
 
-@QUICK
 @given(st.floats(-3, 3), st.floats(-1.5, 1.5), st.floats(-3, 3))
 def test_a_quaternion_gives_back_its_roll_pitch_and_yaw(roll, pitch, yaw):
     (cr, cp, cy), (sr, sp, sy) = (f(np.array([roll, pitch, yaw]) / 2) for f in (np.cos, np.sin))

@@ -53,13 +53,14 @@ def _inspect_model(model: str, console: Console) -> dict[str, Any]:
     info = read_info(model)
     # `episodes` and `logs` are fingerprints, which tell a person nothing.
     training = {k: v for k, v in info.training.items() if k not in ("episodes", "logs")}
+    numbers = {k: v for k, v in training.items() if isinstance(v, int | float)}
     facts = {
         "model": info.kind,
         "time step": _time_step(info.time_step),
         "reward": f"yes, discounted by {info.discount:g}" if info.has_reward else "none",
         "bins": info.bins,
         "context size": info.context_size,
-        **{key.replace("_", " "): value for key, value in training.items()},
+        **{f"training: {key.replace('_', ' ')}": value for key, value in numbers.items()},
     }
     print_facts(console, facts)
     rows = [

@@ -3,7 +3,10 @@
 import re
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
+from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any
+
+from beamplan_ros.errors import InputError
 
 if TYPE_CHECKING:
     from beamplan_ros.data.episodes import Logs
@@ -43,10 +46,23 @@ def load_logs(arguments: Namespace, default_rate: float | None = None) -> "Logs"
 
 
 def read_config(arguments: Namespace) -> dict[str, Any]:
-    """Return the parameters in --config, or none."""
+    """Return the parameters in --config, those about time converted as the node converts them."""
+    from beamplan_ros.control.parameters import TABLES, PlannerParameters
+    from beamplan_ros.signals.mapping import KEYS, Mapping, owns
     from beamplan_ros.signals.parameter_file import read_parameters
 
-    return read_parameters(arguments.config) if arguments.config else {}
+    values = read_parameters(arguments.config) if arguments.config else {}
+    known = [*(name for table in TABLES for name in table.rules()), *KEYS, "use_sim_time"]
+    timing = {key: values[key] for key in ("control_rate", "state_timeout") if key in values}
+    try:
+        for name in values.keys() - known:
+            if not owns(name) and (near := get_close_matches(name, known, n=1, cutoff=0.75)):
+                raise InputError(f"'{name}' is not a parameter. Did you mean '{near[0]}'?")
+        Mapping.from_parameters(values)
+        node = PlannerParameters.from_values(timing)
+    except InputError as error:
+        raise InputError(f"{arguments.config}: {error}") from None
+    return {**values, **{key: getattr(node, key) for key in timing}}
 
 
 def split_names(text: str | None) -> tuple[str, ...]:

@@ -16,6 +16,7 @@ from beamplan_ros.signals.names import suggest
 
 PAST_HORIZONS = 2
 MOST_SIGNALS = 7
+_PENDULUM_NAMES = ["cos(angle)", "sin(angle)", "speed (rad/s)", "torque (N m)"]
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class ViewFigure:
     ) -> None:
         self.names = first.names
         columns = _columns(first, signals)
-        titles = [first.names[column] for column in columns]
+        titles = [(_PENDULUM_NAMES if pendulum else first.names)[column] for column in columns]
         figure.set_layout_engine("constrained")
         right: FigureBase = figure
         self._pendulum = None
@@ -183,7 +184,7 @@ class _Pendulum:
     def __init__(self, axes: Axes) -> None:
         axes.set(xlim=(-1.5, 1.5), ylim=(-1.5, 1.5), aspect="equal")
         axes.set_axis_off()
-        axes.add_patch(Circle((0, 0), 1, fill=False, color="#dddddd"))
+        axes.add_patch(Circle((0, 0), 1, fill=False, color=MUTED, alpha=1 / 3))
         self._beams = LineCollection([], colors=BEAM, linewidths=0.9)
         axes.add_collection(self._beams)
         (self._plan,) = axes.plot([], [], ".-", color=PLAN, linewidth=1.6, markersize=5)

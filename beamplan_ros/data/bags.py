@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from rosbags.serde import SerdeError
 
 from beamplan_ros.data.bag_files import Bag, open_bag
 from beamplan_ros.data.limits import check_size
@@ -140,9 +139,9 @@ def _collect(bag: Bag, collectors: list[_Collector]) -> np.ndarray:
             continue
         try:
             message = decoders[id(connection)](raw)
-        except (SerdeError, KeyError, ValueError):
+        except InputError as error:
             for collector in listeners[connection.topic]:
-                collector.drop(f"{connection.topic}: Not a whole {connection.msgtype}.")
+                collector.drop(f"{connection.topic}: {error}")
             continue
         for collector in listeners[connection.topic]:
             collector.add(message, time)

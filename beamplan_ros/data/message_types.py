@@ -3,11 +3,13 @@
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from rosbags.interfaces import Connection, MessageDefinitionFormat
+from rosbags.serde import SerdeError
 from rosbags.typesys import (
     Stores,
     TypesysError,
@@ -35,7 +37,15 @@ def decoder(connection: Connection) -> Callable[[bytes], Any]:
         store = _store(name, definition.format, definition.data)
     except TypesysError as error:
         raise InputError(f"The definition of {name} cannot be read: {error}") from error
-    return partial(store.deserialize_cdr, typename=name)
+    return partial(_decode, store, name)
+
+
+def _decode(store: Typestore, name: str, raw: bytes) -> Any:
+    # rclpy's serialize_message leaves spare bytes for each empty array, which rosbags refuses.
+    for spare in (0, 4, 8, 12):
+        with suppress(SerdeError, KeyError, ValueError):
+            return store.deserialize_cdr(raw[: len(raw) - spare], name)
+    raise InputError(f"It does not fit the definition of {name}.")
 
 
 @cache

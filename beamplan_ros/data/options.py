@@ -1,6 +1,5 @@
 """What the user says about logs: the node's parameters, and for tables the columns."""
 
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,12 +29,10 @@ class ReadOptions:
     use_sim_time: bool = False
 
     def __post_init__(self) -> None:
-        if self.rate is not None and not _is_within(self.rate, MIN_RATE, MAX_RATE):
+        if self.rate is not None and not MIN_RATE <= self.rate <= MAX_RATE:
             raise InputError(
                 f"The control rate must be from {MIN_RATE} to {MAX_RATE:,} Hz, not {self.rate!r}."
             )
-        if not _is_within(self.state_timeout, 1 / MAX_RATE, math.inf):
-            raise InputError(f"state_timeout must be positive seconds, not {self.state_timeout!r}.")
 
     @staticmethod
     def from_parameters(parameters: dict[str, Any]) -> "ReadOptions":
@@ -46,7 +43,3 @@ class ReadOptions:
             state_timeout=parameters.get("state_timeout", STATE_TIMEOUT),
             use_sim_time=parameters.get("use_sim_time") is True,
         )
-
-
-def _is_within(value: Any, low: float, high: float) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and low <= value <= high

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from rosbags.serde import SerdeError
 
 from beamplan_ros.data.bag_files import open_bag
 from beamplan_ros.data.message_types import decoder, is_bulky
@@ -38,7 +37,7 @@ def survey_bag(files: list[Path]) -> tuple[list[Topic], list[str]]:
         examples = {}
         for connection, time, raw in bag.messages(set(times)):
             if not times[connection.topic] and len(raw) <= _LARGEST_EXAMPLE:
-                with suppress(InputError, SerdeError, KeyError, ValueError):
+                with suppress(InputError):
                     examples[connection.topic] = decoder(connection)(raw)
             times[connection.topic].append(time)
     topics = [

@@ -1,0 +1,117 @@
+import json
+from dataclasses import replace
+from html import escape
+
+import numpy as np
+import pandas as pd
+import pytest
+from toys import TIME_STEP, random_model, toy_logs
+
+from beamplan_ros.cli.main import main
+from beamplan_ros.errors import InputError
+from beamplan_ros.learning import check
+from beamplan_ros.learning.check import check_model
+from beamplan_ros.learning.check_verdict import Errors, judge
+from beamplan_ros.search.settings import SearchSettings
+
+NAME = "<script>$\\x$ & {{7}}"
+COLUMNS = ["--state", f"{NAME},speed", "--action", "force"]
+SMALL = SearchSettings(beam_width=2, horizon=5)
+
+
+@pytest.fixture(autouse=True)
+def few_starts(monkeypatch):
+    monkeypatch.setattr(check, "MOST_PREDICTIONS", 30)
+    monkeypatch.setattr(check, "MOST_PLANS", 3)
+
+
+def write_table(path, logs):
+    rows = [np.c_[np.arange(len(it)) * TIME_STEP, it.states, it.actions] for it in logs.episodes]
+    pd.DataFrame(np.vstack(rows), columns=["time", NAME, "speed", "force"]).to_csv(
+        path, index=False
+    )
+    return str(path)
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("check")
+    table, model = (
+        write_table(folder / "log.csv", toy_logs(20, 50)),
+        str(folder / "cart.safetensors"),
+    )
+    assert main(["train", table, *COLUMNS, "--out", model, "--steps", "300", "--width", "32"]) == 0
+    return model, table
+
+
+def run_check(capsys, tmp_path, model, table):
+    capsys.readouterr()
+    assert main(["check", model, table, *COLUMNS, "--out", str(tmp_path / "r.html"), "--json"]) == 0
+    return json.loads(capsys.readouterr().out), (tmp_path / "r.html").read_text()
+
+
+def test_a_trained_model_beats_the_baseline_in_a_report_that_stands_alone(
+    trained, tmp_path, capsys
+):
+    fresh = write_table(tmp_path / "new.csv", toy_logs(8, 50, seed=1))
+    found, page = run_check(capsys, tmp_path, trained[0], fresh)
+    assert (found["verdict"], found["held_out_steps"]) == ("good", 400)
+    assert page.count("src=") == page.count('src="data:image/png') == 3
+    assert "href" not in page
+    assert "<script" not in page
+    assert escape(NAME) in page
+
+
+def test_only_what_training_held_out_is_judged_and_here_that_is_too_little(
+    trained, tmp_path, capsys
+):
+    found, page = run_check(capsys, tmp_path, *trained)
+    assert (found["steps"], found["held_out_steps"]) == (1000, 100)
+    assert "Verdict: too little data" in page
+
+
+def test_episodes_shorter_than_the_horizon_still_get_a_report(trained, tmp_path, capsys):
+    short = write_table(tmp_path / "new.csv", toy_logs(3, 10, seed=1))
+    found, page = run_check(capsys, tmp_path, trained[0], short)
+    assert (found["verdict"], found["states"], "<img" in page) == ("too little data", [], False)
+
+
+def cart_model():
+    return random_model("compact", 2, 1, time_step=TIME_STEP)
+
+
+def test_an_untrained_model_is_poor_and_the_baseline_is_the_real_change():
+    logs = toy_logs(4, 50)
+    ramp = np.float32(np.arange(50)[:, None] * [0.002, -0.001])
+    logs = replace(logs, episodes=[replace(episode, states=ramp) for episode in logs.episodes])
+    result = check_model(cart_model(), logs, SMALL)
+    assert result.verdict.grade == "poor"
+    expected = np.arange(1, 6)[:, None] * [0.002, 0.001]
+    assert result.measurements.errors.baseline == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"), [({"time_step": 0.05}, "10 Hz"), ({"state_names": ["a"]}, "another state")]
+)
+def test_logs_that_do_not_fit_the_model_are_refused(change, cause):
+    with pytest.raises(InputError, match=cause):
+        check_model(cart_model(), replace(toy_logs(1), **change), SMALL)
+
+
+@pytest.mark.parametrize(
+    ("model", "baseline", "grade", "advice"),
+    [
+        ([0.5, 0.5], [1, 1], "good", "shadow mode"),
+        ([0.5, 0.5], [1, 0], "good", "shadow mode"),
+        ([0.01, 1.2], [1, 1], "mixed", "no better than by the baseline: b"),
+        ([0.9, 0.9], [1, 1], "mixed", "train for longer"),
+        ([0.2, 0.2], [0.1, 0.1], "poor", "one bin within the horizon: a, b"),
+        ([0.0, 0.0], [0, 0], "too little data", "Record more"),
+    ],
+)
+def test_the_verdict_follows_the_ratios(model, baseline, grade, advice):
+    ahead = np.array([model], float), np.array([baseline], float)
+    errors = Errors(["a", "b"], *ahead, np.full(2, 0.1), np.zeros(2), [], np.zeros(0), np.zeros(0))
+    verdict = judge(errors, stretches=100, horizon=1)
+    assert verdict.grade == grade
+    assert advice in " ".join(verdict.advice)
