@@ -21,6 +21,7 @@ from beamplan_ros.search.settings import SearchSettings
 if TYPE_CHECKING:
     from beamplan_ros.models.model import Model
 
+_MOST = {"rate": 1e4, "seconds": 3600, "threads": 1024, "states": 1000, "actions": 1000}
 _TOLERANCE = 1e-3  # For fp32 on any device; the tests hold the CPU to 1e-4.
 
 
@@ -39,7 +40,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace, console: Console) -> dict[str, Any]:
     import torch
 
-    for name, most in dict(rate=1e4, seconds=3600, threads=1024, states=1000, actions=1000).items():
+    for name, most in _MOST.items():
         value = getattr(arguments, name)
         if value is not None and not 0 < value <= most:
             raise InputError(f"--{name} must be above 0 and at most {most:g}, not {value}.")

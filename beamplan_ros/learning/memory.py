@@ -6,10 +6,8 @@ import torch
 from beamplan_ros.learning.regression import Regression, standardized
 from beamplan_ros.learning.steps import Steps
 
-_UPDATES = 200
 
-
-def gain_from_past(steps: Steps, memory: int) -> float:
+def gain_from_past(steps: Steps, memory: int, updates: int) -> float:
     """Return the factor by which reading `memory` past steps cuts the next state's error."""
     rows = np.flatnonzero(steps.has_next & (np.arange(len(steps)) - steps.first >= memory))
     if len(rows) < 100:
@@ -23,6 +21,6 @@ def gain_from_past(steps: Steps, memory: int) -> float:
     for length in (0, memory):
         probe = Regression(steps, columns, length, outputs=changes.shape[1])
         for rate in (5e-3, 5e-3, 1e-3):
-            probe.fit(fitted, changes, _UPDATES, rate)
+            probe.fit(fitted, changes, -(-updates // 6), rate)
         errors.append((probe.predict(tested) - changes[tested]).square().mean(dim=0) + 0.01)
     return float((errors[0] / errors[1]).max())

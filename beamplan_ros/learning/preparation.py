@@ -10,6 +10,7 @@ import torch
 from beamplan_ros.data.episodes import Logs
 from beamplan_ros.errors import InputError
 from beamplan_ros.learning.critic import Appraisal, appraise
+from beamplan_ros.learning.drift import fit_drift
 from beamplan_ros.learning.imitation import imitation_weights
 from beamplan_ros.learning.memory import gain_from_past
 from beamplan_ros.learning.settings import TrainingSettings
@@ -49,14 +50,20 @@ def prepare(logs: Logs, settings: TrainingSettings, start: Model | None) -> Prep
         # Where the state tells all, the past only tells which controller made the log. The model
         # would then carry on as that one did, rather than do the best it has seen.
         past = settings.context_size - 1
-        memory = past if past and gain_from_past(steps, past) > _PAST_MATTERS else 0
+        memory = (
+            past
+            if past and gain_from_past(steps, past, settings.study_updates) > _PAST_MATTERS
+            else 0
+        )
         discount = settings.discount
 
     torch.manual_seed(settings.seed)
     appraisal = Appraisal(*np.zeros((2, len(steps))))
     if logs.has_reward:
-        appraisal = appraise(steps, discount, memory, settings.critic_sweeps)
+        appraisal = appraise(steps, discount, memory, settings.study_updates)
     model = start or _new_model(logs, steps, appraisal.rewards_to_go, settings, memory)
+    torch.manual_seed(settings.seed)
+    fit_drift(model, training, settings.study_updates)
     seen = {*model.info.training.get("episodes", "").split(), *map(fingerprint, training)}
     checksum = zlib.crc32(" ".join(map(fingerprint, training)).encode() + steps.rewards.tobytes())
     record = {"memory": memory, "logs": checksum, "episodes": " ".join(sorted(seen))}

@@ -5,9 +5,10 @@ import torch
 from torch import Tensor
 
 from beamplan_ros.learning.steps import Steps
-from beamplan_ros.models.compact import mlp
+from beamplan_ros.models.mlp import mlp
+from beamplan_ros.models.model import HELPER_WIDTH
 
-_BATCH_SIZE = 512
+_BATCH_SIZE = 256
 _CHUNK = 4096
 
 
@@ -24,18 +25,16 @@ class Regression:
 
     def __init__(self, steps: Steps, columns: Tensor, memory: int, outputs: int) -> None:
         self._steps, self._columns, self._offsets = steps, columns, range(-memory, 1)
-        self._net = mlp((memory + 1) * columns.shape[1], 128, 128, outputs)
-        self._optimizer = torch.optim.Adam(self._net.parameters(), fused=True)
+        self.net = mlp((memory + 1) * columns.shape[1], HELPER_WIDTH, HELPER_WIDTH, outputs)
+        self._optimizer = torch.optim.Adam(self.net.parameters(), fused=True)
 
-    def fit(
-        self, rows: np.ndarray, targets: Tensor, updates: int, rate: float, expectile: float = 0.5
-    ) -> None:
-        """Learn targets [S, outputs] at `rows`. An expectile above 0.5 leans to the high ones."""
+    def fit(self, rows: np.ndarray, targets: Tensor, updates: int, rate: float) -> None:
+        """Learn targets [S, outputs] at `rows`, by least squares."""
         self._optimizer.param_groups[0]["lr"] = rate
         for draw in torch.randint(len(rows), (updates, _BATCH_SIZE)).numpy():
             error = targets[rows[draw]] - self._predict(rows[draw])
             self._optimizer.zero_grad()
-            (torch.where(error > 0, expectile, 1 - expectile) * error**2).mean().backward()
+            error.square().mean().backward()
             self._optimizer.step()
 
     @torch.no_grad()
@@ -46,4 +45,4 @@ class Regression:
     def _predict(self, rows: np.ndarray) -> Tensor:
         window = self._columns[self._steps.around(rows, self._offsets)[0]]  # [rows, memory + 1, k]
         window[:, :-1] -= window[:, -1:]
-        return self._net(window.flatten(1))
+        return self.net(window.flatten(1))

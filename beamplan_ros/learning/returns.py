@@ -5,21 +5,25 @@ import numpy as np
 from beamplan_ros.learning.steps import Steps
 
 
-def traced_returns(steps: Steps, values: np.ndarray, discount: float, trace: float) -> np.ndarray:
-    """Return each step's TD(lambda) return [S], its own reward included.
-
-    values [S] estimate those returns. With `trace` 1 they count only where a log is cut off.
-    """
-    has_next = steps.has_next
-    returns = steps.rewards + has_next * discount * (1 - trace) * np.roll(values, -1)
-    returns = np.where(has_next | steps.ends, returns, values).astype(np.float64)
-    # returns[t] += carry[t] * returns[t + 1], solved for all t by doubling the reach.
-    carry, reach = has_next * discount * trace, 1
+def discounted_sums(steps: Steps, terms: np.ndarray, discount: float) -> np.ndarray:
+    """Return each step's term [S] plus the discounted later terms of its episode."""
+    sums = terms.astype(np.float64)
+    # sums[t] += carry[t] * sums[t + 1], solved for all t by doubling the reach.
+    carry, reach = steps.has_next * discount, 1
     while carry.max() > 1e-7:
-        returns[:-reach] += carry[:-reach] * returns[reach:]
+        sums[:-reach] += carry[:-reach] * sums[reach:]
         carry[:-reach] *= carry[reach:]
         reach *= 2
-    return returns
+    return sums
+
+
+def discounted_returns(steps: Steps, values: np.ndarray, discount: float) -> np.ndarray:
+    """Return each step's return [S], its own reward included.
+
+    values [S] estimate those returns, and stand in for them where a log is cut off.
+    """
+    terms = np.where(steps.has_next | steps.ends, steps.rewards, values)
+    return discounted_sums(steps, terms, discount)
 
 
 def rewards_to_go(steps: Steps, returns: np.ndarray, discount: float) -> np.ndarray:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from beamplan_ros.errors import InputError
+from beamplan_ros.models.info import MAX_WIDTH
 
 DEFAULT_STEPS = 20_000
 
@@ -22,7 +23,7 @@ class TrainingSettings:
     def __post_init__(self) -> None:
         least_context = 2 if self.kind == "compact" else 1
         for name, low, high in (
-            ("width", 8, 2048),
+            ("width", 8, MAX_WIDTH),
             ("minutes", 0.001, 1e6),
             ("steps", 1, 10**9),
             ("seed", 0, 2**32 - 1),
@@ -43,8 +44,7 @@ class TrainingSettings:
         return max(seconds / 60 / self.minutes, steps / self.steps if self.steps else 0.0)
 
     @property
-    def critic_sweeps(self) -> int:
-        """A count rather than a time, so that a resumed run gets the same labels."""
-        by_steps = (self.steps or DEFAULT_STEPS) / 200
-        by_minutes = 20 * self.minutes if self.minutes else by_steps
-        return max(1, round(min(60, by_steps, by_minutes)))
+    def study_updates(self) -> int:
+        """For each helper network. A count, not a time, so that a resumed run gets the same."""
+        by_steps = (self.steps or DEFAULT_STEPS) // 2
+        return max(1, min(1200, by_steps, round(1200 * (self.minutes or 1))))

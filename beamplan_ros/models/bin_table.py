@@ -50,4 +50,5 @@ class BinHeads(nn.Module):
 
     def frozen(self) -> list[tuple[Tensor, Tensor]]:
         """Return each head's present weight [V, width] and bias [V]."""
-        return list(zip(self.table().detach(), self.bias.detach(), strict=True))
+        weights = self.table().detach().mT.contiguous().mT  # The order that multiplies fastest.
+        return list(zip(weights, self.bias.detach(), strict=True))

@@ -1,19 +1,19 @@
 """The `compact` model: three small networks that each run once a transition."""
 
-from itertools import pairwise
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from beamplan_ros.models.bin_table import BinHeads
 from beamplan_ros.models.compact_decoder import CompactDecoder
-from beamplan_ros.models.decoder import Decoder
+from beamplan_ros.models.decoder import Decoder, PlainDecoder
 from beamplan_ros.models.info import ModelInfo
 from beamplan_ros.models.laplace import BinLaplace
+from beamplan_ros.models.mlp import mlp
 from beamplan_ros.models.model import Batch, Model
+from beamplan_ros.tokens.layout import window_start
 from beamplan_ros.tokens.tokenizer import Tokenizer
 
 _ACTION_WIDTH = 64
@@ -29,13 +29,6 @@ class Prediction(NamedTuple):
     end_logit: Tensor  # [rows]
 
 
-def mlp(*sizes: int) -> nn.Sequential:
-    layers: list[nn.Module] = []
-    for inputs, outputs in pairwise(sizes):
-        layers += [nn.Linear(inputs, outputs), nn.ReLU(inplace=True)]
-    return nn.Sequential(*layers[:-1])
-
-
 class Compact(Model):
     """Predicts the state from the window; the action, and then its outcome, from recent states.
 
@@ -45,18 +38,12 @@ class Compact(Model):
 
     batch_size = 512
     learning_rate = 3e-3
-    scaled_centres: Tensor
-    row_starts: Tensor
 
     def __init__(self, info: ModelInfo, tokenizer: Tokenizer, width: int, memory: int) -> None:
         super().__init__(info, tokenizer)
         layout, in_use = self.layout, tokenizer.in_use
         self.memory = memory
         self.past_size = info.context_size - 1
-        scaled = torch.from_numpy(_scaled_centres(tokenizer))
-        self.register_buffer("scaled_centres", scaled, persistent=False)
-        starts = torch.arange(layout.size) * scaled.shape[1]
-        self.register_buffer("row_starts", starts, persistent=False)
 
         seen = layout.state_dim + memory * (layout.state_dim + 1)
         self.state_net = mlp(self.past_size * layout.size, width, width, 2 * layout.state_dim)
@@ -88,7 +75,7 @@ class Compact(Model):
 
     def features(self, transitions: Tensor) -> Tensor:
         """Map tokens [..., D] to scaled values. The reward-to-go's place says "not blank"."""
-        features = self.scaled_centres.take(transitions + self.row_starts)
+        features = self.scaled(transitions)
         features[..., self.layout.value_slot] = transitions[..., 0] != self.tokenizer.blank
         return features
 
@@ -143,18 +130,19 @@ class Compact(Model):
         padded = functional.pad(tokens, padding, value=self.tokenizer.blank)
         return padded.unflatten(1, (-1, size))[:, -context_size:]
 
+    def plain_decoder(self, context_size: int) -> PlainDecoder:
+        size = self.layout.size
+
+        def next_log_probs(tokens: Tensor) -> Tensor:
+            # A state's first token pushes the oldest transition out, so it is predicted without.
+            start = window_start(tokens.shape[1] + 1, size, context_size)
+            return self.next_log_probs(tokens[:, start:])
+
+        return PlainDecoder(next_log_probs, size, context_size, self.end_probability)
+
     def decoder(self, max_rows: int, context_size: int) -> Decoder:
         return CompactDecoder(self, context_size)
 
     def decoder_bytes(self, max_rows: int, context_size: int) -> int:
         window = self.info.context_size * self.layout.size
         return 4 * max_rows * (6 * window + 4 * self.info.architecture["width"])
-
-
-def _scaled_centres(tokenizer: Tokenizer) -> np.ndarray:
-    """Return each token's value [D, V + 1], at unit scale. A blank is zero."""
-    centres = tokenizer.centres.astype(np.float64)
-    mean = centres.mean(axis=1, where=tokenizer.in_use, keepdims=True)
-    spread = centres.std(axis=1, where=tokenizer.in_use, keepdims=True)
-    scaled = (centres - mean) / np.where(spread > 0, spread, 1)
-    return np.pad(scaled, ((0, 0), (0, 1))).astype(np.float32)

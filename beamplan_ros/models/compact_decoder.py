@@ -39,14 +39,18 @@ class CompactDecoder(Decoder):
         for token in context[len(context) - len(context) % size :]:
             self.append(token[None])
 
-    def log_probs(self) -> Tensor:
+    def logits(self) -> Tensor:
         layout, slot = self._layout, self._slot
         if slot < layout.state_dim:
-            peak, sharpness, height = self._to_rows(self._state_terms()[slot]).split(1, dim=1)
-            return (self._every_bin - peak).abs_().mul_(sharpness).add_(height)
+            return self.log_probs()
         hidden = self._hidden.relu() if slot < layout.reward_slot else self._outcome()
-        logits = functional.linear(hidden, *self._heads[slot - layout.state_dim])
-        return logits.float().log_softmax(dim=1)
+        return functional.linear(hidden, *self._heads[slot - layout.state_dim]).float()
+
+    def log_probs(self) -> Tensor:
+        if self._slot >= self._layout.state_dim:
+            return super().log_probs()
+        peak, fall, height = self._to_rows(self._state_terms()[self._slot]).unbind(dim=1)
+        return (self._every_bin - peak).abs_().mul_(fall).add_(height)
 
     def append(self, tokens: Tensor) -> None:
         layout, slot = self._layout, self._slot
@@ -92,12 +96,12 @@ class CompactDecoder(Decoder):
         self._result: Tensor | None = None
 
     def _state_terms(self) -> Tensor:
-        """Return each state value's peak, negated sharpness and log-height [N, stage rows, 3]."""
+        """Return the peaks, negated sharpnesses and log-heights [N, stage rows, 3, 1]."""
         if self._result is None:
             self._past, self._origin = self._to_rows(self._past), None
             state = self._model.next_state(self._past, self._tokens[:, self._layout.state_slots])
             terms = [state.peak.T, -state.sharpness.T, state.log_height().T]
-            self._result = torch.stack(terms, dim=2)
+            self._result = torch.stack(terms, dim=2)[..., None]
         return self._result
 
     def _begin_action(self) -> None:

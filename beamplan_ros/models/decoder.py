@@ -22,8 +22,12 @@ class Decoder(ABC):
         """Become one row that holds `context` [length], which begins with a transition."""
 
     @abstractmethod
+    def logits(self) -> Tensor:
+        """Return a new tensor [rows, V]: `log_probs`, give or take a constant in each row."""
+
     def log_probs(self) -> Tensor:
-        """Return the next token's log-probabilities [rows, V]."""
+        """Return a new tensor [rows, V] of the next token's log-probabilities."""
+        return self.logits().log_softmax(dim=1)
 
     @abstractmethod
     def append(self, tokens: Tensor) -> None:
@@ -41,7 +45,7 @@ class Decoder(ABC):
         """Begin a transition with the likeliest token each time, and return them [rows, N]."""
         state = []
         for _ in range(state_dim):
-            state.append(self.log_probs().argmax(dim=1))
+            state.append(self.logits().argmax(dim=1))
             self.append(state[-1])
         return torch.stack(state, dim=1)
 
@@ -63,8 +67,11 @@ class PlainDecoder(Decoder):
     def start(self, context: Tensor) -> None:
         self._set_window(context[None])
 
+    def logits(self) -> Tensor:
+        return self.log_probs()
+
     def log_probs(self) -> Tensor:
-        return self._next_log_probs(self.window)
+        return self._next_log_probs(self.window).clone()
 
     def append(self, tokens: Tensor) -> None:
         self._set_window(torch.cat([self.window, tokens[:, None]], dim=1))

@@ -38,9 +38,9 @@ class GptDecoder(Decoder):
         self._set_window(context[None])
         self._newest_hidden()  # Now, while there is only one row.
 
-    def log_probs(self) -> Tensor:
+    def logits(self) -> Tensor:
         head = self._heads[self._window.shape[1] % self._size]
-        return functional.linear(self._newest_hidden(), *head).float().log_softmax(dim=1)
+        return functional.linear(self._newest_hidden(), *head).float()
 
     def append(self, tokens: Tensor) -> None:
         if self._window.shape[1] % self._size == self._model.layout.value_slot:

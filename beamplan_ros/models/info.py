@@ -14,6 +14,7 @@ from beamplan_ros.tokens.layout import TransitionLayout
 
 FORMAT_VERSION = 1
 SHIPPED = Path(__file__).parent.parent / "pretrained"
+MAX_WIDTH = 2048
 DEFAULT_ARCHITECTURES = {
     "compact": {"width": 256, "memory": 0},
     "gpt": {"width": 128, "layers": 4, "heads": 4},
@@ -51,6 +52,8 @@ class ModelInfo:
                 raise ValueError("a signal's minimum is not below its maximum")
         if not (0 < self.discount <= 1 and self.bins >= 2 and self.context_size >= 1):
             raise ValueError("its discount, bins or context size is out of range")
+        if not all(0 <= size <= MAX_WIDTH for size in self.architecture.values()):
+            raise ValueError("its network's size is out of range")
         if self.time_step is not None and not self.time_step > 0:
             raise ValueError("its time step is not positive")
 

@@ -1,14 +1,20 @@
 """What training and planning ask of every kind of model."""
 
+import copy
 from abc import ABC, abstractmethod
 from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from beamplan_ros.models.decoder import Decoder, PlainDecoder
 from beamplan_ros.models.info import ModelInfo
+from beamplan_ros.models.mlp import mlp
 from beamplan_ros.tokens.tokenizer import Tokenizer
+
+DRIFT_DISCOUNT = 0.95  # The drift network looks about 20 steps ahead.
+HELPER_WIDTH = 128
 
 
 class Batch(NamedTuple):
@@ -25,12 +31,37 @@ class Model(nn.Module, ABC):
 
     batch_size: ClassVar[int]
     learning_rate: ClassVar[float]
+    centres: Tensor  # [D, V]
+    scaled_centres: Tensor  # [D, V + 1], at unit scale; a blank is zero.
+    _row_starts: Tensor
 
     def __init__(self, info: ModelInfo, tokenizer: Tokenizer) -> None:
         super().__init__()
         self.info = info
         self.tokenizer = tokenizer
-        self.layout = info.layout
+        self.layout = layout = info.layout
+        scaled = torch.from_numpy(tokenizer.scaled(tokenizer.centres.T).T).float()
+        for name, table in {
+            "centres": torch.from_numpy(tokenizer.centres),
+            "scaled_centres": functional.pad(scaled, (0, 1)).contiguous(),
+            "_row_starts": torch.arange(layout.size) * (info.bins + 1),
+        }.items():
+            self.register_buffer(name, table, persistent=False)
+        # From a scaled state to the mean and the mean square of each value's coming move.
+        self.drift_net = mlp(layout.state_dim, HELPER_WIDTH, HELPER_WIDTH, 2 * layout.state_dim)
+
+    def scaled(self, tokens: Tensor) -> Tensor:
+        """Map the first k tokens [..., k] of transitions to their values at unit scale."""
+        index = tokens + self._row_starts[: tokens.shape[-1]]
+        return self.scaled_centres.view(-1).index_select(0, index.flatten()).view(tokens.shape)
+
+    def for_planning(self, device: torch.device) -> "Model":
+        """Return a copy on `device`, its weights laid out in the order that multiplies fastest."""
+        model = copy.deepcopy(self).to(device).requires_grad_(False)
+        for layer in model.modules():
+            if isinstance(layer, nn.Linear):
+                layer.weight.data = layer.weight.data.T.contiguous().T
+        return model
 
     @property
     @abstractmethod

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from beamplan_ros.errors import InputError
 from beamplan_ros.models.decoder import Decoder, NextLogProbs, PlainDecoder
-from beamplan_ros.search.ranking import best_indices
+from beamplan_ros.search.ranking import best_indices, trace_back
 
 
 def likeliest_sequences(
@@ -15,26 +15,22 @@ def likeliest_sequences(
 
     barred: for some steps, a vector [V] with -inf at the tokens that may not be chosen, else 0.
     """
-    sequences = scores = torch.empty(0)
+    parents, tokens, scores = [], [], torch.empty(0)
     for step in range(length):
         # Extend every hypothesis by every token...
         candidates = decoder.log_probs()  # [hypotheses, V]
-        if step:
-            candidates = candidates + scores[:, None]
+        if step > 0:
+            candidates += scores[:, None]
         if step in barred:
-            candidates = candidates + barred[step]
+            candidates += barred[step]
         # ...and keep the best by summed log-probability.
-        kept = best_indices(candidates.flatten(), beam_width)
-        parents, tokens = kept // candidates.shape[1], kept % candidates.shape[1]
-        scores = candidates.take(kept)
-
-        sequences = (
-            sequences.index_select(0, parents) if step else kept.new_zeros(len(kept), length)
-        )
-        sequences[:, step] = tokens
-        decoder.select(parents)
-        decoder.append(tokens)
-    return sequences, scores
+        kept = best_indices(candidates.view(-1), beam_width)
+        scores = candidates.view(-1).index_select(0, kept)
+        parents.append(kept // candidates.shape[1])
+        tokens.append(kept % candidates.shape[1])
+        decoder.select(parents[-1])
+        decoder.append(tokens[-1])
+    return trace_back(parents, tokens), scores
 
 
 @torch.no_grad()
@@ -66,7 +62,7 @@ def beam_search(
             )
         if not (log_probs < torch.inf).all():
             raise InputError("next_log_probs returned NaN or +inf.")
-        return log_probs.to(torch.promote_types(log_probs.dtype, torch.float32))
+        return log_probs.to(torch.promote_types(log_probs.dtype, torch.float32)).contiguous()
 
     decoder = PlainDecoder(checked, transition_size, context_size)
     decoder.start(context)

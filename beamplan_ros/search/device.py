@@ -1,7 +1,7 @@
 """Where the work runs, and whether it fits there."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 
 import psutil
 import torch
@@ -26,13 +26,6 @@ def free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0]
     return psutil.virtual_memory().available
-
-
-def autocast(device: torch.device, precision: str) -> AbstractContextManager[object]:
-    if precision == "fp32":
-        return nullcontext()
-    # Cached casts would not outlive a CUDA graph's capture.
-    return torch.autocast(device.type, torch.bfloat16, cache_enabled=False)
 
 
 @contextmanager

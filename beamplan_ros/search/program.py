@@ -8,8 +8,7 @@ from beamplan_ros.errors import InputError
 from beamplan_ros.models.decoder import Decoder
 from beamplan_ros.models.model import Model
 from beamplan_ros.search.beam import likeliest_sequences
-from beamplan_ros.search.device import autocast
-from beamplan_ros.search.objectives import RewardObjective
+from beamplan_ros.search.objectives import GoalObjective, Objective, RewardObjective
 from beamplan_ros.search.rollout import Beams, best_rollouts
 from beamplan_ros.search.settings import SearchSettings
 
@@ -29,19 +28,18 @@ class SearchProgram:
         delay_steps: int,
     ) -> None:
         self._decoder, self._settings, self._delay_steps = decoder, settings, delay_steps
-        self._layout = layout = model.layout
+        self._model, self._layout = model, model.layout
         device = model.device
-        self._centres = torch.from_numpy(model.tokenizer.centres).to(device)
         self._barred = _barred_actions(model, action_range).to(device)
-        self._reward = RewardObjective(model)
-        self._proposal_shape = (settings.horizon, layout.action_dim, 2 * settings.beam_width, 1)
         # Filled before each run by whoever owns the seed.
-        self.noise = torch.zeros(self._proposal_shape, device=device)
+        self.noise = torch.zeros(
+            settings.horizon, model.layout.action_dim, 2 * settings.beam_width, 1, device=device
+        )
 
     def __call__(self, request: Tensor) -> Tensor:
         """Map a request to some of the beams [shown, horizon * (N + M + 1) + 1], best first.
 
-        The request holds the goal [N], the promised actions' tokens [delay, M] and the context's
+        The request holds the scaled goal [N], the promised actions' tokens [delay, M] and the context's
         tokens. A beam holds each step's state tokens, action tokens and reward, and then its score.
         """
         layout, settings = self._layout, self._settings
@@ -52,13 +50,14 @@ class SearchProgram:
         forced.fill_(-torch.inf).scatter_(1, promised[:, None], 0.0)
 
         state = context[-layout.state_dim :]
-        with autocast(request.device, settings.precision):
-            self._decoder.start(context)
-            if settings.objective == "likelihood":
-                beams = self._by_likelihood(state, barred)
-            else:
-                objective = self._reward
-                beams = best_rollouts(self._decoder, objective, state, barred, 1 - self.noise)
+        self._decoder.start(context)
+        if settings.objective == "likelihood":
+            beams = self._by_likelihood(state, barred)
+        else:
+            objective: Objective = RewardObjective(self._model)
+            if settings.objective == "goal":
+                objective = GoalObjective(self._model, goal)
+            beams = best_rollouts(self._decoder, objective, state, barred, 1 - self.noise)
 
         shown = slice(None, None, -(-len(beams.scores) // SHOWN_BEAMS))
         steps = torch.cat([beams.tokens[shown], beams.rewards[shown, :, None]], dim=2)
@@ -76,7 +75,7 @@ class SearchProgram:
         tokens = torch.cat([state.expand(len(made), -1), made], dim=1).unflatten(
             1, (-1, layout.size)
         )
-        rewards = self._centres[layout.reward_slot].take(tokens[..., layout.reward_slot])
+        rewards = self._model.centres[layout.reward_slot].take(tokens[..., layout.reward_slot])
         return Beams(tokens[..., : layout.reward_slot], rewards, scores)
 
 

@@ -1,7 +1,5 @@
 """Likely actions, drawn for the objectives that rank whole transitions."""
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -13,27 +11,21 @@ LEAST_SHARE = 0.1
 _HASH_BASE = 1_000_003
 
 
-class Proposals(NamedTuple):
-    actions: Tensor  # [rows, M] tokens.
-    log_probs: Tensor  # [rows], relative to the likeliest token's at each step.
-
-
-def propose(decoder: Decoder, barred: Tensor, noise: Tensor) -> Proposals:
-    """Draw and append an action for each row.
+def propose(decoder: Decoder, barred: Tensor, noise: Tensor) -> Tensor:
+    """Draw and append an action for each row, and return their tokens [rows, M].
 
     barred: [M, V], -inf at the tokens that may not be chosen. noise: [M, rows, 1], in (0, 1].
     """
-    action, log_probs = [], []
+    action = []
     for bars, draw in zip(barred, noise, strict=True):
-        # Relative to the likeliest token that is allowed, so one token always passes the filter.
-        relative = decoder.log_probs() + bars
-        relative -= relative.amax(dim=1, keepdim=True)
-        below = functional.threshold_(relative.exp(), LEAST_SHARE, 0.0).cumsum_(dim=1)
-        tokens = torch.searchsorted(below, draw * below[:, -1:])  # [rows, 1]
-        decoder.append(tokens[:, 0])
-        action.append(tokens)
-        log_probs.append(relative.gather(1, tokens))
-    return Proposals(torch.cat(action, dim=1), torch.cat(log_probs, dim=1).sum(dim=1))
+        # Compared with the likeliest token that is allowed, so one token always passes the filter.
+        logits = decoder.logits().add_(bars)
+        # The floor changes nothing that passes, and `exp` is many times slower far below it.
+        shares = logits.sub_(logits.amax(dim=1, keepdim=True)).clamp_(min=-20).exp_()
+        below = functional.threshold_(shares, LEAST_SHARE, 0.0).cumsum_(dim=1)
+        action.append(torch.searchsorted(below, draw * below[:, -1:]).view(-1))
+        decoder.append(action[-1])
+    return torch.stack(action, dim=1)
 
 
 def repeats(parents: Tensor, actions: Tensor) -> Tensor:

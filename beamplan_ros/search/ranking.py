@@ -1,4 +1,6 @@
-"""The best few of many scores, with ties broken the same way every run."""
+"""Keeping the best hypotheses, and finding out afterwards where they came from."""
+
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -13,3 +15,15 @@ def best_indices(scores: Tensor, count: int) -> Tensor:
     values = scores.numpy()
     contenders = np.flatnonzero(values >= np.partition(values, -count)[-count])
     return torch.from_numpy(contenders[np.argsort(-values[contenders], kind="stable")[:count]])
+
+
+def trace_back(parents: Sequence[Tensor], choices: Sequence[Tensor]) -> Tensor:
+    """Return what each final row and its ancestors chose [rows, steps, ...].
+
+    At step t, row i grew from row parents[t][i] of the step before, by choosing choices[t][i].
+    """
+    rows, path = parents[-1], [choices[-1]]
+    for step in reversed(range(len(choices) - 1)):
+        path.append(choices[step].index_select(0, rows))
+        rows = parents[step].index_select(0, rows)
+    return torch.stack(path[::-1], dim=1)

@@ -8,7 +8,7 @@ from torch import Tensor
 from beamplan_ros.models.decoder import Decoder
 from beamplan_ros.search.objectives import Objective
 from beamplan_ros.search.proposals import propose, repeats
-from beamplan_ros.search.ranking import best_indices
+from beamplan_ros.search.ranking import best_indices, trace_back
 
 
 class Beams(NamedTuple):
@@ -36,11 +36,11 @@ def best_rollouts(
         # The live beams come first, and share the proposals. At first the root gets them all.
         parents = every_proposal % (scores > -torch.inf).sum().clamp(min=1)
         decoder.select(parents)
-        actions, log_probs = propose(decoder, barred[step], noise[step])
+        actions = propose(decoder, barred[step], noise[step])
         judged = objective.judge(decoder)
 
         weight = weight.take(parents)
-        earned = earned.take(parents) + weight * (judged.gain + objective.caution * log_probs)
+        earned = earned.take(parents) + weight * judged.gain
         weight = weight * objective.discount * (1 - judged.end_probability)
         # The outlook only ranks. Kept in `earned`, it would count later rewards twice.
         scores = earned + weight * judged.outlook
@@ -56,15 +56,5 @@ def best_rollouts(
                 states = decoder.append_likeliest_state(len(state))
             else:
                 states = judged.next_state.index_select(0, kept)
-    return Beams(*_trace_back(trail), scores)
-
-
-def _trace_back(trail: list[tuple[Tensor, Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
-    """Follow each final row through its parents, and return its tokens and rewards."""
-    rows = torch.arange(len(trail[-1][0]), device=trail[-1][0].device)
-    tokens, rewards = [], []
-    for parents, step_tokens, step_rewards in reversed(trail):
-        tokens.append(step_tokens.index_select(0, rows))
-        rewards.append(step_rewards.take(rows))
-        rows = parents.take(rows)
-    return torch.stack(tokens[::-1], dim=1), torch.stack(rewards[::-1], dim=1)
+    all_parents, all_tokens, all_rewards = zip(*trail, strict=True)
+    return Beams(trace_back(all_parents, all_tokens), trace_back(all_parents, all_rewards), scores)

@@ -1,6 +1,5 @@
 """From a situation to a plan, with all preparation done beforehand."""
 
-import copy
 from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
@@ -8,6 +7,8 @@ import torch
 from torch import Tensor
 
 from beamplan_ros.errors import InputError
+from beamplan_ros.models.bf16_decoder import Bf16Decoder
+from beamplan_ros.models.decoder import Decoder
 from beamplan_ros.models.model import Model
 from beamplan_ros.search.device import choose_device, free_bytes, without_denormals
 from beamplan_ros.search.graph import Graph, Program
@@ -37,16 +38,20 @@ class Search:
         rows = settings.beam_width * (1 if settings.objective == "likelihood" else 2)
         _refuse_unless_it_fits(model, settings, rows, self.device)
 
-        self.model = model if model.device == self.device else copy.deepcopy(model).to(self.device)
-        decoder = self.model.decoder(rows, settings.context_size)
+        self.model = model.for_planning(self.device)
+        decoder = self.new_decoder(rows)
         self.program = SearchProgram(self.model, decoder, settings, action_range, delay_steps)
-        self._one_row = self.model.decoder(1, settings.context_size)
+        self._one_row = self.new_decoder(1)
         self._generator = torch.Generator(self.device)
         self._graphs: dict[int, Program] = {}
         if self.device.type == "cuda":
             self._capture_graphs()
         self.plan(self.example(settings.context_size - 1))
         self.reseed()
+
+    def new_decoder(self, max_rows: int) -> Decoder:
+        decoder = self.model.decoder(max_rows, self.settings.context_size)
+        return Bf16Decoder(decoder, self.device) if self.settings.precision == "bf16" else decoder
 
     def reseed(self, seed: int | None = None) -> None:
         """Start the proposals' random numbers again, by default from the first seed."""
@@ -92,6 +97,7 @@ class Search:
             goal = np.array(situation.goal if situation.goal is not None else goal, float)
             if np.isnan(goal).all():
                 raise InputError("The objective 'goal' needs a goal for at least one state value.")
+            goal = self.model.tokenizer.scaled(goal, layout.state_slots).clip(-1e6, 1e6)
         promised = np.reshape(situation.promised, (self._delay_steps, layout.action_dim))
         tokens = self.model.tokenizer.encode(promised, layout.action_slots).ravel()
         request = np.concatenate([goal, tokens, self.context(situation)], dtype=np.float32)

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 from beamplan_ros.models.model import Model
-from beamplan_ros.search.device import autocast
 from beamplan_ros.search.search import Search
 from beamplan_ros.search.settings import SearchSettings
 from beamplan_ros.tokens.window import Transition
@@ -87,12 +86,11 @@ def log_prob_error(search: Search, reference: Model) -> float:
     The largest difference in any token's log-probability above -20, over three transitions.
     """
     settings, generator = search.settings, torch.Generator().manual_seed(0)
-    fast = search.model.decoder(4, settings.context_size)
+    fast = search.new_decoder(4)
     plain = reference.plain_decoder(settings.context_size)
     context = torch.from_numpy(search.context(search.example(settings.context_size - 1))).long()
     plain.start(context)
-    with autocast(search.device, settings.precision):
-        fast.start(context.to(search.device))
+    fast.start(context.to(search.device))
     error = 0.0
     for _ in range(3 * reference.layout.size):
         expected = plain.log_probs()
@@ -100,10 +98,9 @@ def log_prob_error(search: Search, reference: Model) -> float:
         tokens = torch.multinomial(expected[rows].exp(), 1, generator=generator)[:, 0]
         plain.select(rows)
         plain.append(tokens)
-        with autocast(search.device, settings.precision):
-            difference = (fast.log_probs().cpu() - expected)[expected > -20]
-            fast.select(rows.to(search.device))
-            fast.append(tokens.to(search.device))
+        difference = (fast.log_probs().cpu() - expected)[expected > -20]
+        fast.select(rows.to(search.device))
+        fast.append(tokens.to(search.device))
         error = max(error, float(difference.abs().max()))
     return error
 

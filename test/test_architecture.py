@@ -1,0 +1,51 @@
+"""Imports point one way, and what must be light stays light."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import beamplan_ros
+from beamplan_ros.cli.main import COMMANDS
+
+FOLDERS = ["tokens", "models", "search", "signals", "data", "learning", "control", "ros", "cli"]
+PACKAGE = Path(beamplan_ros.__file__).parent
+
+
+def imports(folder):
+    """Yield every module that the folder imports, anywhere in any file, split at its dots."""
+    for path in (PACKAGE / folder).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name.split(".") for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+def test_every_folder_has_its_place():
+    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == set(FOLDERS)
+
+
+@pytest.mark.parametrize("folder", FOLDERS)
+def test_a_folder_imports_only_those_before_it(folder):
+    used = {parts[1] for parts in imports(folder) if parts[0] == "beamplan_ros"}
+    assert used <= {"errors", *FOLDERS[: FOLDERS.index(folder) + 1]}
+
+
+def test_only_the_ros_folder_imports_ros():
+    def is_ros(name):
+        return name.startswith(("rcl", "rosidl", "launch", "ament")) or name.endswith("_msgs")
+
+    assert [f for f in FOLDERS if any(is_ros(parts[0]) for parts in imports(f))] == ["ros"]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_shows_an_example_without_loading_torch(command):
+    arguments = ["-X", "importtime", "-m", "beamplan_ros.cli.main", command, "--help"]
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=True)
+    assert f"  beamplan {command}" in done.stdout
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "argparse" in loaded
+    assert not loaded & {"torch", "matplotlib", "pandas", "rclpy"}

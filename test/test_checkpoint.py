@@ -1,0 +1,65 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from toys import random_model, random_tokens
+
+from beamplan_ros import Planner, SearchSettings
+from beamplan_ros.errors import InputError
+from beamplan_ros.models.checkpoint import load_model, save_model
+
+
+@pytest.fixture
+def path(tmp_path):
+    save_model(random_model(width=8), tmp_path / "model.safetensors")
+    return tmp_path / "model.safetensors"
+
+
+def rewrite(path, tensors=None, **fields):
+    header = json.loads(load_model(path).info.to_header()["beamplan_ros"]) | fields
+    contents = {name: tensor.clone() for name, tensor in load_file(path).items()} | (tensors or {})
+    save_file(contents, path, {"beamplan_ros": json.dumps(header)})
+
+
+@pytest.mark.parametrize("kind", ["compact", "gpt"])
+def test_one_file_holds_the_weights_the_bins_and_the_description(kind, path):
+    model = random_model(kind, width=8)
+    save_model(model, path)
+    loaded, tokens = load_model(path), random_tokens(model, 2, 9)
+    assert loaded.info == model.info
+    np.testing.assert_array_equal(loaded.tokenizer.edges, model.tokenizer.edges)
+    np.testing.assert_array_equal(loaded.tokenizer.centres, model.tokenizer.centres)
+    assert loaded.next_log_probs(tokens).equal(model.next_log_probs(tokens))
+
+
+DAMAGE = {
+    "empty": lambda path: path.write_bytes(b""),
+    "cut short": lambda path: path.write_bytes(path.read_bytes()[:-100]),
+    "a pickle": lambda path: torch.save({"weights": 1}, path),
+    "someone else's": lambda path: save_file({"weight": torch.zeros(1)}, path),
+    "NaN": lambda path: rewrite(path, {"weights.end_head.bias": torch.tensor([torch.nan])}),
+    "too few bins": lambda path: rewrite(path, {"bins.edges": torch.zeros(6, 3)}),
+    "unknown kind": lambda path: rewrite(path, kind="lstm"),
+    "another width": lambda path: rewrite(path, architecture={"width": 16, "memory": 0}),
+    "a vast width": lambda path: rewrite(path, architecture={"width": 10**6, "memory": 0}),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_file_gets_one_message(damage, path):
+    DAMAGE[damage](path)
+    with pytest.raises(InputError, match=r"model\.safetensors' is corrupt"):
+        load_model(path)
+
+
+def test_a_missing_model_lists_the_shipped_ones():
+    with pytest.raises(InputError, match=r"no model file 'pendulm'.*pendulum-random"):
+        Planner.load("pendulm", SearchSettings())
+
+
+def test_a_newer_format_asks_for_an_upgrade(path):
+    rewrite(path, format_version=99)
+    with pytest.raises(InputError, match=r"format version 99.*Upgrade"):
+        load_model(path)

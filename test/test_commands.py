@@ -1,0 +1,194 @@
+"""`beamplan train`, `evaluate` and `bench`, as a user runs them."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import h5py
+import numpy as np
+import pytest
+import yaml
+from toys import toy_logs
+
+from beamplan_ros.cli.main import main
+from beamplan_ros.learning import training
+from beamplan_ros.models.checkpoint import load_model
+from beamplan_ros.search.timing import Timing
+
+SMALL = ["--width", "8", "--steps", "40"]
+
+
+def write_logs(path, **options):
+    episodes = toy_logs(**options).episodes
+    with h5py.File(path, "w") as file:
+        file["observations"] = np.concatenate([episode.states for episode in episodes])
+        file["actions"] = np.concatenate([episode.actions for episode in episodes])
+        file["rewards"] = np.concatenate([episode.rewards for episode in episodes])
+        file["timeouts"] = np.concatenate([np.arange(len(e)) == len(e) - 1 for e in episodes])
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(training, "_VALIDATIONS", 4)
+    write_logs("logs.hdf5")
+    return tmp_path
+
+
+@pytest.fixture
+def run(capsys):
+    def run(*arguments, status=0):
+        assert main([*arguments, "--json"]) == status
+        output = capsys.readouterr()
+        return output.err if status else json.loads(output.out)
+
+    return run
+
+
+def same_weights(first, second):
+    pairs = zip(load_model(first).parameters(), load_model(second).parameters(), strict=True)
+    return all(a.equal(b) for a, b in pairs)
+
+
+def interrupt_at(monkeypatch, step, how):
+    update = training.Training._update
+
+    def interrupted(self, spent):
+        if self.progress.steps == step:
+            monkeypatch.setattr(training.Training, "_update", update)
+            how()
+        return update(self, spent)
+
+    monkeypatch.setattr(training.Training, "_update", interrupted)
+
+
+def test_a_seed_repeats_a_model_and_the_losses_are_plotted(run, folder):
+    for out, seed in (("a", "1"), ("b", "1"), ("c", "2")):
+        result = run("train", "logs.hdf5", "--out", out, "--seed", seed, "--rate", "10", *SMALL)
+    assert same_weights("a", "b") and not same_weights("a", "c")
+    assert load_model("c").info.time_step == 0.1
+    assert (folder / result["plot"]).read_bytes().startswith(b"\x89PNG")
+
+
+def test_resuming_after_ctrl_c_gives_the_uninterrupted_model(run, folder, monkeypatch):
+    run("train", "logs.hdf5", "--out", "whole", *SMALL)
+    interrupt_at(monkeypatch, 15, lambda: os.kill(os.getpid(), signal.SIGINT))
+    assert "--resume" in run("train", "logs.hdf5", "--out", "parts", *SMALL, status=130)
+    assert "interrupted run" in run("train", "logs.hdf5", "--out", "parts", *SMALL, status=2)
+    write_logs("other.hdf5", seed=1)
+    assert "other logs" in run("train", "other.hdf5", "--out", "parts", "--resume", status=2)
+    run("train", "logs.hdf5", "--out", "parts", "--resume")
+    assert same_weights("whole", "parts")
+    assert not (folder / "parts.resume").exists()
+
+
+def test_a_run_that_dies_without_warning_resumes_from_its_last_save(run, monkeypatch):
+    run("train", "logs.hdf5", "--out", "whole", *SMALL)
+    monkeypatch.setattr(training, "_SAVE_EVERY_S", 0)
+    interrupt_at(monkeypatch, 5, sys.exit)
+    with pytest.raises(SystemExit):
+        run("train", "logs.hdf5", "--out", "parts", *SMALL)
+    run("train", "logs.hdf5", "--out", "parts", "--resume")
+    assert same_weights("whole", "parts")
+
+
+def test_overfitting_stops_early_and_keeps_the_best_weights(run, monkeypatch):
+    monkeypatch.setattr(training, "_VALIDATIONS", 20)
+    monkeypatch.setattr(training, "_PATIENCE", 2)
+    write_logs("tiny.hdf5", episodes=1)
+    result = run("train", "tiny.hdf5", "--out", "model", "--width", "16", "--steps", "400")
+    assert result["best_update"] + 40 == result["updates"] < 400
+    assert load_model("model").info.training["held_out_loss"] == result["held_out_loss"]
+
+
+def test_fine_tuning_starts_from_the_model_and_keeps_its_bins(run):
+    first = run("train", "logs.hdf5", "--out", "first", "--width", "16", "--steps", "150")
+    write_logs("more.hdf5", seed=1)
+    fresh = run("train", "more.hdf5", "--out", "fresh", "--width", "16", "--steps", "10")
+    tuned = run("train", "more.hdf5", "--out", "tuned", "--from", "first", "--steps", "10")
+    assert tuned["held_out_loss"] < (first["held_out_loss"] + fresh["held_out_loss"]) / 2
+    np.testing.assert_array_equal(*(load_model(m).tokenizer.edges for m in ("first", "tuned")))
+
+
+def test_two_processes_under_torchrun_train_one_model(run):
+    command = ["train", "logs.hdf5", "--width", "8", "--steps", "6", "--device", "cpu"]
+    torchrun = [
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        "--nproc-per-node=2",
+    ]
+    done = subprocess.run(
+        [
+            sys.executable,
+            "-m",
+            *torchrun,
+            "-m",
+            "beamplan_ros.cli.main",
+            *command,
+            "--out=two",
+            "--json",
+        ],
+        env={**os.environ, "GLOO_SOCKET_IFNAME": "lo"},
+        stdout=subprocess.PIPE,
+        check=True,
+    )
+    assert json.loads(done.stdout)["updates"] == 6
+    run(*command, "--out=one")
+    assert not same_weights("one", "two")  # The second process drew batches of its own.
+
+
+def test_evaluate_gives_the_same_returns_in_parallel(run):
+    command = ["evaluate", "pendulum-random", "--env", "Pendulum-v1", "--objective", "reward"]
+    command += ["--beam-width", "16", "--horizon", "3", "--episodes", "2"]
+    serial, parallel = run(*command, "--jobs", "1"), run(*command, "--jobs", "2")
+    assert serial["returns"] == parallel["returns"]
+    assert serial["standard_error"] == pytest.approx(abs(np.diff(serial["returns"])[0]) / 2)
+    assert serial["mean_return"] > serial["baseline"]["mean_return"]
+
+
+@pytest.mark.parametrize("model", ["compact", "gpt"])
+def test_bench_reports_the_search_beside_its_baseline(run, model):
+    small = ["--states", "2", "--actions", "1", "--beam-width", "4", "--horizon", "2"]
+    result = run("bench", "--model", model, *small, "--seconds", "0.01")
+    assert 0 < result["plan_ms_p50"] <= result["plan_ms_p99"]
+    assert result["baseline_ms"] > 0 and result["log_prob_error"] < 1e-4
+
+
+def test_bench_prints_the_largest_search_that_fits_as_yaml(monkeypatch, capsys):
+    def by_size(search, seconds, yardstick):
+        return Timing(np.array([search.settings.beam_width * search.settings.horizon / 10]), None)
+
+    monkeypatch.setattr("beamplan_ros.search.fitting.time_plans", by_size)
+    assert main(["bench", "pendulum", "--rate", "20"]) == 0
+    printed = capsys.readouterr().out
+    parameters = yaml.safe_load(printed[printed.index("/**") :])["/**"]["ros__parameters"]
+    assert parameters == {
+        "objective": "reward",
+        "beam_width": 32,
+        "horizon": 10,
+        "control_rate": 20,
+    }
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("train logs.hdf5 --out logs.hdf5", "exists and is no model"),
+        ("train logs.hdf5 --out nowhere/model", "no folder 'nowhere'"),
+        ("train logs.hdf5 --out model --minutes nan", "minutes must be"),
+        ("train logs.hdf5 --out model --resume", "no 'model.resume'"),
+        ("train logs.hdf5 --out model --from pendulum", "differ in their state"),
+        ("train logs.hdf5 --out model --from pendulum --bins 9", "keeps its shape"),
+        ("evaluate pendulum --env Pendulm-v1", "cannot make 'Pendulm-v1'"),
+        ("evaluate pendulum --env CartPole-v1", "no continuous actions"),
+        ("evaluate pendulum --env MountainCarContinuous-v0", "the model has 3 and 1"),
+        ("evaluate pendulum --env Pendulum-v1 --objective goal", "need each other"),
+        ("bench --beam-width 0", "beam_width must be"),
+        ("bench pendulum --rate 10000 --seconds 0.01", "too long for 10000 Hz"),
+    ],
+)
+def test_a_mistake_exits_with_2_and_names_its_cause(run, command, message):
+    assert message in run(*command.split(), status=2)

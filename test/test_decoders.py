@@ -1,0 +1,108 @@
+"""Every fast decoder against the plain `forward`."""
+
+from functools import cache
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from toys import random_model, random_tokens
+
+from beamplan_ros.models.gpt_cache import FixedShapeCache, SharedPrefixCache
+from beamplan_ros.models.gpt_decoder import GptDecoder
+from beamplan_ros.models.laplace import BinLaplace
+
+MAX_ROWS = 6
+VARIANTS = ["compact", "compact with memory", "gpt", "gpt with fixed shapes"]
+
+
+@cache
+def model_of(variant):
+    sizes = {"memory": 3} if "memory" in variant else {}
+    return random_model(variant.split()[0], 2, 2, bins=7, context_size=4, width=16, **sizes)
+
+
+def decoder_of(variant, context_size):
+    if "fixed" in variant:
+        return GptDecoder(model_of(variant), FixedShapeCache, MAX_ROWS, context_size)
+    return model_of(variant).decoder(MAX_ROWS, context_size)
+
+
+def assert_close(found, expected):
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@settings(max_examples=25)
+@given(
+    length=st.integers(1, 40),
+    context_size=st.integers(2, 4),
+    random=st.randoms(use_true_random=True),
+)
+@torch.no_grad()
+def test_it_gives_the_plain_log_probabilities(variant, length, context_size, random):
+    """Across slides, short contexts, blanks, reordered rows, and tokens that nobody asked about."""
+    model = model_of(variant)
+    layout, blank = model.layout, model.tokenizer.blank
+    fast, plain = decoder_of(variant, context_size), model.plain_decoder(context_size)
+    fast.start(random_tokens(model, 9))  # An earlier plan must leave nothing behind.
+    for decoder in (fast, plain):
+        decoder.start(random_tokens(model, length, seed=length))
+    for _ in range(3 * layout.size):
+        slot = plain.window.shape[1] % layout.size
+        for _ in range(2):
+            if random.random() < 0.6:
+                assert_close(fast.log_probs(), plain.log_probs())
+            if slot == layout.reward_slot:
+                assert_close(fast.end_probability().log(), plain.end_probability().log())
+            if random.random() < 0.5:
+                rows = random.choices(range(len(plain.window)), k=random.randint(1, MAX_ROWS))
+                fast.select(torch.tensor(rows))
+                plain.select(torch.tensor(rows))
+        if slot == 0 and random.random() < 0.5:
+            assert fast.append_likeliest_state(2).equal(plain.append_likeliest_state(2))
+        else:
+            choices = [0, 3, blank if slot >= layout.reward_slot else 6]
+            tokens = torch.tensor(random.choices(choices, k=len(plain.window)))
+            fast.append(tokens)
+            plain.append(tokens)
+
+
+@pytest.mark.parametrize("variant", VARIANTS[:3])
+@torch.no_grad()
+def test_the_reward_to_go_is_never_an_input_and_the_rest_of_the_window_is(variant):
+    model = model_of(variant)
+    size = model.layout.size
+    tokens = random_tokens(model, 1, 3 * size)
+    for position in range(3 * size):
+        changed = tokens.clone()
+        changed[0, position] = (tokens[0, position] + 3) % 7
+        same = model.next_log_probs(changed).equal(model.next_log_probs(tokens))
+        assert same == (position % size == model.layout.value_slot)
+
+
+@pytest.mark.parametrize("variant", VARIANTS[:3])
+@torch.no_grad()
+def test_only_real_bins_can_be_predicted(variant):
+    """There is no stop token or blank among the outputs, to be decoded as a command."""
+    model = model_of(variant)
+    for length in range(1, 2 * model.layout.size):
+        log_probs = model.next_log_probs(random_tokens(model, 3, length))
+        assert log_probs.shape == (3, model.info.bins)
+        assert_close(log_probs.logsumexp(dim=1), torch.zeros(3))
+
+
+@given(peak=st.floats(0, 99, width=32), sharpness=st.floats(0.01, 6))
+def test_the_closed_form_equals_a_softmax(peak, sharpness):
+    peaked = BinLaplace(torch.tensor([[peak]]), torch.tensor([[sharpness]]), bins=100)
+    expected = (-sharpness * (torch.arange(100) - peak).abs()).log_softmax(dim=0)
+    torch.testing.assert_close(
+        peaked.log_prob(torch.arange(100))[0], expected, atol=1e-4, rtol=1e-6
+    )
+    assert_close(expected[peaked.likeliest().item()], expected.max())
+
+
+def test_rows_share_a_slot_for_as_long_as_they_agree():
+    shared = SharedPrefixCache(1, 9, 1, 4, torch.device("cpu"))
+    new = shared.extend(torch.tensor([[5, 1, 2], [5, 1, 3], [5, 1, 2]]))
+    assert (new.tokens.tolist(), new.of_row.tolist()) == ([5, 1, 2, 3], [0, 1, 0])
