@@ -5,7 +5,7 @@
     device: auto
     control_rate: 20.0
 
-    # These four can change while it runs: ros2 param set /beamplan beam_width 64
+    # These can change while it runs: ros2 param set /beamplan beam_width 64
     objective: likelihood  # Or reward, or goal.
     beam_width: 256
     horizon: 10

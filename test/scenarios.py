@@ -11,12 +11,14 @@ from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import gymnasium
 import pytest
 from dds_robot import FALLBACK, PERIOD_S, Robot
 from nav_msgs.msg import Path as PathMessage
 from std_msgs.msg import Empty, Float64, Float64MultiArray, String
 from toys import random_model
 
+from beamplan_ros import Planner, SearchSettings
 from beamplan_ros.models.checkpoint import save_model
 from beamplan_ros.ros.local import private_domain
 from beamplan_ros.ros.running import best_effort
@@ -74,18 +76,26 @@ def scenario(*, simulate=False, planner_exit=0, **values):
     return lambda script: SCENARIOS.append(Scenario(script, values, simulate, planner_exit))
 
 
-@scenario(
-    simulate=True, model="pendulum", lockstep=True, use_sim_time=True, episodes=2,
-    beam_width=16, horizon=5, fallback=0.0,
-)  # fmt: skip
-def the_pendulum_swings_up_while_a_parameter_changes(robot):
+def return_without_ros(settings):
+    planner, env = Planner.load("pendulum", settings, "cpu"), gymnasium.make("Pendulum-v1")
+    state, rewards = env.reset(seed=0)[0], [None]
+    for _ in range(200):
+        state, reward, *_ = env.step(planner.step(state, rewards[-1]).action.astype("float32"))
+        rewards.append(reward)
+    return sum(rewards[1:])
+
+
+@scenario(simulate=True, model="pendulum", lockstep=True, use_sim_time=True, horizon=5)
+def the_closed_loop_equals_the_library_and_takes_a_parameter_change(robot):
     plans = robot.listen(Float64MultiArray, "beamplan/plan/actions")
-    robot.until(lambda: plans and robot.commands)
-    assert robot.change(beam_width=24, horizon=6) == ""
-    robot.until(lambda: len(robot.simulator.get("returns", ())) == 2)
-    assert [plans[0].layout.dim[0].size, plans[-1].layout.dim[0].size] == [5, 6]
-    assert min(robot.simulator["returns"]) > -600  # Hanging still earns about -1500.
+    first_return = robot.until(lambda: robot.simulator.get("returns"))[0]
+    assert plans[-1].layout.dim[0].size == 5
+    assert robot.change(beam_width=24, horizon=6, objective="likelihood") == ""
+    robot.until(lambda: plans[-1].layout.dim[0].size == 6)
+    assert FALLBACK not in robot.next_commands(20) + robot.commands
     assert robot.simulator["steps_without_command"] == robot.planner["missed_ticks"] == 0
+    robot.transition("deactivate")
+    assert first_return == pytest.approx(return_without_ros(SearchSettings(4, 5, "reward")))
 
 
 @scenario(autostart=False, action_rate_limit=1.0, action_min=-0.5, action_max=0.75)
@@ -298,7 +308,7 @@ def a_parameter_change_is_checked_whole_or_refused_with_its_reason(robot):
     for change, reason in (
         ({"horizon": 7, "objective": "rewards"}, "'likelihood', 'reward' or 'goal'"),
         ({"beam_width": 0}, "out of range"),
-        ({"beam_widht": 8}, "nearest name is 'beam_width'"),
+        ({"beam_widht": 8}, "Did you mean 'beam_width'"),
         ({"context_size": 6}, "from 2 to 5"),
         ({"state_max": [1.0, 2.0]}, "has 2 values"),
         ({"state_min": math.nan}, "must be a number"),
@@ -317,6 +327,7 @@ def a_parameter_change_is_checked_whole_or_refused_with_its_reason(robot):
     assert robot.change(beam_width=5000) == ""
     robot.await_log("Taking back the change")
     assert robot.logged("out of memory") and robot.value_of("beam_width") == 4
+    assert robot.value_of("state_timeout") == 2
     robot.await_plans()
     assert FALLBACK not in robot.commands[start:]
 

@@ -35,8 +35,8 @@ def refusal(node, folder, text):
     [
         ("planner", HEAD + "model: absent.safetensors", "no model file"),
         ("planner", HEAD + "model: robot.yaml", "corrupt"),
-        ("planner", HEAD + "action_mx: 1.0", "nearest name is 'action_max'"),
-        ("planner", HEAD + "comand: {topic: /arm}", "nearest name is 'command.topic'"),
+        ("planner", HEAD + "action_mx: 1.0", "Did you mean 'action_max'"),
+        ("planner", HEAD + "comand: {topic: /arm}", "Did you mean 'command.topic'"),
         ("planner", "beam_plan:\n  ros__parameters:\n    horizon: 3", "this node is /beamplan"),
         ("planner", HEAD + "action_min: [0, 1.5]", "decimal point"),
         ("planner", HEAD + "fallback: 0.0\n    " + TWIST % "linear.w", "no field 'w'"),

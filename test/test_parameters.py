@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from beamplan_ros.control import reference
-from beamplan_ros.control.configuration import Configuration
+from beamplan_ros.control.configuration import Configuration, values_to_restore
 from beamplan_ros.control.parameters import TABLES, PlannerParameters
+from beamplan_ros.control.spelling import check_names
 from beamplan_ros.errors import InputError
-from beamplan_ros.signals.mapping import owns
 from beamplan_ros.signals.parameter_file import read_parameters
 
 ROOT = Path(__file__).parent.parent
@@ -104,9 +104,22 @@ def test_a_model_that_is_no_path_at_all_is_refused_like_any_other(model):
 @pytest.mark.parametrize("path", sorted(ROOT.glob("config/*.yaml")), ids=lambda path: path.name)
 def test_shipped_files_hold_only_known_names_and_name_their_fallback(path):
     values = read_parameters(path)
-    known = {name for table in TABLES for name in table.rules()} | {"use_sim_time"}
-    assert [name for name in values if name not in known and not owns(name)] == []
+    assert check_names(values) == []
     assert PlannerParameters.from_values(values).fallback != "auto"
+
+
+def test_a_search_that_cannot_be_built_takes_no_unrelated_limit_back_with_it():
+    proven = {"horizon": 5, "state_max": 9.0}
+    refused = {"horizon": 5, "state_max": 1.0, "beam_width": 9999}
+    assert values_to_restore(proven, refused) == {"beam_width": 256}
+    refused = {"horizon": 5, "state_max": [1.0, 2.0], "model": "other"}
+    assert values_to_restore(proven, refused) == {"model": "pendulum", "state_max": 9.0}
+
+
+def test_another_nodes_name_is_let_through_but_a_misspelt_one_is_not():
+    assert check_names(["wheel_radius", "env", "qos_overrides./tf.depth"]) == ["wheel_radius"]
+    with pytest.raises(InputError, match="Did you mean 'inputs"):
+        check_names(["input.odom.signals.heading_of_the_base"])
 
 
 def test_the_reference_is_current():

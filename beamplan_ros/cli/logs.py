@@ -3,7 +3,6 @@
 import re
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
-from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any
 
 from beamplan_ros.errors import InputError
@@ -47,17 +46,15 @@ def load_logs(arguments: Namespace, default_rate: float | None = None) -> "Logs"
 
 def read_config(arguments: Namespace) -> dict[str, Any]:
     """Return the parameters in --config, those about time converted as the node converts them."""
-    from beamplan_ros.control.parameters import TABLES, PlannerParameters
-    from beamplan_ros.signals.mapping import KEYS, Mapping, owns
+    from beamplan_ros.control.parameters import PlannerParameters
+    from beamplan_ros.control.spelling import check_names
+    from beamplan_ros.signals.mapping import Mapping
     from beamplan_ros.signals.parameter_file import read_parameters
 
     values = read_parameters(arguments.config) if arguments.config else {}
-    known = [*(name for table in TABLES for name in table.rules()), *KEYS, "use_sim_time"]
-    timing = {key: values[key] for key in ("control_rate", "state_timeout") if key in values}
+    timing = {key: it for key, it in values.items() if key in ("control_rate", "state_timeout")}
     try:
-        for name in values.keys() - known:
-            if not owns(name) and (near := get_close_matches(name, known, n=1, cutoff=0.75)):
-                raise InputError(f"'{name}' is not a parameter. Did you mean '{near[0]}'?")
+        check_names(values)
         Mapping.from_parameters(values)
         node = PlannerParameters.from_values(timing)
     except InputError as error:

@@ -1,6 +1,6 @@
 """The planner's parameters, checked as a whole against the model and the mapping."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from math import isclose
 from typing import Any
 
@@ -9,6 +9,7 @@ from beamplan_ros.control.parameters import AUTO, PlannerParameters
 from beamplan_ros.control.wire import Job
 from beamplan_ros.errors import InputError
 from beamplan_ros.models.info import ModelInfo, read_info
+from beamplan_ros.search.settings import SearchSettings
 from beamplan_ros.signals.mapping import Mapping
 from beamplan_ros.signals.names import suggest
 
@@ -90,6 +91,21 @@ class Configuration:
             else (box.low.tolist(), box.high.tolist()),
             settings=parameters.search_settings,
         )
+
+
+def values_to_restore(proven: dict[str, Any], refused: dict[str, Any]) -> dict[str, Any]:
+    """Return the old value of each change that may be why a search could not be built.
+
+    Other changes stand, such as a tighter limit, unless they may have been made for a new model.
+    """
+    before = {**PlannerParameters.defaults(), **proven}
+    changed = [name for name, value in refused.items() if before.get(name) != value]
+    suspects = {
+        "action_min",
+        "action_max",
+        *(it.name for it in fields(Job) + fields(SearchSettings)),
+    }
+    return {name: before.get(name) for name in changed if name in suspects or "model" in changed}
 
 
 def _path_columns(parameters: PlannerParameters, state_names: list[str]) -> list[int]:

@@ -3,7 +3,7 @@
 # ruff: noqa: RUF009  # `parameter` is `dataclasses.field` underneath.
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from beamplan_ros.control.table import Numbers, Table, parameter
 from beamplan_ros.search.settings import (
@@ -11,6 +11,7 @@ from beamplan_ros.search.settings import (
     MAX_CONTEXT_SIZE,
     MAX_HORIZON,
     OBJECTIVES,
+    PRECISIONS,
     SearchSettings,
 )
 from beamplan_ros.signals.sampler import STATE_TIMEOUT
@@ -51,6 +52,12 @@ class PlannerParameters(Table):
         SearchSettings.context_size,
         "Transitions that the model reads, at most as many as it was trained with.",
         within=(1, MAX_CONTEXT_SIZE),
+        live=True,
+    )
+    precision: str = parameter(
+        SearchSettings.precision,
+        "The model's arithmetic. bf16 is an approximation, for GPUs.",
+        words=PRECISIONS,
         live=True,
     )
 
@@ -121,7 +128,7 @@ class PlannerParameters(Table):
 
     @property
     def search_settings(self) -> SearchSettings:
-        return SearchSettings(self.beam_width, self.horizon, self.objective, self.context_size)
+        return SearchSettings(**{it.name: getattr(self, it.name) for it in fields(SearchSettings)})
 
 
 @dataclass(frozen=True)

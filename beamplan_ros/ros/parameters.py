@@ -3,7 +3,6 @@
 import re
 import sys
 from collections.abc import Iterator
-from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from itertools import pairwise
 from pathlib import Path
@@ -14,15 +13,10 @@ from rcl_interfaces.msg import FloatingPointRange, IntegerRange, ParameterDescri
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 
-from beamplan_ros.control.parameters import TABLES
 from beamplan_ros.control.table import Rule, Table
 from beamplan_ros.errors import InputError
 from beamplan_ros.signals.mapping import KEYS, owns
 from beamplan_ros.signals.names import listed
-
-# One file serves all three nodes, so each knows the others' names too.
-_KNOWN = [*(name for table in TABLES for name in table.rules()), *KEYS, "use_sim_time"]
-_ROS_OWN = ("qos_overrides.", "start_type_description_service")
 
 
 def given_values(node: Node) -> dict[str, Any]:
@@ -70,23 +64,6 @@ def _describe(rule: Rule, changeable: bool) -> ParameterDescriptor:
         else:
             descriptor.floating_point_range = [FloatingPointRange(from_value=low, to_value=high)]
     return descriptor
-
-
-def unknown_name(name: str) -> str:
-    nearest = get_close_matches(name, _KNOWN, n=1, cutoff=0)[0]
-    return f"'{name}' is not a parameter. The nearest name is '{nearest}'."
-
-
-def check_names(node: Node) -> None:
-    """Refuse a misspelt name. One that is like none of ours may be another node's, in `/**`."""
-    for name in given_values(node):
-        if name in _KNOWN or owns(name) or name.startswith(_ROS_OWN):
-            continue
-        if get_close_matches(name, _KNOWN, cutoff=0.75) or get_close_matches(
-            name.partition(".")[0], ["inputs", "command", "reward"], cutoff=0.8
-        ):
-            raise InputError(unknown_name(name))
-        node.get_logger().warning(f"{unknown_name(name)} It is ignored.")
 
 
 def check_addressees(node: Node) -> None:

@@ -12,8 +12,9 @@ from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 from rclpy.parameter import Parameter
 from std_msgs.msg import Empty
 
-from beamplan_ros.control.configuration import Configuration
+from beamplan_ros.control.configuration import Configuration, values_to_restore
 from beamplan_ros.control.parameters import PlannerParameters
+from beamplan_ros.control.spelling import check_names, unknown_name
 from beamplan_ros.control.worker import Worker
 from beamplan_ros.errors import InputError
 from beamplan_ros.ros import parameters
@@ -38,7 +39,8 @@ class PlannerNode(LifecycleNode):
         # Undeclared names are let through to `_on_set`, which can say what was meant.
         super().__init__("beamplan", allow_undeclared_parameters=True)
         parameters.check_addressees(self)
-        parameters.check_names(self)
+        for name in check_names(parameters.given_values(self)):
+            self.get_logger().warning(f"Ignoring a value: {unknown_name(name)}")
         self._values = parameters.declare(self, PlannerParameters, changeable=True)
         self._configuration = self._checked(self._values)
         self._proven_values: dict[str, Any] | None = None  # The last that a search was built from.
@@ -175,20 +177,20 @@ class PlannerNode(LifecycleNode):
         """Take back a change that only the search's process could find impossible."""
         while worker.warnings:
             self.get_logger().warning(worker.warnings.pop(0))
-        proven = self._proven_values
+        proven, refusal = self._proven_values, worker.refusal
         if worker.settled:
             if proven is None:
                 self.get_logger().info(f"The search is ready on {worker.device}.")
             self._proven_values = self._values
-        elif worker.refusal and proven is None:
-            raise InputError(worker.refusal)
-        elif worker.refusal and proven is not None and proven != self._values:
-            before = {**PlannerParameters.defaults(), **proven}
-            names = [name for name, value in self._values.items() if before.get(name) != value]
-            self.get_logger().error(
-                f"Taking back the change of {', '.join(names)}: {worker.refusal}"
-            )
-            self.set_parameters_atomically([Parameter(n, value=before.get(n)) for n in names])
+        elif refusal and proven is None:
+            raise InputError(refusal)
+        elif refusal and proven is not None:
+            if before := values_to_restore(proven, self._values):
+                changes = [Parameter(name, value=value) for name, value in before.items()]
+                obstacle = self.set_parameters_atomically(changes).reason
+                self.get_logger().error(
+                    f"Taking back the change of {', '.join(before)}: {refusal} {obstacle}"
+                )
             self._proven_values = self._values
 
     def _checked(self, values: dict[str, Any]) -> Configuration:
@@ -215,7 +217,7 @@ class PlannerNode(LifecycleNode):
             if name == "use_sim_time":
                 raise InputError("use_sim_time cannot change while the node runs. Restart it.")
             if name not in rules and not owns(name):
-                raise InputError(parameters.unknown_name(name))
+                raise InputError(unknown_name(name))
             if name in rules and value is None:
                 raise InputError(f"{name} must be {rules[name].allowed}, and cannot be unset.")
             if owns(name) or not rules[name].live:
