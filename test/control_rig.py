@@ -42,6 +42,8 @@ def configuration(info=INFO, **values):
 class Rig:
     """Step k of a plan made from the state s is s + k/100, so a command shows its origin."""
 
+    needs_goal = False
+
     def __init__(self, search_ms=10, **values):
         self.now_ms = 1000
         self.search_ms = search_ms

@@ -349,10 +349,16 @@ def goals_and_rewards_come_in_and_plans_go_out(robot):
     predictions = robot.listen(Float64MultiArray, "beamplan/plan/states")
     robot.create_publisher(String, "reset", 1)
     robot.await_diagnostics("no goal has come")
+    robot.await_log("The search is ready")
     assert not robot.commands
-    robot.until(
-        lambda: robot.send_goal([0.5, math.nan, math.nan]) or robot.spin(0.2) or robot.commands
-    )
+    assert robot.change(objective="reward") == ""  # The old search must not be asked meanwhile.
+    robot.await_plans()
+    assert robot.planner["search_restarts"] == 0
+    robot.transition("deactivate")
+    assert robot.change(objective="goal") == ""
+    robot.await_diagnostics("no goal has come")
+    robot.until(lambda: robot.send_goal([0.5, math.nan, math.nan]) or robot.transition("activate"))
+    robot.await_plans()
     robot.until(lambda: views and paths and states and predictions)
     view = json.loads(views[-1].data)
     assert (

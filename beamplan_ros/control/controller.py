@@ -24,6 +24,8 @@ class Searcher(Protocol):
     problem: str | None
     busy: bool
 
+    @property
+    def needs_goal(self) -> bool: ...
     def submit(self, situation: Situation) -> None: ...
     def poll(self) -> Answer | None: ...
 
@@ -182,7 +184,7 @@ class Controller:
 
     def _blocked(self) -> str | None:
         """Say why no search can start."""
-        aimless = self.configuration.parameters.objective == "goal" and self._goal is None
+        aimless = self._goal is None and self._searcher.needs_goal
         no_goal = "the objective is 'goal', and no goal has come" if aimless else None
         return self.senses.problem or self._searcher.problem or no_goal
 

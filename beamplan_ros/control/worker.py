@@ -50,6 +50,12 @@ class Worker:
         """The search in control is the one wanted."""
         return self._serving == self.job
 
+    @property
+    def needs_goal(self) -> bool:
+        """Some search that may get the next situation, old or new, cannot plan without a goal."""
+        jobs = (self._serving, self._preparing, self.job)
+        return any(job and job.settings.objective == "goal" for job in jobs)
+
     def can_switch_to(self, job: wire.Job) -> bool:
         return replace(job, settings=self.job.settings) == self.job
 

@@ -32,8 +32,8 @@ class Remote(Node):
         self._spinner.add_node(self)
         self._goals = self.create_publisher(Float64MultiArray, "goal", 1)
         # Made early: a service can lose its reply to a client that it has only just discovered.
-        self._changes = self.create_client(ChangeState, "beamplan/change_state")
-        self._settings = self.create_client(
+        self._changes: Any = self.create_client(ChangeState, "beamplan/change_state")
+        self._settings: Any = self.create_client(
             SetParametersAtomically, "beamplan/set_parameters_atomically"
         )
         self.create_subscription(DiagnosticArray, "/diagnostics", self._on_diagnostics, 100)
