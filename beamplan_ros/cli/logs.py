@@ -40,7 +40,7 @@ def load_logs(arguments: Namespace, default_rate: float | None = None) -> "Logs"
         split_names(arguments.action),
         arguments.reward,
     )
-    rate = options.rate or default_rate if arguments.rate is None else arguments.rate
+    rate = (options.rate or default_rate) if arguments.rate is None else arguments.rate
     return read_logs(arguments.data, replace(options, columns=columns, rate=rate))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from math import isclose
+from math import ceil, isclose
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from beamplan_ros.tokens.window import Transition
 MOST_PREDICTIONS = 400
 MOST_PLANS = 100
 PREDICTIONS_SHOWN = 12
+_USUAL_TOKENS = 160  # In a plan. Longer ones get fewer starts, so that a check takes no longer.
 
 Start = tuple[Episode, int]
 Track = Callable[[Sequence[Start], str], Iterable[Start]]
@@ -102,8 +103,10 @@ def _measure(planner: Search, episodes: list[Episode], logs: Logs, track: Track)
         real, predicted = np.array(pairs, dtype=float).swapaxes(0, 1)
         return real, predicted
 
-    real, predicted = futures(track(_spread(episodes, horizon, MOST_PREDICTIONS), "Predicting"))
-    starts = _spread(episodes, 0, MOST_PLANS)
+    share = np.clip(_USUAL_TOKENS / (horizon * planner.model.layout.size), 0.2, 1)
+    starts = _spread(episodes, horizon, ceil(share * MOST_PREDICTIONS))
+    real, predicted = futures(track(starts, "Predicting"))
+    starts = _spread(episodes, 0, ceil(share * MOST_PLANS))
     logged = np.array([episode.actions[t] for episode, t in starts], dtype=float)
     planned = np.array(
         [planner.plan(situation(episode, t, 0)).action for episode, t in track(starts, "Planning")]
