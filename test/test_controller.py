@@ -273,3 +273,19 @@ def test_a_goal_reaches_the_search_and_a_bad_one_changes_nothing():
     rig.controller.retune(aiming)
     rig.run(1.0)
     assert rig.situations[-1].goal == [4.0]
+
+
+@pytest.mark.parametrize(("topic", "kept"), [("command", True), ("elsewhere", False)])
+def test_a_new_configuration_keeps_the_goal_and_the_last_command_on_the_same_topic(topic, kept):
+    old = Rig()
+    old.controller.receive_goal([4.0])
+    old.controller.overhear(np.array([3.0]))
+    rig = Rig(action_rate_limit=10.0, fallback=0.0, **{"command.topic": topic})
+    rig.controller.succeed(old.controller)
+    rig.run(9.0)
+    assert rig.situations[-1].goal == [4.0]
+    assert (rig.controller.obstacle() is not None) == kept
+    rig.run(*[9.0] * 20)
+    rig.controller.activate()
+    rig.run(9.0)
+    assert rig.values == [3.5 if kept else 0.5]

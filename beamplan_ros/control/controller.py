@@ -74,6 +74,17 @@ class Controller:
             raise InputError("The objective 'goal' needs a goal. Publish one on `goal` first.")
         self.configuration = configuration
 
+    def succeed(self, old: "Controller") -> None:
+        """Keep the goal and the last command of the controller before, where they still apply."""
+        ours, theirs = self.configuration, old.configuration
+        if ours.info.state_names == theirs.info.state_names:
+            self._goal = old._goal
+        same_topic = ours.mapping.command.topic == theirs.mapping.command.topic
+        if same_topic and ours.info.action_names == theirs.info.action_names:
+            self._competed_ns, now_ns = old._competed_ns, self._now_ns()
+            if (command := old.senses.command_in_force(now_ns)) is not None:
+                self.senses.note_command(command, now_ns)
+
     def receive_state(self, source: Input, message: Any) -> None:
         self._state_arrived |= self.senses.receive(source, message, self._read_clock())
 

@@ -87,7 +87,7 @@ class PlannerNode(LifecycleNode):
         return TransitionCallbackReturn.SUCCESS
 
     def _build(self) -> None:
-        """Start afresh from the configuration, keeping a search that can still serve."""
+        """Start again from the configuration, keeping whatever can still serve."""
         configuration, old = self._configuration, self._running
         if old:
             old.session.close()
@@ -99,6 +99,8 @@ class PlannerNode(LifecycleNode):
                 old.worker.close()
             worker = Worker(configuration.job, time.monotonic, self._worker_spoke.trigger)
         self._running = _Running(worker, Session(self, configuration, worker, self._after_advance))
+        if old:
+            self._running.session.controller.succeed(old.session.controller)
         if configuration.info.time_step is None and not configuration.parameters.control_rate:
             self.get_logger().warning(
                 f"The model states no time step, so it runs at {1e9 / configuration.period_ns:g} "
