@@ -170,3 +170,9 @@ def test_with_use_sim_time_ticks_follow_the_bags_clock(sample, tmp_path):
     events = joint_run() + [(k / 10, "/clock", clock(k)) for k in range(30)]
     assert hips(sample(events, use_sim_time=True)) == [list(range(0, 30, 2))]
     assert "0.50 of real time" in read(tmp_path / "bag").notes[0]
+
+
+def test_a_mapping_that_could_not_run_live_reads_no_bag(sample):
+    events = [(k / 10, topic, array(k, k)) for k in range(3) for topic in ("/state", "/command")]
+    with pytest.raises(InputError, match="part of an array"):
+        sample(events, {"state": ["state_0"]})

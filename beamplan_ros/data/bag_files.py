@@ -1,7 +1,5 @@
 """The files of one rosbag2 recording, opened as one even if some are damaged or missing."""
 
-import sqlite3
-import struct
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -9,19 +7,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import apsw
 import yaml
 from rosbags.interfaces import Connection
-from rosbags.rosbag2 import Reader, ReaderError
+from rosbags.rosbag2 import Reader
 from rosbags.rosbag2.storage_mcap import McapReader
 
 from beamplan_ros.data.recording import SECOND
 from beamplan_ros.data.salvage import is_cut_short, salvage
 from beamplan_ros.errors import InputError
-
-# rosbags lets the errors of its parsers and decompressors through.
-_DAMAGE = (ReaderError, apsw.Error, sqlite3.Error, struct.error, LookupError, TypeError, ValueError)
-_DAMAGE_IN_STREAMS = (*_DAMAGE, EOFError, MemoryError, OverflowError, RuntimeError)
 
 
 @dataclass
@@ -32,10 +25,6 @@ class Bag:
     @property
     def connections(self) -> list[Connection]:
         return [connection for reader in self.readers for connection in reader.connections]
-
-    @property
-    def seconds(self) -> float:
-        return sum(reader.duration for reader in self.readers) / SECOND
 
     def messages(self, topics: set[str]) -> Iterator[tuple[Connection, int, bytes]]:
         """Yield these topics' undecoded messages, file by file, with their times of receipt."""
@@ -57,7 +46,7 @@ class Bag:
         scans = isinstance(storage, McapReader) and not storage.chunks
         try:
             yield from (storage.messages_scan if scans else storage.messages)(chosen)  # type: ignore[attr-defined]
-        except _DAMAGE_IN_STREAMS as error:
+        except Exception as error:  # rosbags lets its parsers' own errors through.
             self.notes.append(f"A file is damaged ({error}), and the rest of it is lost.")
 
 
@@ -72,7 +61,7 @@ def open_bag(files: list[Path]) -> Iterator[Bag]:
         for path in [files[0].parent] if compressed else files:
             try:
                 bag.readers.append(_open(path, stack, bag.notes))
-            except _DAMAGE_IN_STREAMS as error:
+            except Exception as error:  # rosbags lets its parsers' own errors through.
                 bag.notes.append(f"{path.name} is not a bag, or is damaged beyond use ({error}).")
         found = sum(reader.message_count for reader in bag.readers)
         if not found:

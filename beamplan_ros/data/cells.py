@@ -126,7 +126,7 @@ class Cells:
             where = self._cell(chunk[is_text.loc[line].idxmax()], line)
             raise InputError(f"{where}, which is not a plain number. Correct it or remove the row.")
         self.text_lines += chunk.index[is_text.any(axis=1)].tolist()
-        is_blank = chunk[columns].isna().all(axis=1)
+        is_blank = chunk.isna().all(axis=1)
         return numbers[~is_blank & ~is_text.any(axis=1)]
 
     def _numbers(self, cells: pd.Series, column: int) -> tuple[pd.Series, pd.Series | bool]:

@@ -100,6 +100,8 @@ class Mapping:
                     raise InputError(
                         f"No topic under `inputs` gives the signal '{name}'. {suggest(name, known)}"
                     )
+        if not self.inputs[0].signals and len(formulas.state) not in (0, state_dim):
+            raise InputError("To use part of an array, list its elements as an input's `signals`.")
 
     def _check_inputs(self) -> None:
         for source in self.inputs:
