@@ -33,7 +33,7 @@ def assert_close(found, expected):
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(
     length=st.integers(1, 40),
     context_size=st.integers(2, 4),

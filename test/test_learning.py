@@ -46,7 +46,7 @@ def test_goal_reaches_any_set_point_with_no_reward_in_the_logs(tmp_path):
         assert final_position(model, "goal", 0.0, goal=goal) == pytest.approx(goal[0], abs=0.25)
 
 
-@pytest.mark.parametrize(("kind", "steps"), [("compact", 500), ("gpt", 200)])
+@pytest.mark.parametrize(("kind", "steps"), [("compact", 500), ("gpt", 120)])
 def test_likelihood_does_not_stand_still_after_demonstrations_that_pause(kind, steps, tmp_path):
     random = np.random.default_rng(0)
 

@@ -45,9 +45,10 @@ def test_a_small_data_set_keeps_every_value(spacing):
     assert (round_trip(fit(values, spacing), values) == values).all()
 
 
-def test_tied_quantiles_lose_no_bin_and_the_tied_value_decodes_exactly():
+@pytest.mark.parametrize("spacing", ["quantile", "blended"])
+def test_tied_quantiles_lose_no_bin_and_the_tied_value_decodes_exactly(spacing):
     values = np.r_[np.zeros(9000), np.random.default_rng(0).normal(size=1000)]
-    tokenizer = fit(values)
+    tokenizer = fit(values, spacing)
     assert len(set(encode(tokenizer, values))) == 100
     assert round_trip(tokenizer, [0.0]) == 0
 
@@ -55,6 +56,13 @@ def test_tied_quantiles_lose_no_bin_and_the_tied_value_decodes_exactly():
 def test_quantile_bins_hold_equal_shares():
     values = np.random.default_rng(0).uniform(size=10_000) ** 2
     assert set(np.bincount(encode(fit(values), np.float32(values)))) == {100}
+
+
+def test_blended_bins_are_fine_where_values_crowd_and_nowhere_coarse():
+    random = np.random.default_rng(0)
+    values = np.r_[random.normal(0, 0.01, 95_000), random.uniform(-1, 1, 5000)]
+    widths = np.diff(fit(values, "blended").edges[0])
+    assert np.percentile(widths, 30) < 0.002 and widths.max() < 0.045
 
 
 def test_uniform_bins_have_equal_widths():

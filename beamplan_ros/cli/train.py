@@ -21,6 +21,7 @@ from beamplan_ros.cli.printing import print_facts, print_notes
 from beamplan_ros.errors import InputError
 from beamplan_ros.learning.settings import DEFAULT_STEPS, TrainingSettings
 from beamplan_ros.models.info import DEFAULT_ARCHITECTURES
+from beamplan_ros.tokens.tokenizer import SPACINGS
 
 if TYPE_CHECKING:
     from beamplan_ros.learning.training import Training
@@ -48,7 +49,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     shape.add_argument("--width", type=int, metavar="N", help="default: 256; for gpt, 128")
     shape.add_argument("--bins", type=int, metavar="V", help="default: 100")
-    shape.add_argument("--spacing", choices=("quantile", "uniform"), help="default: quantile")
+    shape.add_argument("--spacing", choices=SPACINGS, help="default: blended")
     shape.add_argument("--context-size", type=int, metavar="C", help="default: 5 transitions")
     shape.add_argument("--discount", type=float, metavar="G", help="default: 0.99")
 

@@ -4,17 +4,16 @@ import numpy as np
 
 from beamplan_ros.learning.steps import Steps
 
-GREED = 1.0
 _MOST_WEIGHT = 20.0
 _STILL = 0.15  # Of a signal's spread over the logs.
 _SHORTEST_PAUSE = 2
 
 
 def imitation_weights(steps: Steps, advantages: np.ndarray) -> np.ndarray:
-    """Return weights [S] of mean 1: high where things then went well, zero in an opening pause."""
+    """Return weights [S]: high where things then went well, zero in an opening pause."""
     scaled = (advantages - advantages.mean()) / (advantages.std() or 1.0)
-    weights = np.exp(np.minimum(GREED * scaled, np.log(_MOST_WEIGHT))) * ~opening_pauses(steps)
-    return (weights / weights.mean()).astype(np.float32)
+    weights = np.exp(np.minimum(scaled, np.log(_MOST_WEIGHT))) * ~opening_pauses(steps)
+    return weights.astype(np.float32)
 
 
 def opening_pauses(steps: Steps) -> np.ndarray:

@@ -66,7 +66,14 @@ def prepare(logs: Logs, settings: TrainingSettings, start: Model | None) -> Prep
     fit_drift(model, training, settings.study_updates)
     seen = {*model.info.training.get("episodes", "").split(), *map(fingerprint, training)}
     checksum = zlib.crc32(" ".join(map(fingerprint, training)).encode() + steps.rewards.tobytes())
-    record = {"memory": memory, "logs": checksum, "episodes": " ".join(sorted(seen))}
+    record = {
+        "logged_episodes": len(logs.episodes),
+        "logged_steps": logs.steps,
+        "mean_return": float(steps.rewards.sum()) / len(logs.episodes) if logs.has_reward else None,
+        "memory": memory,
+        "logs": checksum,
+        "episodes": " ".join(sorted(seen)),
+    }
     model.info = replace(model.info, training={**model.info.training, **record})
     imitation = imitation_weights(steps, appraisal.advantages)
     windows = Windows(model, steps, appraisal.rewards_to_go, imitation)

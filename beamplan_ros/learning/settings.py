@@ -16,7 +16,7 @@ class TrainingSettings:
     steps: int | None = None  # With neither budget, DEFAULT_STEPS.
     seed: int = 0
     bins: int = 100
-    spacing: str = "quantile"
+    spacing: str = "blended"
     context_size: int = 5
     discount: float = 0.99
 

@@ -44,7 +44,8 @@ class Windows:
 
         ends = self._steps.ends[rows] & inside
         weights = np.repeat(inside[..., None], layout.size, axis=2).astype(np.float32)
-        weights[..., layout.action_slots] *= self._imitation[rows, None]
+        imitation = self._imitation[rows, None]
+        weights[..., layout.action_slots] *= imitation / (imitation.mean() or 1)
         # The search weighs the reward-to-go by the chance of going on, so it is learned given that.
         weights[..., layout.value_slot] *= ~ends
         arrays = (inputs, targets, weights, ends.astype(np.float32))

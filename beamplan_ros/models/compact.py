@@ -60,7 +60,7 @@ class Compact(Model):
         layout = self.layout
         features = self.features(window)
         past, present = features[:, :-1], features[:, -1]
-        seen = self.recent_states(past, present[:, layout.state_slots])
+        seen = self.with_memory(past, present[:, layout.state_slots])
         action = present[:, layout.action_slots]
 
         told = action.T[..., None] * self.action_inputs[:, None]  # [M, rows, 64]
@@ -79,17 +79,17 @@ class Compact(Model):
         features[..., self.layout.value_slot] = transitions[..., 0] != self.tokenizer.blank
         return features
 
-    def recent_states(self, past: Tensor, state: Tensor) -> Tensor:
-        """Join the features of `state` [rows, N] and of the states in `past` [rows, c - 1, D].
+    def with_memory(self, past: Tensor, present: Tensor) -> Tensor:
+        """Put the states of `past` [rows, c - 1, D] before `present` [rows, N or N + M].
 
         Past actions are left out, or the action would be predicted by copying the last one.
         """
         if self.memory == 0:
-            return state
-        recent = past[:, -self.memory :]
+            return present
+        states, recent = self.layout.state_slots, past[:, -self.memory :]
         there = recent[..., self.layout.value_slot, None]
-        change = (state[:, None] - recent[..., self.layout.state_slots]) * (2 * there)
-        return torch.cat([state, change.flatten(1), there.flatten(1)], dim=1)
+        change = (present[:, None, states] - recent[..., states]) * (2 * there)
+        return torch.cat([change.flatten(1), there.flatten(1), present], dim=1)
 
     def next_state(self, past: Tensor, last_state: Tensor) -> BinLaplace:
         """past: [rows, c - 1, D] features. last_state: [rows, N] tokens."""

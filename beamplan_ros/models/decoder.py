@@ -71,7 +71,7 @@ class PlainDecoder(Decoder):
         return self.log_probs()
 
     def log_probs(self) -> Tensor:
-        return self._next_log_probs(self.window).clone()
+        return self._next_log_probs(self.window).clone(memory_format=torch.contiguous_format)
 
     def append(self, tokens: Tensor) -> None:
         self._set_window(torch.cat([self.window, tokens[:, None]], dim=1))

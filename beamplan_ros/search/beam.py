@@ -62,7 +62,7 @@ def beam_search(
             )
         if not (log_probs < torch.inf).all():
             raise InputError("next_log_probs returned NaN or +inf.")
-        return log_probs.to(torch.promote_types(log_probs.dtype, torch.float32)).contiguous()
+        return log_probs.to(torch.promote_types(log_probs.dtype, torch.float32))
 
     decoder = PlainDecoder(checked, transition_size, context_size)
     decoder.start(context)

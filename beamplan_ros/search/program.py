@@ -39,8 +39,8 @@ class SearchProgram:
     def __call__(self, request: Tensor) -> Tensor:
         """Map a request to some of the beams [shown, horizon * (N + M + 1) + 1], best first.
 
-        The request holds the scaled goal [N], the promised actions' tokens [delay, M] and the context's
-        tokens. A beam holds each step's state tokens, action tokens and reward, and then its score.
+        The request holds the scaled goal [N], the promised actions' tokens [delay, M] and the
+        context's tokens. A beam holds each step's state and action tokens and reward, then a score.
         """
         layout, settings = self._layout, self._settings
         goal, tokens = request[: layout.state_dim], request[layout.state_dim :].long()

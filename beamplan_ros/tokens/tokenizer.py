@@ -7,7 +7,9 @@ import numpy as np
 
 from beamplan_ros.errors import InputError
 
-SPACINGS = ("quantile", "uniform")
+# Quantile bins are fine where the robot lingers and coarse along the way there. Blended ones give
+# half of the bins to each.
+SPACINGS = ("blended", "quantile", "uniform")
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -67,10 +69,10 @@ def _fit(column: np.ndarray, bins: int, spacing: str) -> tuple[np.ndarray, np.nd
     values = distinct.astype(np.float64)
     if len(values) <= bins:
         starts = np.arange(1, len(values))
-    elif spacing == "quantile":
-        starts = _quantile_starts(values, counts, bins)
-    else:
+    elif spacing == "uniform":
         starts = np.unique(values.searchsorted(np.linspace(values[0], values[-1], bins + 1)[1:-1]))
+    else:
+        starts = _quantile_starts(values, counts, bins, blended=spacing == "blended")
     # Halfway between two neighbouring floats can round down to the lower one.
     halfway = ((values[starts - 1] + values[starts]) / 2).astype(np.float32)
     edges = np.where(halfway > distinct[starts - 1], halfway, distinct[starts])
@@ -83,7 +85,9 @@ def _fit(column: np.ndarray, bins: int, spacing: str) -> tuple[np.ndarray, np.nd
     )
 
 
-def _quantile_starts(values: np.ndarray, counts: np.ndarray, bins: int) -> np.ndarray:
+def _quantile_starts(
+    values: np.ndarray, counts: np.ndarray, bins: int, blended: bool
+) -> np.ndarray:
     """Return the index in `values` [distinct] at which each bin but the first starts [V - 1]."""
     # No bin spans a wide gap, such as that below a penalty for falling, and a value that fills a
     # bin by itself, such as a command of zero, gets one and so decodes exactly.
@@ -93,14 +97,19 @@ def _quantile_starts(values: np.ndarray, counts: np.ndarray, bins: int) -> np.nd
     forced = np.argsort(-need, kind="stable")[: min(int((need >= 1).sum()), bins // 2)] + 1
     bounds = np.r_[0, np.sort(forced), len(values)]
 
-    mass, sizes = np.add.reduceat(counts, bounds[:-1]), np.diff(bounds)
+    weights = counts
+    if blended:
+        # A value that has its own bin draws no more, and an empty stretch draws none.
+        crowd, room = np.minimum(counts, counts.sum() / bins), np.r_[np.where(gap < 1, gap, 0), 0]
+        weights = crowd / crowd.sum() + room / (room.sum() or 1)
+    mass, sizes = np.add.reduceat(weights, bounds[:-1]), np.diff(bounds)
     allotted = np.ones(len(sizes), int)
     for _ in range(bins - len(sizes)):
         allotted[np.argmax(np.where(allotted < sizes, mass / allotted, 0))] += 1
 
     starts = []
     for first, size, parts in zip(bounds[:-1], sizes, allotted, strict=True):
-        below = np.r_[0, np.cumsum(counts[first : first + size])]
+        below = np.r_[0, np.cumsum(weights[first : first + size])]
         rank = np.arange(parts)
         wanted = below.searchsorted(below[-1] * rank / parts)
         # Tied quantiles move apart, so that no bin is empty.
