@@ -105,13 +105,13 @@ def test_logs_that_do_not_fit_the_model_are_refused(change, cause):
         ([0.5, 0.5], [1, 0], "good", "shadow mode"),
         ([0.01, 1.2], [1, 1], "mixed", "no better than by the baseline: b"),
         ([0.9, 0.9], [1, 1], "mixed", "train for longer"),
-        ([0.2, 0.2], [0.1, 0.1], "poor", "one bin within the horizon: a, b"),
+        ([0.2, 0.2], [0.1, 0.1], "poor", "one bin in a step: a, b"),
         ([0.0, 0.0], [0, 0], "too little data", "Record more"),
     ],
 )
 def test_the_verdict_follows_the_ratios(model, baseline, grade, advice):
     ahead = np.array([model], float), np.array([baseline], float)
-    errors = Errors(["a", "b"], *ahead, np.full(2, 0.1), np.zeros(2), [], np.zeros(0), np.zeros(0))
+    errors = Errors(["a", "b"], *ahead, np.full(2, 0.15), np.zeros(2), [], np.zeros(0), np.zeros(0))
     verdict = judge(errors, stretches=100, horizon=1)
     assert verdict.grade == grade
     assert advice in " ".join(verdict.advice)

@@ -58,7 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--lockstep", action="store_true", help="let the physics wait for every command")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--view", action="store_true", help="watch the beams in a window")
-    add("--gif", metavar="FILE", help="draw the first 100 plans into a file, with no screen")
+    add("--gif", metavar="FILE", help="draw the first 80 plans into a file, with no screen")
     add = parser.add_argument_group("instead of the task's own settings").add_argument
     add("--model", metavar="FILE", help="a model of the same robot")
     add("--objective", help="likelihood, reward or goal (for the pendulum: upright)")

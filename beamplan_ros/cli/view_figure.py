@@ -80,7 +80,10 @@ class ViewFigure:
             self._pendulum = _Pendulum(top)
         else:
             *plots, clock = panels(right, [*titles, ""], columns=2)
-        curves = [_Signal(axes, column) for axes, column in zip(plots, columns, strict=True)]
+        state_dim = first.beams.shape[-1]
+        curves = [
+            _Signal(axes, at, at < state_dim) for axes, at in zip(plots, columns, strict=True)
+        ]
         self._parts: list[_Signal | _Clock] = [*curves, _Clock(clock)]
         right.supxlabel("seconds from now", fontsize=9)
         labels = ["what happened", "earlier plans", "surviving beams", "chosen plan"]
@@ -116,8 +119,8 @@ def _columns(frame: Frame, signals: Sequence[str]) -> list[int]:
 
 
 class _Signal:
-    def __init__(self, axes: Axes, column: int) -> None:
-        self._axes, self._column = axes, column
+    def __init__(self, axes: Axes, column: int, is_state: bool) -> None:
+        self._axes, self._column, self._is_state = axes, column, is_state
         self._low, self._high = np.inf, -np.inf
         axes.axvline(0, color=MUTED, linewidth=0.6)
         self._beams = LineCollection([], colors=BEAM, linewidths=0.9)
@@ -126,12 +129,14 @@ class _Signal:
         axes.add_collection(self._earlier)
         (self._real,) = axes.plot([], [], color=REAL, linewidth=1.4)
         (self._plan,) = axes.plot([], [], color=PLAN, linewidth=2, zorder=4)
+        if not is_state:  # Commands are held: the past ones up to their tick, the planned from it.
+            self._real.set_drawstyle("steps-pre")
+            self._plan.set_drawstyle("steps-post")
         self.artists = [self._real, self._earlier, self._beams, self._plan]
 
     def _beam_values(self, frame: Frame) -> np.ndarray:
         """[a few, horizon], and no rows for an action."""
-        is_state = self._column < frame.beams.shape[-1]
-        return frame.beams[..., self._column] if is_state else frame.beams[:0, :, 0]
+        return frame.beams[..., self._column] if self._is_state else frame.beams[:0, :, 0]
 
     def include(self, frame: Frame) -> None:
         values = [frame.now[self._column], *frame.plan[:, self._column]]
@@ -150,7 +155,7 @@ class _Signal:
         self._plan.set_data(ahead(now), now.plan[:, column])
         self._beams.set_segments([np.c_[ahead(now), beam] for beam in self._beam_values(now)])
         # One plan for each horizon gone by, up to the present: promise beside outcome.
-        earlier = [frame for frame in past if frame.tick % len(frame.plan) == 0]
+        earlier = [frame for frame in past if self._is_state and frame.tick % len(frame.plan) == 0]
         self._earlier.set_segments(
             [np.c_[ahead(frame), frame.plan[:, column]][ahead(frame) <= 0] for frame in earlier]
         )

@@ -16,7 +16,7 @@ from beamplan_ros.cli.drawing import BEAM, LIMIT, MUTED, PLAN, REAL, house_style
 from beamplan_ros.cli.view_figure import Frame, ViewFigure
 from beamplan_ros.errors import InputError
 
-GIF_PLANS = 100
+GIF_PLANS = 80
 _GIF_FRAME_MS = 50
 _INCHES = (8, 4)
 _SHADES = 4  # Of each colour towards white: enough for smooth lines, and few for a small file.

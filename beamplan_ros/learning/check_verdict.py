@@ -72,12 +72,12 @@ def judge(errors: Errors | None, stretches: int, horizon: int) -> Verdict:
 def _advice(errors: Errors) -> list[str]:
     worse = errors.ratios >= 1
     outside = errors.outside > _OFTEN
-    coarse = worse & ~outside & (errors.bins > errors.baseline[-1] / 2)
+    coarse = worse & ~outside & (errors.bins > errors.baseline[0])
     findings = (
         (outside, "Often outside the training range: {}. Record logs that cover it."),
         (
             coarse,
-            "Moving little more than one bin within the horizon: {}. Lower control_rate, narrow "
+            "Moving much less than one bin in a step: {}. Lower control_rate, narrow "
             "the signal's range (an angle as sine and cosine), or leave it out.",
         ),
         (
