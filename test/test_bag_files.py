@@ -147,3 +147,12 @@ def test_a_custom_type_is_read_by_its_definition_in_the_bag_or_the_workspace(tmp
         read(bag, parameters)
     monkeypatch.setenv("AMENT_PREFIX_PATH", str(tmp_path / "install"))
     assert read(bag, parameters).episodes[0].states.tolist() == [[2.5, 1]] * 3
+
+
+def test_a_long_sqlite_bag_cut_before_its_inner_pages_still_gives_its_start(tmp_path):
+    padding = [(k / 10, "/camera", ("sensor_msgs/msg/Image", bytes(3000))) for k in range(700)]
+    path = data_file(write_bag(tmp_path / "bag", joint_run(700) + padding, "sqlite3"))
+    path.write_bytes(path.read_bytes()[:1_000_001])
+    (episode,) = read(path).episodes
+    assert len(episode) > 200
+    assert episode.states.tolist() == [[k, -k] for k in range(len(episode))]

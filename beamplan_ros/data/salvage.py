@@ -4,14 +4,17 @@ import os
 import shutil
 import sqlite3
 import struct
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import Any
 
 _MCAP_MAGIC = b"\x89MCAP0\r\n"
 _RECORD = struct.Struct("<BQ")  # Kind and length.
 _CHUNK_HEAD = struct.Struct("<28xI8x")  # If uncompressed: all of a chunk before its records.
 _FOOTER, _CHUNK, _DATA_END = 0x02, 0x06, 0x0F
 _SQLITE_HEAD = struct.Struct(">16sH10xI")  # Magic, page size and number of pages.
+_SQLITE_LEAF = 0x0D
 _SQLITE_MAGIC = b"SQLite format 3\0"
 
 
@@ -65,10 +68,33 @@ def _salvage_sqlite(path: Path, copy: Path) -> None:
         tables = dict(source.execute("SELECT name, sql FROM sqlite_master WHERE type = 'table'"))
         for table in tables.keys() & {"schema", "topics", "message_definitions", "messages"}:
             target.execute(tables[table])
-            with suppress(sqlite3.DatabaseError):  # Raised at the first missing page.
-                for row in source.execute(f"SELECT * FROM {table}"):
-                    target.execute(f"INSERT INTO {table} VALUES ({','.join('?' * len(row))})", row)
+            is_long = table == "messages"
+            for row in _leaf_rows(source, torn, page_size) if is_long else _rows(source, table):
+                marks = ",".join("?" * len(row))
+                target.execute(f"INSERT OR IGNORE INTO {table} VALUES ({marks})", row)
         target.commit()
+
+
+def _rows(database: sqlite3.Connection, table: str, where: str = "1") -> list[tuple[Any, ...]]:
+    rows = []
+    with suppress(sqlite3.DatabaseError):  # Raised at the first missing page.
+        for row in database.execute(f"SELECT * FROM {table} NOT INDEXED WHERE {where}"):
+            rows.append(row)
+    return rows
+
+
+def _leaf_rows(database: sqlite3.Connection, path: Path, page_size: int) -> Iterator[Any]:
+    """Yield the messages of each leaf page in turn: the pages that lead to them may be lost."""
+    database.execute("PRAGMA journal_mode = OFF")  # Which first takes in what the journal holds.
+    database.execute("PRAGMA synchronous = OFF")
+    with path.open("rb") as file:
+        pages = enumerate(iter(lambda: file.read(page_size), b""), start=1)
+        leaves = [number for number, page in pages if page[0] == _SQLITE_LEAF]
+    for leaf in leaves:
+        database.execute("UPDATE sqlite_master SET rootpage = ? WHERE name = 'messages'", [leaf])
+        database.commit()
+        database.executescript("PRAGMA writable_schema = RESET; PRAGMA writable_schema = ON")
+        yield from _rows(database, "messages", "typeof(data) = 'blob'")
 
 
 def _sqlite_pages(path: Path) -> tuple[int, int]:
