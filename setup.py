@@ -37,7 +37,7 @@ setup(
         "psutil>=5.9",
         "pyyaml>=5.4",
         "rich>=13",
-        "rosbags>=0.10.11",
+        "rosbags>=0.11.9",
         "safetensors>=0.4",
         "simpleeval>=1.0.5",
         "torch>=2.6",

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from beamplan_ros import beam_search
-from beamplan_ros.search.ranking import best_indices
+from beamplan_ros.search.ranking import best_entries
 
 
 def table_model(bins, seed, levels):
@@ -97,7 +97,7 @@ def test_hoppers_shape_keeps_100_then_256_distinct_beams_inside_five_transitions
 @given(st.lists(st.sampled_from([-torch.inf, -1.0, 0.0, 2.0]), min_size=1), st.integers(1, 12))
 def test_the_cpus_ranking_equals_a_stable_sort(scores, count):
     expected = sorted(range(len(scores)), key=lambda index: -scores[index])[:count]
-    assert best_indices(torch.tensor(scores), count).tolist() == expected
+    assert best_entries(torch.tensor([scores]), count)[2].tolist() == expected
 
 
 @pytest.mark.parametrize(

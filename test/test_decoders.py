@@ -12,7 +12,7 @@ from beamplan_ros.models.gpt_cache import FixedShapeCache, SharedPrefixCache
 from beamplan_ros.models.gpt_decoder import GptDecoder
 from beamplan_ros.models.laplace import BinLaplace
 
-MAX_ROWS = 6
+MAX_ROWS = 20
 VARIANTS = ["compact", "compact with memory", "gpt", "gpt with fixed shapes"]
 
 

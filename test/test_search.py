@@ -36,10 +36,35 @@ def search_of(kind, objective, device="cpu", precision="fp32", **options):
 def test_the_fast_search_finds_the_plain_searchs_beams(kind, objective):
     search = search_of(kind, objective, delay_steps=1)
     plain = SearchProgram(search.model, search.model.plain_decoder(3), search.settings, None, 1)
-    plain.noise.copy_(search.program.noise)
     for length in range(3):
         request = search.request(search.example(length, seed=length))
-        torch.testing.assert_close(search.program(request), plain(request), atol=1e-3, rtol=1e-4)
+        torch.testing.assert_close(
+            search.program(request, search.noise),
+            plain(request, search.noise),
+            atol=1e-3,
+            rtol=1e-4,
+        )
+
+
+@objectives
+def test_a_recorded_search_plans_as_the_plain_one_does_with_no_blanks_in_its_past(objective):
+    search = search_of("compact", objective, delay_steps=1)
+    assert search.warnings == []
+    for length in range(4):
+        situation = search.example(length, seed=length)
+        score, request = search.plan(situation).score, search.request(situation)
+        unpadded = torch.cat([request[:4], torch.from_numpy(search.context(situation))])
+        assert score == pytest.approx(search.program(unpadded, search.noise)[0, -1], abs=1e-4)
+
+
+def test_a_recording_that_disagrees_is_dropped_with_a_warning(monkeypatch):
+    good = search_of("compact", "reward")
+    monkeypatch.setattr(
+        "beamplan_ros.search.search.record", lambda program, *first: lambda *_: program(*first)
+    )
+    search = search_of("compact", "reward")
+    assert "without a recorded graph" in search.warnings[0]
+    assert search.plan(search.example(2)).score == good.plan(good.example(2)).score
 
 
 @kinds
@@ -66,7 +91,7 @@ def test_the_gpus_path_reads_nothing_back(kind, objective):
     model = random_model(kind, 1, 1, bins=5, context_size=2, width=8).to("meta")
     settings = SearchSettings(3, 3, objective, 2)
     program = SearchProgram(model, model.decoder(6, 2), settings, None, delay_steps=1)
-    answer = program(torch.empty(1 + 1 + 5, device="meta"))
+    answer = program(torch.empty(1 + 1 + 5, device="meta"), torch.empty(3, 1, 6, 1, device="meta"))
     assert (answer.device.type, answer.shape) == ("meta", (3, 3 * 3 + 1))
 
 
@@ -101,11 +126,11 @@ class Fixed:
         pass
 
 
-EVEN_NOISE = torch.linspace(0.01, 1, 100).view(1, 100, 1)
+EVEN_NOISE = torch.linspace(0.001, 1, 100).view(1, 100, 1)
 
 
 def test_proposals_follow_the_likely_tokens_and_skip_the_unlikely():
-    drawn = propose(Fixed(0.01, 0.735, 0.245, 0.01), torch.zeros(1, 4), EVEN_NOISE)
+    drawn = propose(Fixed(0.007, 0.7395, 0.2465, 0.007), torch.zeros(1, 4), EVEN_NOISE)
     assert drawn[:, 0].bincount(minlength=4).tolist() == pytest.approx([0, 75, 25, 0], abs=1)
     assert set(drawn[:, 0].tolist()) == {1, 2}
 
@@ -125,7 +150,7 @@ def test_a_repeat_is_the_same_action_from_the_same_parent():
 def test_no_two_live_beams_are_the_same(objective):
     """Two bins and two steps allow four plans, however wide the beam is."""
     search = Search(random_model(bins=2, width=8), SearchSettings(16, 2, objective))
-    beams = search.program(search.request(search.example(0)))
+    beams = search.program(search.request(search.example(0)), search.noise)
     live = beams[beams[:, -1] > -torch.inf]
     assert len(live) == len(live.unique(dim=0)) == 4
 
@@ -174,5 +199,6 @@ def test_a_cuda_graph_finds_the_cpus_plan(kind, objective):
     for length in range(3):
         situation = gpu.example(length, seed=7)
         plan = gpu.plan(situation)
-        cpu.program.noise.copy_(gpu.program.noise)
-        assert plan.score == pytest.approx(cpu.program(cpu.request(situation))[0, -1], abs=1e-3)
+        assert plan.score == pytest.approx(
+            cpu.program(cpu.request(situation), gpu.noise.cpu())[0, -1], abs=1e-3
+        )

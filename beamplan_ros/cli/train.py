@@ -51,7 +51,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     shape.add_argument("--bins", type=int, metavar="V", help="default: 100")
     shape.add_argument("--spacing", choices=SPACINGS, help="default: blended")
     shape.add_argument("--context-size", type=int, metavar="C", help="default: 5 transitions")
-    shape.add_argument("--discount", type=float, metavar="G", help="default: 0.99")
+    shape.add_argument("--discount", type=float, metavar="G", help="default: 0.995")
 
 
 def run(arguments: Namespace, console: Console) -> dict[str, Any]:

@@ -18,7 +18,7 @@ class TrainingSettings:
     bins: int = 100
     spacing: str = "blended"
     context_size: int = 5
-    discount: float = 0.99
+    discount: float = 0.995
 
     def __post_init__(self) -> None:
         least_context = 2 if self.kind == "compact" else 1

@@ -38,6 +38,7 @@ class Compact(Model):
 
     batch_size = 512
     learning_rate = 3e-3
+    one_shape = True
 
     def __init__(self, info: ModelInfo, tokenizer: Tokenizer, width: int, memory: int) -> None:
         super().__init__(info, tokenizer)

@@ -4,19 +4,22 @@ import warnings
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 _MORE_THAN_ANY_TOKEN = 2**16
+_POSITIONS_AT_ONCE = 16
+_ROWS_AT_ONCE = 16  # So that what is gathered stays in the CPU's cache.
 
 
 class NewTokens(NamedTuple):
     """The tokens that the network has yet to see, ordered by position."""
 
+    newest: int  # How many stand at the window's last position.
     tokens: Tensor  # [count]
     positions: Tensor  # [count]
-    newest: int  # How many stand at the window's last position.
     of_row: Tensor  # [rows]: which of those newest each row ends on.
 
 
@@ -59,6 +62,25 @@ class AttentionCache(ABC):
     def attend(self, layer: int, queries: Tensor) -> Tensor:
         """Attend from all new tokens, or from the newest alone: [count, width] to the same."""
 
+    def _attend_gathered(self, layer: int, queries: Tensor, paths: Tensor) -> Tensor:
+        """Attend from the last positions [rows, asking, width] of `paths` [rows, length] slots."""
+        (rows, length), asking = paths.shape, queries.shape[1]
+        query = queries.unflatten(2, (self._heads, -1)).transpose(1, 2)
+        key, value = (
+            pool[layer]
+            .index_select(0, paths.flatten())
+            .unflatten(0, (rows, length))
+            .transpose(1, 2)
+            for pool in (self._keys, self._values)
+        )  # [rows, heads, length, head width]
+        mask = None
+        if 1 < asking < length:
+            mask = queries.new_ones(asking, length, dtype=torch.bool).tril(length - asking)
+        attended = functional.scaled_dot_product_attention(
+            query, key, value, mask, is_causal=asking == length
+        )
+        return attended.transpose(1, 2).flatten(2)
+
 
 class FixedShapeCache(AttentionCache):
     """Gives every row's token a slot, so that no shape depends on a value. For CUDA graphs."""
@@ -67,81 +89,83 @@ class FixedShapeCache(AttentionCache):
         (rows, length), seen = window.shape, slots.shape[1]
         count = torch.arange(rows * (length - seen), device=window.device)
         self._paths = torch.cat([slots, first_free + count.view(-1, rows).T], dim=1)
-        new = NewTokens(window[:, seen:].T.flatten(), seen + count // rows, rows, count[:rows])
+        new = NewTokens(rows, window[:, seen:].T.flatten(), seen + count // rows, count[:rows])
         return self._paths, new
 
     def attend(self, layer: int, queries: Tensor) -> Tensor:
-        rows, length = self._paths.shape
-        asking = len(queries) // rows
-        query = queries.view(asking, rows, self._heads, -1).permute(1, 2, 0, 3)
-        key = self._keys[layer][self._paths].transpose(1, 2)  # [rows, heads, length, head width]
-        value = self._values[layer][self._paths].transpose(1, 2)
-        mask = None
-        if 1 < asking < length:
-            mask = queries.new_ones(asking, length, dtype=torch.bool).tril(length - asking)
-        attended = functional.scaled_dot_product_attention(
-            query, key, value, mask, is_causal=asking == length
-        )
-        return attended.permute(2, 0, 1, 3).flatten(2).flatten(0, 1)
+        by_row = queries.unflatten(0, (-1, len(self._paths))).transpose(0, 1)
+        return self._attend_gathered(layer, by_row, self._paths).transpose(0, 1).flatten(0, 1)
 
 
 class SharedPrefixCache(AttentionCache):
-    """Gives rows one slot for as long as they agree, and attends in place. For the CPU."""
+    """Gives rows one slot for as long as they agree. For the CPU."""
 
     def _assign(self, window: Tensor, slots: Tensor, first_free: int) -> tuple[Tensor, NewTokens]:
-        rows, seen = slots.shape
-        slots = torch.cat([slots, torch.empty_like(window[:, seen:])], dim=1)
-        every_row = torch.arange(rows)
-        owners = []  # For each position, one row that holds each distinct prefix.
+        seen, tokens = slots.shape[1], window.numpy()
+        paths = np.hstack([slots.numpy(), tokens[:, seen:]])
+        owners = []  # For each new position, one row that holds each distinct prefix.
         for position in range(seen, window.shape[1]):
-            prefix = slots[:, position - 1] * _MORE_THAN_ANY_TOKEN if position else 0
-            distinct, of_row = (prefix + window[:, position]).unique(return_inverse=True)
-            slots[:, position] = first_free + of_row
-            first_free += len(distinct)
-            owners.append(torch.empty_like(distinct).scatter_(0, of_row, every_row))
-        self._counts = [len(rows) for rows in owners]
-        positions = torch.arange(seen, window.shape[1]).repeat_interleave(
-            torch.tensor(self._counts)
-        )
-        # For each position, the rows of the flattened pool that each head of each token reads.
-        head = torch.arange(self._heads)[:, None]
-        self._reads = [
-            (slots[rows, None, : position + 1] * self._heads + head).flatten(0, 1)
-            for position, rows in enumerate(owners, start=seen)
-        ]
-        tokens = window[torch.cat(owners), positions]
-        return slots, NewTokens(tokens, positions, self._counts[-1], of_row)
+            before = paths[:, position - 1] * _MORE_THAN_ANY_TOKEN if position else 0
+            _, rows, of_row = np.unique(
+                before + tokens[:, position], return_index=True, return_inverse=True
+            )
+            paths[:, position] = first_free + of_row
+            first_free += len(rows)
+            owners.append(rows)
+        self._paths, self._owners = torch.from_numpy(paths), owners
+        self._reads = self._newest_reads(paths[owners[-1]], first_free)
+        positions = np.arange(seen, window.shape[1]).repeat([len(rows) for rows in owners])
+        new = (tokens[np.concatenate(owners), positions], positions, of_row)
+        return self._paths, NewTokens(len(rows), *map(torch.from_numpy, new))
 
     def attend(self, layer: int, queries: Tensor) -> Tensor:
-        asking = len(self._counts) if len(queries) > self._counts[-1] else 1
-        keys = self._keys[layer, : self._fresh.stop].flatten(0, 1)
-        values = self._values[layer].flatten(0, 1)
         with torch.autocast("cpu", enabled=False):
-            attended = [
-                _attend_in_place(query.float().view(len(reads), -1), keys, values, reads)
-                for query, reads in zip(
-                    queries.split(self._counts[-asking:]), self._reads[-asking:], strict=True
-                )
-            ]
-        return torch.cat(attended).view(len(queries), -1)
+            if len(queries) == len(self._owners[-1]):
+                return self._attend_from_newest(layer, queries.float())
+            return self._attend_from_all(layer, queries.float())
 
+    def _attend_from_all(self, layer: int, queries: Tensor) -> Tensor:
+        """After a slide many positions ask at once, so gathering their keys pays."""
+        attended, length = torch.empty_like(queries), self._paths.shape[1]
+        seen = length - len(self._owners)
+        for stop in range(length, seen, -_POSITIONS_AT_ONCE):
+            distinct = self._paths[self._owners[stop - 1 - seen], :stop]
+            for paths in distinct.split(_ROWS_AT_ONCE):
+                asking = paths[:, max(stop - _POSITIONS_AT_ONCE, seen) :] - self._fresh.start
+                found = self._attend_gathered(layer, functional.embedding(asking, queries), paths)
+                attended.index_copy_(0, asking.flatten(), found.flatten(0, 1))
+        return attended
 
-def _attend_in_place(queries: Tensor, keys: Tensor, values: Tensor, reads: Tensor) -> Tensor:
-    """Let queries [count, head width] attend to the rows `reads` [count, length] of the pool.
-
-    Gathering those rows first would move more bytes than all else in the search together.
-    """
-    count, length = reads.shape
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sparse")  # torch calls its CSR layout a beta.
-        wanted = torch.sparse_csr_tensor(
-            torch.arange(0, (count + 1) * length, length),
-            reads.flatten(),
-            torch.zeros(count * length),
-            (count, len(keys)),
-            check_invariants=False,
+    def _newest_reads(self, paths: np.ndarray, slots_in_use: int) -> Tensor:
+        """Return which rows of the flattened pool each head of each newest token reads."""
+        reads = (
+            paths[:, None].astype(np.int32) * self._heads
+            + np.arange(self._heads, dtype=np.int32)[:, None]
         )
-    scale = queries.shape[1] ** -0.5
-    scores = torch.sparse.sampled_addmm(wanted, queries, keys.T, beta=0, alpha=scale).values()
-    weights = scores.view(count, length).softmax(dim=1)
-    return functional.embedding_bag(reads, values, per_sample_weights=weights, mode="sum")
+        starts = torch.arange(0, reads.size + 1, paths.shape[1], dtype=torch.int32)
+        shape = (len(paths) * self._heads, slots_in_use * self._heads)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sparse")  # torch calls its CSR layout a beta.
+            return torch.sparse_csr_tensor(
+                starts,
+                torch.from_numpy(reads).flatten(),
+                torch.zeros(reads.size),
+                shape,
+                check_invariants=False,
+            )
+
+    def _attend_from_newest(self, layer: int, queries: Tensor) -> Tensor:
+        """Attend in place. Gathering would move more bytes than all else in the search together."""
+        reads, (count, pool_rows) = self._reads, self._reads.shape
+        keys, values = (
+            pool[layer].flatten(0, 1)[:pool_rows] for pool in (self._keys, self._values)
+        )
+        scale = keys.shape[1] ** -0.5
+        torch.sparse.sampled_addmm(
+            reads, queries.view(count, -1), keys.T, beta=0, alpha=scale, out=reads
+        )
+        weights = reads.values().view(count, -1).softmax(dim=1)
+        attended = functional.embedding_bag(
+            reads.col_indices().view(count, -1), values, per_sample_weights=weights, mode="sum"
+        )
+        return attended.view_as(queries)

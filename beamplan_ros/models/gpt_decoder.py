@@ -13,6 +13,8 @@ from beamplan_ros.tokens.layout import window_start
 if TYPE_CHECKING:
     from beamplan_ros.models.gpt import Block, Gpt
 
+_TOKENS_IN_CPU_CACHE = 256
+
 
 class GptDecoder(Decoder):
     """Runs a token through the network only when a prediction needs it.
@@ -68,6 +70,7 @@ class GptDecoder(Decoder):
         if self._hidden is None:
             new = self._cache.extend(self._window)
             hidden = self._model.embed(self._embeddings, new.tokens, new.positions)
+            chunk = _TOKENS_IN_CPU_CACHE if hidden.is_cpu else len(hidden)
             for layer, block in enumerate(self._blocks):
                 normed = block.attention_norm(hidden)
                 self._cache.store(layer, *block.key_value(normed).chunk(2, dim=1))
@@ -75,6 +78,7 @@ class GptDecoder(Decoder):
                     # Of the last layer, later tokens read only the keys and values.
                     hidden, normed = hidden[-new.newest :], normed[-new.newest :]
                 attended = self._cache.attend(layer, block.query(normed))
-                hidden = block.after_attention(hidden, attended)
+                for part, heard in zip(hidden.split(chunk), attended.split(chunk), strict=True):
+                    part.copy_(block.after_attention(part, heard))
             self._hidden = self._model.norm(hidden).index_select(0, new.of_row)
         return self._hidden

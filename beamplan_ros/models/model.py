@@ -31,6 +31,9 @@ class Model(nn.Module, ABC):
 
     batch_size: ClassVar[int]
     learning_rate: ClassVar[float]
+    # Whether its decoder's shapes are the same for every context, on the CPU too, given that a
+    # short past is filled with blank transitions. One recording then serves every plan.
+    one_shape: ClassVar[bool] = False
     centres: Tensor  # [D, V]
     scaled_centres: Tensor  # [D, V + 1], at unit scale; a blank is zero.
     _row_starts: Tensor

@@ -45,5 +45,5 @@ def random_model(
         model = build_model(info, tokenizer)
         for weight in model.parameters():
             # Output heads start at zero, where every token would tie.
-            weight += 0.03 * torch.randn_like(weight)
+            weight.add_(torch.randn_like(weight), alpha=0.03)
     return model

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from beamplan_ros.errors import InputError
 from beamplan_ros.models.decoder import Decoder, NextLogProbs, PlainDecoder
-from beamplan_ros.search.ranking import best_indices, trace_back
+from beamplan_ros.search.ranking import best_entries, trace_back
 
 
 def likeliest_sequences(
@@ -24,12 +24,11 @@ def likeliest_sequences(
         if step in barred:
             candidates += barred[step]
         # ...and keep the best by summed log-probability.
-        kept = best_indices(candidates.view(-1), beam_width)
-        scores = candidates.view(-1).index_select(0, kept)
-        parents.append(kept // candidates.shape[1])
-        tokens.append(kept % candidates.shape[1])
-        decoder.select(parents[-1])
-        decoder.append(tokens[-1])
+        scores, kept_parents, kept_tokens = best_entries(candidates, beam_width)
+        decoder.select(kept_parents)
+        decoder.append(kept_tokens)
+        parents.append(kept_parents)
+        tokens.append(kept_tokens)
     return trace_back(parents, tokens), scores
 
 

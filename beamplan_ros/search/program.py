@@ -1,4 +1,4 @@
-"""A search as a function from one flat tensor to another, which is what a CUDA graph replays."""
+"""A search as a function from one flat tensor to another, which can be recorded and replayed."""
 
 import numpy as np
 import torch
@@ -29,18 +29,14 @@ class SearchProgram:
     ) -> None:
         self._decoder, self._settings, self._delay_steps = decoder, settings, delay_steps
         self._model, self._layout = model, model.layout
-        device = model.device
-        self._barred = _barred_actions(model, action_range).to(device)
-        # Filled before each run by whoever owns the seed.
-        self.noise = torch.zeros(
-            settings.horizon, model.layout.action_dim, 2 * settings.beam_width, 1, device=device
-        )
+        self._barred = _barred_actions(model, action_range).to(model.device)
 
-    def __call__(self, request: Tensor) -> Tensor:
+    def __call__(self, request: Tensor, noise: Tensor) -> Tensor:
         """Map a request to some of the beams [shown, horizon * (N + M + 1) + 1], best first.
 
         The request holds the scaled goal [N], the promised actions' tokens [delay, M] and the
         context's tokens. A beam holds each step's state and action tokens and reward, then a score.
+        noise: [horizon, M, 2 * B, 1], uniform in [0, 1).
         """
         layout, settings = self._layout, self._settings
         goal, tokens = request[: layout.state_dim], request[layout.state_dim :].long()
@@ -57,7 +53,7 @@ class SearchProgram:
             objective: Objective = RewardObjective(self._model)
             if settings.objective == "goal":
                 objective = GoalObjective(self._model, goal)
-            beams = best_rollouts(self._decoder, objective, state, barred, 1 - self.noise)
+            beams = best_rollouts(self._decoder, objective, state, barred, 1 - noise)
 
         shown = slice(None, None, -(-len(beams.scores) // SHOWN_BEAMS))
         steps = torch.cat([beams.tokens[shown], beams.rewards[shown, :, None]], dim=2)

@@ -6,8 +6,9 @@ from torch.nn import functional
 
 from beamplan_ros.models.decoder import Decoder
 
-# Of the likeliest token's probability. Below it, the model has seen too little to be trusted.
-LEAST_SHARE = 0.1
+# Of the likeliest token's probability. Below it, the model has seen too little to be trusted. It is
+# low because a saturated command has a bin to itself, which dwarfs the many narrow ones beside it.
+LEAST_SHARE = 0.01
 _HASH_BASE = 1_000_003
 
 
@@ -22,7 +23,7 @@ def propose(decoder: Decoder, barred: Tensor, noise: Tensor) -> Tensor:
         logits = decoder.logits().add_(bars)
         # The floor changes nothing that passes, and `exp` is many times slower far below it.
         shares = logits.sub_(logits.amax(dim=1, keepdim=True)).clamp_(min=-20).exp_()
-        below = functional.threshold_(shares, LEAST_SHARE, 0.0).cumsum_(dim=1)
+        below = torch.threshold_(shares, LEAST_SHARE, 0.0).cumsum_(dim=1)
         action.append(torch.searchsorted(below, draw * below[:, -1:]).view(-1))
         decoder.append(action[-1])
     return torch.stack(action, dim=1)

@@ -7,14 +7,30 @@ import torch
 from torch import Tensor
 
 
-def best_indices(scores: Tensor, count: int) -> Tensor:
-    """Return where the `count` highest of `scores` [n] are, best first; of equals, the earliest."""
-    if scores.device.type != "cpu" or count >= len(scores):
-        return scores.argsort(descending=True, stable=True)[:count]
-    # The same answer without sorting the losers. `topk` is slower, and promises nothing of ties.
-    values = scores.numpy()
-    contenders = np.flatnonzero(values >= np.partition(values, -count)[-count])
-    return torch.from_numpy(contenders[np.argsort(-values[contenders], kind="stable")[:count]])
+def best_entries(scores: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the `count` highest of `scores` [rows, columns], and their rows and columns.
+
+    The best comes first; of equals, the earliest.
+    """
+    if scores.device.type == "cpu":
+        return torch.ops.beamplan_ros.best_entries(scores, count)
+    best, where = (part[:count] for part in scores.flatten().sort(descending=True, stable=True))
+    return best, where // scores.shape[1], where % scores.shape[1]
+
+
+def _best_entries_on_cpu(scores: Tensor, count: int) -> tuple[Tensor, ...]:
+    """The same without sorting the losers. `topk` is slower, and promises nothing about ties."""
+    values = scores.numpy().ravel()
+    count = min(count, len(values))
+    contenders = (values >= np.partition(values, -count)[-count]).nonzero()[0]
+    where = contenders[(-values[contenders]).argsort(kind="stable")[:count]]
+    return tuple(map(torch.from_numpy, (values[where], *np.divmod(where, scores.shape[1]))))
+
+
+# As an operator, it is recorded in a trace like torch's own.
+_operators = torch.library.Library("beamplan_ros", "DEF")
+_operators.define("best_entries(Tensor scores, int count) -> (Tensor, Tensor, Tensor)")
+_operators.impl("best_entries", _best_entries_on_cpu, "CPU")
 
 
 def trace_back(parents: Sequence[Tensor], choices: Sequence[Tensor]) -> Tensor:

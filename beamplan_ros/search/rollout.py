@@ -8,7 +8,7 @@ from torch import Tensor
 from beamplan_ros.models.decoder import Decoder
 from beamplan_ros.search.objectives import Objective
 from beamplan_ros.search.proposals import propose, repeats
-from beamplan_ros.search.ranking import best_indices, trace_back
+from beamplan_ros.search.ranking import best_entries, trace_back
 
 
 class Beams(NamedTuple):
@@ -46,8 +46,8 @@ def best_rollouts(
         scores = earned + weight * judged.outlook
         scores = scores.masked_fill(repeats(parents, actions), -torch.inf)
 
-        kept = best_indices(scores, proposal_count // 2)
-        scores, earned, weight, parents = (x.take(kept) for x in (scores, earned, weight, parents))
+        scores, kept, _ = best_entries(scores[:, None], proposal_count // 2)
+        earned, weight, parents = (part.take(kept) for part in (earned, weight, parents))
         tokens = torch.cat([states.index_select(0, parents), actions.index_select(0, kept)], dim=1)
         trail.append((parents, tokens, judged.reward.take(kept)))
         if step + 1 < horizon:

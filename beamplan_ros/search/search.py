@@ -11,11 +11,13 @@ from beamplan_ros.models.bf16_decoder import Bf16Decoder
 from beamplan_ros.models.decoder import Decoder
 from beamplan_ros.models.model import Model
 from beamplan_ros.search.device import choose_device, free_bytes, without_denormals
-from beamplan_ros.search.graph import Graph, Program
 from beamplan_ros.search.plan import Plan, Situation
 from beamplan_ros.search.program import ActionRange, SearchProgram
+from beamplan_ros.search.recording import Program, record
 from beamplan_ros.search.settings import SearchSettings
 from beamplan_ros.tokens.window import Transition
+
+_MOST_TRACED_TOKENS = 2000  # Tracing a longer plan on the CPU would hold up the start.
 
 
 class Search:
@@ -43,9 +45,14 @@ class Search:
         self.program = SearchProgram(self.model, decoder, settings, action_range, delay_steps)
         self._one_row = self.new_decoder(1)
         self._generator = torch.Generator(self.device)
-        self._graphs: dict[int, Program] = {}
-        if self.device.type == "cuda":
-            self._capture_graphs()
+        shape = (settings.horizon, model.layout.action_dim, 2 * settings.beam_width, 1)
+        self.noise = torch.zeros(shape, device=self.device)
+        self._replays: dict[int, Program] = {}  # By the length of the request.
+        short = settings.horizon * model.layout.size <= _MOST_TRACED_TOKENS
+        if self.device.type == "cuda" or (
+            model.one_shape and short and settings.precision == "fp32"
+        ):
+            self._record()
         self.plan(self.example(settings.context_size - 1))
         self.reseed()
 
@@ -62,9 +69,11 @@ class Search:
         request = self.request(situation)
         with self._on_device(), without_denormals():
             if self.settings.objective != "likelihood":
-                self.program.noise.uniform_(generator=self._generator)
-            graph = self._graphs.get(len(request))
-            answer = graph(request) if graph else self.program(request.to(self.device))
+                self.noise.uniform_(generator=self._generator)
+            if replay := self._replays.get(len(request)):
+                answer = replay(request, self.noise)
+            else:
+                answer = self.program(request.to(self.device), self.noise)
         return self._read(answer.cpu().numpy(), situation)
 
     @torch.inference_mode()
@@ -100,8 +109,10 @@ class Search:
             goal = self.model.tokenizer.scaled(goal, layout.state_slots).clip(-1e6, 1e6)
         promised = np.reshape(situation.promised, (self._delay_steps, layout.action_dim))
         tokens = self.model.tokenizer.encode(promised, layout.action_slots).ravel()
-        request = np.concatenate([goal, tokens, self.context(situation)], dtype=np.float32)
-        return torch.from_numpy(request)
+        context = self.context(situation)
+        absent = self.settings.context_size - 1 - len(context) // layout.size
+        blanks = np.full(absent * layout.size * self.model.one_shape, self.model.tokenizer.blank)
+        return torch.from_numpy(np.concatenate([goal, tokens, blanks, context], dtype=np.float32))
 
     def context(self, situation: Situation) -> np.ndarray:
         """Return the window's tokens: the finished transitions that fit, and then the state."""
@@ -131,24 +142,24 @@ class Search:
     def _on_device(self) -> AbstractContextManager[object]:
         return torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext()
 
-    def _capture_graphs(self) -> None:
-        """Capture a graph for each length of history, and check each on a request it never saw."""
-        self.program.noise.uniform_(generator=self._generator)
+    def _record(self) -> None:
+        """Record the search for each length of request, and check it on one that it never saw."""
+        lengths = [0] if self.model.one_shape else range(self.settings.context_size)
         try:
-            with self._on_device():
-                pool = torch.cuda.graph_pool_handle()
-                for length in reversed(range(self.settings.context_size)):
-                    first, second = (
-                        self.request(self.example(length, seed)).to(self.device) for seed in (0, 1)
-                    )
-                    graph = Graph(self.program, first, pool)
-                    expected = self.program(second)[0].clone()
-                    if not torch.allclose(graph(second)[0], expected, rtol=1e-3, atol=1e-3):
+            with self._on_device(), without_denormals():
+                for length in lengths:
+                    first = self.request(self.example(length)).to(self.device)
+                    replay = record(self.program, first, self.noise)
+                    other_length = self.settings.context_size if self.model.one_shape else length
+                    second = self.request(self.example(other_length, seed=1)).to(self.device)
+                    self.noise.uniform_(generator=self._generator)
+                    expected = self.program(second, self.noise)[0]
+                    if not torch.allclose(replay(second, self.noise)[0], expected, 1e-3, 1e-3):
                         raise RuntimeError("its plan differs from the plain path's")
-                    self._graphs[len(first)] = graph
+                    self._replays[len(first)] = replay
         except RuntimeError as error:
-            self._graphs.clear()
-            self.warnings.append(f"Planning without a CUDA graph, which is slower: {error}")
+            self._replays.clear()
+            self.warnings.append(f"Planning without a recorded graph, which is slower: {error}")
 
 
 def _refuse_unless_it_fits(

@@ -30,7 +30,8 @@ class SearchSettings:
             ("context_size", MAX_CONTEXT_SIZE),
         ):
             value = getattr(self, name)
-            if isinstance(value, bool) or not isinstance(value, Integral) or not 0 < value <= most:
+            whole = isinstance(value, Integral) and not isinstance(value, bool)
+            if not (whole and 0 < value <= most):
                 raise InputError(f"{name} must be a whole number from 1 to {most}, not {value!r}.")
         for name, choices in (("objective", OBJECTIVES), ("precision", PRECISIONS)):
             value = getattr(self, name)

@@ -106,7 +106,8 @@ def log_prob_error(search: Search, reference: Model) -> float:
 
 
 def _median_seconds(work: Callable[[], object], seconds: float) -> float:
-    times, stop = [], time.perf_counter() + seconds
+    times: list[float] = []
+    stop = time.perf_counter() + seconds
     while not times or time.perf_counter() < stop:
         began = time.perf_counter()
         work()

@@ -1,0 +1,51 @@
+"""A whole search, recorded once and then replayed with no Python between its operations."""
+
+import warnings
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+Program = Callable[[Tensor, Tensor], Tensor]  # From a request and noise to an answer.
+
+
+def record(program: Program, request: Tensor, noise: Tensor) -> Program:
+    """Return a replay of `program` for arguments of these shapes."""
+    return (_cuda_graph if request.is_cuda else _trace)(program, request, noise)
+
+
+def _cuda_graph(program: Program, example: Tensor, captured_noise: Tensor) -> Program:
+    graph, captured_request = torch.cuda.CUDAGraph(), example.clone()
+    # Libraries set themselves up at their first call, which a capture does not allow.
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        program(captured_request, captured_noise)
+    torch.cuda.current_stream().wait_stream(side)
+    # Thread-local, so that an older search can keep planning in another thread.
+    with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+        answer = program(captured_request, captured_noise)
+
+    def replay(request: Tensor, noise: Tensor) -> Tensor:
+        captured_request.copy_(request)
+        captured_noise.copy_(noise)  # Nothing moves when the two are one tensor.
+        graph.replay()
+        return answer
+
+    return replay
+
+
+def _trace(program: Program, example: Tensor, example_noise: Tensor) -> Program:
+    with warnings.catch_warnings():
+        # They say that shapes become constants, which is intended, and that `torch.compile` is the
+        # successor, which would need a C++ compiler on the robot.
+        warnings.simplefilter("ignore")
+        trace = torch.jit.trace(
+            lambda *given: program(*given), (example, example_noise), check_trace=False
+        )
+
+    def replay(request: Tensor, noise: Tensor) -> Tensor:
+        with torch.jit.optimized_execution(False):  # Or it would stop to recompile at a later tick.
+            return trace(request, noise)
+
+    return replay
