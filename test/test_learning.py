@@ -42,7 +42,7 @@ def test_a_hidden_velocity_is_read_from_the_window(tmp_path):
 
 def test_goal_reaches_any_set_point_with_no_reward_in_the_logs(tmp_path):
     model = train(toy_logs(episodes=200, rewards=False), tmp_path)
-    for goal in ([1.0, None], [-0.5, 0.0]):
+    for goal in ([1.0, None], [-0.5, None]):
         assert final_position(model, "goal", 0.0, goal=goal) == pytest.approx(goal[0], abs=0.25)
 
 

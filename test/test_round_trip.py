@@ -1,5 +1,7 @@
 """Record the simulator's typed topics, train from the bag, and control it through the same file."""
 
+from contextlib import ExitStack
+
 import numpy as np
 import pytest
 from bag_writer import read, write_bag
@@ -93,9 +95,13 @@ def record_braking(values, path, episodes):
 def record_planner(values, path):
     """Return the bag of one episode under the planner, and the state vectors that it built."""
     built = []
-    with private_domain(), Remote() as remote, run_nodes(values, "planner", "simulator"):
+    with private_domain(), Remote() as remote, ExitStack() as nodes:
         recorder = Recorder(remote)
         remote.create_subscription(Float64MultiArray, "/beamplan/state", built.append, 1000)
+        # The first state is shown only once, so the planner must know its listener by then.
+        nodes.enter_context(run_nodes(values, "planner"))
+        remote.until(lambda: remote.planner and remote.count_publishers("/beamplan/state"))
+        nodes.enter_context(run_nodes(values, "simulator"))
         remote.until(lambda: recorder.states and built)
         remote.until(lambda: remote.count_publishers("/cmd_vel") and remote.transition("activate"))
         remote.until(lambda: min(len(recorder.commands), len(recorder.states)) >= STEPS)

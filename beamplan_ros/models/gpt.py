@@ -45,13 +45,13 @@ class Block(nn.Module):
 
 class Gpt(Model):
     batch_size = 64
-    learning_rate = 2e-3
 
     def __init__(
         self, info: ModelInfo, tokenizer: Tokenizer, width: int, layers: int, heads: int
     ) -> None:
         super().__init__(info, tokenizer)
         self.width, self.head_count = width, heads
+        self.learning_rate = min(0.25 / width, 8e-3)
         self.bin_embeddings = BinTable(tokenizer.in_use, width, spread=0.2)
         self.positions = nn.Parameter(torch.randn(info.context_size * self.layout.size, width) / 4)
         self.blocks = nn.ModuleList(Block(width, heads) for _ in range(layers))

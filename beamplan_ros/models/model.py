@@ -30,7 +30,7 @@ class Model(nn.Module, ABC):
     """A network together with its bins and all else that a model file holds."""
 
     batch_size: ClassVar[int]
-    learning_rate: ClassVar[float]
+    learning_rate: float
     # Whether its decoder's shapes are the same for every context, on the CPU too, given that a
     # short past is filled with blank transitions. One recording then serves every plan.
     one_shape: ClassVar[bool] = False
