@@ -155,15 +155,17 @@ def test_no_two_live_beams_are_the_same(objective):
     assert len(live) == len(live.unique(dim=0)) == 4
 
 
-@pytest.mark.parametrize(("end_logit", "weights"), [(-50, [1, 0.99, 0.99**2]), (50, [1, 0, 0])])
+@pytest.mark.parametrize(
+    ("end_logit", "score"), [(-50, 0.15 * (1 + 0.99) + 0.85 * (1 + 0.99 + 0.99**2)), (50, 1)]
+)
 @torch.no_grad()
-def test_reward_is_discounted_and_stops_at_an_episodes_end(end_logit, weights):
+def test_reward_is_discounted_and_stops_at_an_episodes_end(end_logit, score):
     model = random_model(width=8, bins=2)
     model.end_head.bias.fill_(end_logit)
     model.outcome_heads.bias[:, 1] = 50  # Each reward and each reward-to-go is 1.
     model.action_heads.bias[:, 1] = 50
     search = Search(model, SearchSettings(4, 2, "reward"))
-    assert search.plan(search.example(0)).score == pytest.approx(sum(weights), abs=1e-5)
+    assert search.plan(search.example(0)).score == pytest.approx(score, abs=1e-5)
 
 
 @kinds

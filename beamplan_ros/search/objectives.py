@@ -27,7 +27,7 @@ class Objective(Protocol):
 
 
 class RewardObjective:
-    """Discounted predicted rewards, plus the last reward-to-go."""
+    """Discounted predicted rewards, and then the reward-to-go."""
 
     def __init__(self, model: Model) -> None:
         self._model, self.discount = model, model.info.discount

@@ -10,6 +10,11 @@ from beamplan_ros.search.objectives import Objective
 from beamplan_ros.search.proposals import propose, repeats
 from beamplan_ros.search.ranking import best_entries, trace_back
 
+# Each step's outlook completes an estimate of the plan's worth, and the score is their mean, with
+# this share of the weight passed on at each step. Judged by its last outlook alone, a plan can put
+# off what must be done; planned again at every tick, it then never does it.
+ONWARD_SHARE = 0.85
+
 
 class Beams(NamedTuple):
     """Plans, best first. A dead row scores -inf."""
@@ -31,7 +36,7 @@ def best_rollouts(
     every_proposal = torch.arange(proposal_count, device=state.device)
     states, trail = state[None], []
     scores = earned = noise.new_zeros(1)
-    weight = noise.new_ones(1)  # The discount so far, times the chance that the episode goes on.
+    weight = noise.new_ones(1)  # How much this step counts, given that the episode may have ended.
     for step in range(horizon):
         # The live beams come first, and share the proposals. At first the root gets them all.
         parents = every_proposal % (scores > -torch.inf).sum().clamp(min=1)
@@ -42,8 +47,8 @@ def best_rollouts(
         weight = weight.take(parents)
         earned = earned.take(parents) + weight * judged.gain
         weight = weight * objective.discount * (1 - judged.end_probability)
-        # The outlook only ranks. Kept in `earned`, it would count later rewards twice.
         scores = earned + weight * judged.outlook
+        earned, weight = scores.lerp(earned, ONWARD_SHARE), ONWARD_SHARE * weight
         scores = scores.masked_fill(repeats(parents, actions), -torch.inf)
 
         scores, kept, _ = best_entries(scores[:, None], proposal_count // 2)
