@@ -6,12 +6,14 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 from toys import random_model
 
 from beamplan_ros import SearchSettings, beam_search
 from beamplan_ros.errors import InputError
 from beamplan_ros.search.program import SearchProgram
 from beamplan_ros.search.proposals import propose, repeats
+from beamplan_ros.search.recording import record
 from beamplan_ros.search.search import Search
 from beamplan_ros.search.settings import OBJECTIVES
 from beamplan_ros.search.timing import log_prob_error
@@ -55,6 +57,17 @@ def test_a_recorded_search_plans_as_the_plain_one_does_with_no_blanks_in_its_pas
         score, request = search.plan(situation).score, search.request(situation)
         unpadded = torch.cat([request[:4], torch.from_numpy(search.context(situation))])
         assert score == pytest.approx(search.program(unpadded, search.noise)[0, -1], abs=1e-4)
+
+
+def test_a_recording_that_is_let_go_frees_its_memory():
+    held = [torch.ones(3)]
+    storage = StorageWeakRef(held[0].untyped_storage())
+    replay = record(lambda request, noise: request + noise * held[0], torch.ones(3), torch.ones(3))
+    held.clear()
+    assert replay(torch.zeros(3), torch.ones(3)).tolist() == [1, 1, 1]
+    assert not storage.expired()
+    del replay
+    assert storage.expired()
 
 
 def test_a_recording_that_disagrees_is_dropped_with_a_warning(monkeypatch):

@@ -36,13 +36,15 @@ def _cuda_graph(program: Program, example: Tensor, captured_noise: Tensor) -> Pr
 
 
 def _trace(program: Program, example: Tensor, example_noise: Tensor) -> Program:
+    """Unlike `torch.compile`, a trace needs no C++ compiler on the robot."""
+    # The two halves of `torch.jit.trace`, which itself keeps every trace until the process ends:
+    # each change of a parameter would cost tens of MiB for good.
     with warnings.catch_warnings():
-        # They say that shapes become constants, which is intended, and that `torch.compile` is the
-        # successor, which would need a C++ compiler on the robot.
-        warnings.simplefilter("ignore")
-        trace = torch.jit.trace(
-            lambda *given: program(*given), (example, example_noise), check_trace=False
+        warnings.simplefilter("ignore")  # They say that shapes become constants, as intended.
+        graph, _ = torch._C._create_graph_by_tracing(
+            lambda *given: program(*given), (example, example_noise), lambda _: "", False, False
         )
+    trace = torch._C._create_function_from_graph("search", graph)
 
     def replay(request: Tensor, noise: Tensor) -> Tensor:
         with torch.jit.optimized_execution(False):  # Or it would stop to recompile at a later tick.
