@@ -3,7 +3,9 @@
     python benchmarks/soak.py [--minutes 10]
 
 It passes if no tick goes without a command, command jitter p99 is under 2 ms, and memory is flat.
-Jitter is how far the time between two commands, as a subscriber takes them, is from the period.
+Jitter is how far the time between two commands is from the period, by the stamps that DDS gives
+them as they are sent. It is also shown as this program takes them, which adds its own waits for a
+core.
 """
 
 import argparse
@@ -45,11 +47,13 @@ def resident_mib(pid):
 
 
 def soak(remote, seconds):
-    """Return each command's time and value [commands, 2], and memory each second [seconds, 2]."""
+    """Return each command's (sent, taken, value) [commands, 3], and memory [seconds, 2]."""
     commands, memory = [], []
-    remote.create_subscription(
-        Float64MultiArray, "command", lambda it: commands.append((time.monotonic(), *it.data)), 100
-    )
+
+    def take(message, info):
+        commands.append((info["source_timestamp"] / 1e9, time.monotonic(), *message.data))
+
+    remote.create_subscription(Float64MultiArray, "command", take, 100)
     remote.until(lambda: commands and remote.planner.get("active"))
     commands.clear()
     began = time.monotonic()
@@ -62,17 +66,18 @@ def soak(remote, seconds):
 
 
 def summarise(commands, memory, diagnostics):
-    periods = np.diff(commands[:, 0]) * CONTROL_RATE
-    jitter_ms = np.abs(periods - 1) * 1e3 / CONTROL_RATE
+    periods = np.diff(commands[:, :2].T) * CONTROL_RATE
+    jitter_ms, taken_jitter_ms = np.abs(periods - 1) * 1e3 / CONTROL_RATE
     _, early, *_, late = (np.median(part, axis=0) for part in np.array_split(memory, 5))
     result = {
         "commands": len(commands),
-        "ticks_without_command": max(0, round(periods.sum()) - len(periods)),
-        "fallbacks": int((commands[:, 1] == FALLBACK).sum()),
+        "ticks_without_command": max(0, round(periods[0].sum()) + 1 - len(commands)),
+        "fallbacks": int((commands[:, 2] == FALLBACK).sum()),
         "covered_or_missed_ticks": diagnostics["missed_ticks"],
         "jitter_ms_p50": np.percentile(jitter_ms, 50),
         "jitter_ms_p99": np.percentile(jitter_ms, 99),
         "jitter_ms_max": jitter_ms.max(),
+        "taken_jitter_ms_p99": np.percentile(taken_jitter_ms, 99),
         "plan_ms_p99": diagnostics["plan_ms_p99"],
         "planner_mib": [early[0], late[0]],  # In the second fifth of the run, and in the last.
         "search_mib": [early[1], late[1]],

@@ -4,11 +4,11 @@
     model: hopper
     control_rate: 125.0
 
-    # A tick lasts 8 ms. `beamplan bench hopper --rate 125` finds what your machine holds.
+    # A tick lasts 8 ms. `beamplan bench hopper --rate 125` finds a search that never overruns.
     objective: reward
     beam_width: 32
     horizon: 5
-    delay_steps: 1
+    delay_steps: 2
 
     fallback: 0.0
     state_timeout: 0.1

@@ -23,6 +23,7 @@ from beamplan_ros.models.model import Model
 from beamplan_ros.tokens.tokenizer import Tokenizer
 
 _FEWEST_STEPS = 20
+_DRIFT_EFFORT = 5  # A rough fit has false peaks, on which `goal` then stands still.
 _PAST_MATTERS = 3.0  # A hidden velocity gives far more, and a full state far less.
 
 
@@ -63,7 +64,7 @@ def prepare(logs: Logs, settings: TrainingSettings, start: Model | None) -> Prep
         appraisal = appraise(steps, discount, memory, settings.study_updates)
     model = start or _new_model(logs, steps, appraisal.rewards_to_go, settings, memory)
     torch.manual_seed(settings.seed)
-    fit_drift(model, training, settings.study_updates)
+    fit_drift(model, training, _DRIFT_EFFORT * settings.study_updates)
     seen = {*model.info.training.get("episodes", "").split(), *map(fingerprint, training)}
     checksum = zlib.crc32(" ".join(map(fingerprint, training)).encode() + steps.rewards.tobytes())
     record = {
