@@ -46,9 +46,10 @@ def no_velocity(logs, model):
     task = gymnasium.wrappers.TransformObservation(
         gymnasium.make("Pendulum-v1"), lambda state: state[:2], None
     )
-    for name, kind in (("with its history", Planner), ("history hidden", Forgetful)):
-        planner = kind.load(model, SearchSettings(objective="reward"))
-        report(name, [run_episode(planner, task, seed) for seed in SEEDS])
+    for objective in ("likelihood", "reward"):
+        for name, kind in (("with its history", Planner), ("history hidden", Forgetful)):
+            planner = kind.load(model, SearchSettings(objective=objective))
+            report(f"{objective}, {name}", [run_episode(planner, task, seed) for seed in SEEDS])
 
 
 def no_reward(logs, model):
