@@ -93,6 +93,7 @@ def the_closed_loop_equals_the_library_and_takes_a_parameter_change(robot):
     assert robot.change(beam_width=24, horizon=6, objective="likelihood") == ""
     robot.until(lambda: plans[-1].layout.dim[0].size == 6)
     assert FALLBACK not in robot.next_commands(20) + robot.commands
+    robot.until(lambda: robot.planner.get("ticks"))
     assert robot.simulator["steps_without_command"] == robot.planner["missed_ticks"] == 0
     robot.transition("deactivate")
     assert first_return == pytest.approx(return_without_ros(SearchSettings(4, 5, "reward")))
@@ -182,7 +183,7 @@ def a_dead_hung_or_failing_search_brings_the_fallback_and_restarts(robot):
     for count, fail in enumerate(failures, 1):
         fail()
         robot.await_fallback()
-        robot.until(lambda count=count: robot.planner["search_restarts"] == count)
+        robot.until(lambda count=count: robot.planner.get("search_restarts") == count)
         robot.await_plans()
     assert robot.logged("CUDA error") == 1
 
@@ -288,7 +289,7 @@ def an_overrun_brings_no_burst_and_a_kill_while_inactive_no_alarm(robot):
     robot.signal("planner", signal.SIGCONT)
     robot.next_commands(12)
     assert robot.command_times[start + 11] - began_s > 5 * PERIOD_S
-    robot.until(lambda: robot.planner["missed_ticks"] >= 10)
+    robot.until(lambda: robot.planner.get("missed_ticks", 0) >= 10)
 
     robot.transition("deactivate")
     robot.await_log("Disarmed.")

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from beamplan_ros.cli.main import main
+from beamplan_ros.ros.remote import Remote
 
 
 def test_the_demo_runs_in_real_time_and_prints_one_json_object():
@@ -15,6 +16,19 @@ def test_the_demo_runs_in_real_time_and_prints_one_json_object():
     assert len(result["returns"]) == 1 and result["steps"] == 200
     assert 0 <= result["missed_ticks"] <= result["ticks"] and result["ticks"] >= 190
     assert result["plan_ms_p99"] > 0 and "Missed ticks" in ended.stderr
+
+
+def test_a_run_that_ends_before_the_planner_is_heard_still_has_its_counts(monkeypatch, capsys):
+    hear = Remote._on_diagnostics
+
+    def hear_late(remote, array):
+        if remote.simulator.get("returns") and array.status[0].values[0].value == "False":
+            hear(remote, array)
+
+    monkeypatch.setattr(Remote, "_on_diagnostics", hear_late)
+    small = ["--episodes", "1", "--lockstep", "--beam-width", "2", "--horizon", "2", "--json"]
+    assert main(["demo", *small]) == 0
+    assert json.loads(capsys.readouterr().out)["ticks"] >= 200
 
 
 @pytest.mark.parametrize(

@@ -102,8 +102,6 @@ def run(arguments: argparse.Namespace, console: Console) -> dict[str, Any]:
                 elif time.monotonic() > give_up_s:
                     raise InputError(f"The planner does not take control. {line}")
                 _steer(remote, values, TASKS[arguments.task])
-        remote.transition("deactivate")  # Which has it report its final counts.
-        remote.until(lambda: not remote.planner["active"])
         result = _result(remote)
     console.print(_table(result))
     return result
@@ -165,7 +163,7 @@ def _steer(remote: "Remote", values: dict[str, Any], task: DemoTask) -> None:
 
 def _status_line(remote: "Remote", episodes: int) -> str:
     planner, simulator = remote.planner, remote.simulator
-    if not (planner.get("active") and simulator):
+    if not (planner.get("active") and "plan_ms" in planner and simulator):
         return planner.get("message", "Starting the nodes")
     return (
         f"episode {min(len(simulator['returns']) + 1, episodes)}/{episodes}  "
@@ -175,6 +173,9 @@ def _status_line(remote: "Remote", episodes: int) -> str:
 
 
 def _result(remote: "Remote") -> dict[str, Any]:
+    remote.transition("deactivate")  # Which has it report its final counts.
+    # A short run can be over before any report is heard, or any but one from before it began.
+    remote.until(lambda: remote.planner.get("ticks") and not remote.planner["active"])
     keys = ("ticks", "missed_ticks", "plan_ms_p50", "plan_ms_p99", "budget_ms")
     return {
         "returns": remote.simulator["returns"],
