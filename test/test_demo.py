@@ -18,17 +18,18 @@ def test_the_demo_runs_in_real_time_and_prints_one_json_object():
     assert result["plan_ms_p99"] > 0 and "Missed ticks" in ended.stderr
 
 
-def test_a_run_that_ends_before_the_planner_is_heard_still_has_its_counts(monkeypatch, capsys):
-    hear = Remote._on_diagnostics
+def test_the_robot_starts_only_once_the_planner_is_heard(monkeypatch, capsys):
+    hear, reports = Remote._on_diagnostics, []
 
     def hear_late(remote, array):
-        if remote.simulator.get("returns") and array.status[0].values[0].value == "False":
+        reports.append(remote.simulator)
+        if len(reports) > 4:
             hear(remote, array)
 
     monkeypatch.setattr(Remote, "_on_diagnostics", hear_late)
     small = ["--episodes", "1", "--lockstep", "--beam-width", "2", "--horizon", "2", "--json"]
     assert main(["demo", *small]) == 0
-    assert json.loads(capsys.readouterr().out)["ticks"] >= 200
+    assert not any(reports[:5]) and json.loads(capsys.readouterr().out)["ticks"] >= 200
 
 
 @pytest.mark.parametrize(

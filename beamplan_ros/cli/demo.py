@@ -11,7 +11,7 @@ import argparse
 import signal
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
@@ -78,12 +78,9 @@ def run(arguments: argparse.Namespace, console: Console) -> dict[str, Any]:
     from beamplan_ros.ros.remote import Remote
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the nodes end with us.
-    with (
-        private_domain() as domain,
-        _watching(arguments, values) as watch,
-        run_nodes(values, "planner", "watchdog", "simulator") as nodes,
-        Remote() as remote,
-    ):
+    with private_domain() as domain, Remote() as remote, ExitStack() as stack:
+        watch = stack.enter_context(_watching(remote, arguments, values))
+        nodes = stack.enter_context(run_nodes(values, "planner", "watchdog"))
         pace = "in lockstep" if arguments.lockstep else "in real time"
         console.print(
             f"{values['env']} {pace}, by {values['objective']} with beam {values['beam_width']} "
@@ -93,6 +90,9 @@ def run(arguments: argparse.Namespace, console: Console) -> dict[str, Any]:
         with console.status("Starting the nodes") as status:
             while len(remote.simulator.get("returns", ())) < arguments.episodes:
                 remote.spin(VIEW_REFRESH_S if arguments.view else REFRESH_S)
+                # DDS can take seconds to find the planner, and the first plans would pass unseen.
+                if remote.planner and "simulator" not in nodes:
+                    nodes = {**nodes, **stack.enter_context(run_nodes(values, "simulator"))}
                 watch()
                 for node in nodes.values():
                     node.check()
@@ -140,19 +140,19 @@ def _parameter_values(arguments: argparse.Namespace) -> dict[str, Any]:
 
 @contextmanager
 def _watching(
-    arguments: argparse.Namespace, values: dict[str, Any]
+    remote: "Remote", arguments: argparse.Namespace, values: dict[str, Any]
 ) -> Iterator[Callable[[], None]]:
     """Yield what passes new plans on to the window or the GIF, if either was asked for."""
     if not (arguments.view or arguments.gif):
         yield lambda: None
         return
     from beamplan_ros.cli.view_outputs import Gif, Window
-    from beamplan_ros.ros.onlooker import plans_of
+    from beamplan_ros.ros.onlooker import Inbox
 
     pendulum = values["env"] == "Pendulum-v1"
     output = Gif(arguments.gif, pendulum=pendulum) if arguments.gif else Window(pendulum=pendulum)
-    with plans_of("/beamplan") as take:
-        yield lambda: output.add(take(0))
+    inbox = Inbox(remote, "/beamplan")
+    yield lambda: output.add(inbox.take())
     output.finish()
 
 
@@ -174,7 +174,7 @@ def _status_line(remote: "Remote", episodes: int) -> str:
 
 def _result(remote: "Remote") -> dict[str, Any]:
     remote.transition("deactivate")  # Which has it report its final counts.
-    # A short run can be over before any report is heard, or any but one from before it began.
+    # After a short run, the last report heard can be one from before it began.
     remote.until(lambda: remote.planner.get("ticks") and not remote.planner["active"])
     keys = ("ticks", "missed_ticks", "plan_ms_p50", "plan_ms_p99", "budget_ms")
     return {

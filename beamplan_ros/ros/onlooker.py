@@ -15,6 +15,21 @@ from beamplan_ros.ros.spinning import waiting
 _DEPTH = 1000  # Plans that may come while one picture is drawn.
 
 
+class Inbox:
+    """A planner's `~/view` messages, as `node` hears them."""
+
+    def __init__(self, node: Node, planner: str) -> None:
+        self._heard: list[String] = []
+        # Best effort, so that a slow viewer never holds the planner's publisher back.
+        topic, qos = resolved(node, f"{planner.rstrip('/')}/view"), best_effort(_DEPTH)
+        self._subscription = node.create_subscription(String, topic, self._heard.append, qos)
+
+    def take(self) -> list[str]:
+        texts = [message.data for message in (*self._heard, *waiting(self._subscription))]
+        self._heard.clear()
+        return texts
+
+
 @contextmanager
 def plans_of(planner: str) -> Iterator[Callable[[float], list[str]]]:
     """Yield a function that waits up to so many seconds, and returns the new `~/view` messages."""
@@ -23,18 +38,13 @@ def plans_of(planner: str) -> Iterator[Callable[[float], list[str]]]:
     node = Node("beamplan_view", context=context, start_parameter_services=False)
     executor = SingleThreadedExecutor(context=context)
     executor.add_node(node)
-    heard: list[String] = []
 
     def take(seconds: float) -> list[str]:
         executor.spin_once(seconds)
-        texts = [message.data for message in (*heard, *waiting(subscription))]
-        heard.clear()
-        return texts
+        return inbox.take()
 
     try:
-        # Best effort, so that a slow viewer never holds the planner's publisher back.
-        topic = resolved(node, f"{planner.rstrip('/')}/view")
-        subscription = node.create_subscription(String, topic, heard.append, best_effort(_DEPTH))
+        inbox = Inbox(node, planner)
         yield take
     finally:
         executor.shutdown()
