@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -16,7 +17,7 @@ _LONGEST_TITLE = 32
 
 @contextmanager
 def house_style() -> Iterator[None]:
-    settings = {
+    settings: dict[Any, Any] = {
         "text.parse_math": False,  # A $ in a signal's name stays a $.
         "text.usetex": False,
         "font.size": 9,
@@ -31,7 +32,7 @@ def house_style() -> Iterator[None]:
         "ytick.labelsize": 8,
         "legend.frameon": False,
     }
-    with matplotlib.rc_context(settings), warnings.catch_warnings():  # type: ignore[arg-type]
+    with matplotlib.rc_context(settings), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
 

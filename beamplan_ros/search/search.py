@@ -101,7 +101,7 @@ class Search:
     def request(self, situation: Situation) -> Tensor:
         """Return the situation as the one tensor that the program reads."""
         layout = self.model.layout
-        goal = np.full(layout.state_dim, np.nan)
+        goal: np.ndarray = np.full(layout.state_dim, np.nan)
         if self.settings.objective == "goal":
             goal = np.array(situation.goal if situation.goal is not None else goal, float)
             if np.isnan(goal).all():
