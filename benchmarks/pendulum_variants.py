@@ -15,7 +15,7 @@ import torch
 
 from beamplan_ros import Planner, SearchSettings
 from beamplan_ros.data.readers import read_logs
-from beamplan_ros.learning.evaluation import run_episode
+from beamplan_ros.learning.evaluation import run_episode, standard_error
 from beamplan_ros.learning.settings import TrainingSettings
 from beamplan_ros.learning.team import Team
 from beamplan_ros.learning.training import Training
@@ -36,8 +36,8 @@ def train(logs, model):
 
 
 def report(name, outcomes):
-    returns = np.array([outcome.total_reward for outcome in outcomes])
-    print(f"{name}: {returns.mean():.0f} ± {returns.std(ddof=1) / len(returns) ** 0.5:.0f}")
+    returns = [outcome.total_reward for outcome in outcomes]
+    print(f"{name}: {np.mean(returns):.0f} ± {standard_error(returns):.0f}")
 
 
 def no_velocity(logs, model):

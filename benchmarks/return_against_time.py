@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from beamplan_ros import SearchSettings
 from beamplan_ros.cli.drawing import BEAM, LIMIT, MUTED, PLAN, REAL, house_style
-from beamplan_ros.learning.evaluation import Trial
+from beamplan_ros.learning.evaluation import Trial, standard_error
 from beamplan_ros.models.checkpoint import load_model
 from beamplan_ros.search.search import Search
 from beamplan_ros.search.timing import time_plans
@@ -29,7 +29,7 @@ def measure(model, beam_width, horizon, episodes):
     returns = [it.total_reward for it in trial.run(range(episodes), len(os.sched_getaffinity(0)))]
     # Timed afterwards, while no episode runs beside it.
     plan_ms = time_plans(Search(model, settings, "cpu"), 1, yardstick=False).plan_ms
-    point = np.median(plan_ms), np.mean(returns), np.std(returns, ddof=1) / episodes**0.5
+    point = np.median(plan_ms), np.mean(returns), standard_error(returns) or 0.0
     print("beam {}, horizon {}: {:.1f} ms, {:.0f} ± {:.0f}".format(beam_width, horizon, *point))
     return point
 

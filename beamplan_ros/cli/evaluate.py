@@ -5,7 +5,6 @@ examples:
   beamplan evaluate pendulum-random --env Pendulum-v1 --objective goal --goal 1,0,nan
 """
 
-import math
 import os
 import statistics
 from argparse import ArgumentParser, Namespace
@@ -77,14 +76,14 @@ def run(arguments: Namespace, console: Console) -> dict[str, Any]:
 
 
 def _summary(environment_id: str, outcomes: list["Outcome"]) -> dict[str, Any]:
-    from beamplan_ros.learning.evaluation import normalised
+    from beamplan_ros.learning.evaluation import normalised, standard_error
 
     returns, steps, plan_ms, goal_errors = map(list, zip(*outcomes, strict=True))
-    mean, count = statistics.mean(returns), len(returns)
+    mean = statistics.mean(returns)
     return {
         "returns": returns,
         "mean_return": mean,
-        "standard_error": statistics.stdev(returns) / math.sqrt(count) if count > 1 else None,
+        "standard_error": standard_error(returns),
         "normalised": normalised(environment_id, mean),
         "mean_steps": statistics.fmean(steps),
         "plan_ms_p50": statistics.median(plan_ms),

@@ -1,6 +1,8 @@
 """Closed-loop episodes in Gymnasium."""
 
+import math
 import multiprocessing
+import statistics
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -35,6 +37,11 @@ def normalised(environment_id: str, total_reward: float) -> float | None:
     """Return a return on D4RL's scale, for the tasks that have one."""
     reference = _REFERENCE_RETURNS.get(environment_id.partition("-")[0])
     return reference and 100 * (total_reward - reference[0]) / (reference[1] - reference[0])
+
+
+def standard_error(returns: list[float]) -> float | None:
+    """Return that of the mean. One episode has none."""
+    return statistics.stdev(returns) / math.sqrt(len(returns)) if len(returns) > 1 else None
 
 
 def make_environment(environment_id: str, info: ModelInfo) -> Any:
