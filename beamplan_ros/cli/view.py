@@ -32,15 +32,18 @@ def run(arguments: Namespace, console: Console) -> dict[str, Any]:
     if find_spec("rclpy") is None:
         raise InputError("Watching a node needs ROS 2. Source yours, and try again.")
     from beamplan_ros.cli.view_outputs import Gif, Window
-    from beamplan_ros.ros.onlooker import plans_of
+    from beamplan_ros.ros.onlooker import Inbox
+    from beamplan_ros.ros.outsider import Outsider
 
     signals = split_names(arguments.signals)
     output = Gif(arguments.gif, signals) if arguments.gif else Window(signals)
     plans = 0
-    with plans_of(arguments.node) as take, suppress(KeyboardInterrupt):
+    with Outsider("beamplan_view") as node, suppress(KeyboardInterrupt):
+        inbox = Inbox(node, arguments.node)
         console.print(f"Listening to {arguments.node}. Ctrl-C ends it.")
         while output.wants_more:
-            messages = take(_WAIT_S)
+            node.spin_once(_WAIT_S)
+            messages = inbox.take()
             output.add(messages)
             plans += len(messages)
     output.finish()

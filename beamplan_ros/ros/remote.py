@@ -5,31 +5,25 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import rclpy
 from diagnostic_msgs.msg import DiagnosticArray
 from lifecycle_msgs.msg import Transition
 from lifecycle_msgs.srv import ChangeState
 from rcl_interfaces.srv import SetParametersAtomically
-from rclpy.executors import SingleThreadedExecutor
-from rclpy.node import Node
 from rclpy.parameter import Parameter
-from rclpy.signals import SignalHandlerOptions
 from std_msgs.msg import Float64MultiArray, String
+
+from beamplan_ros.ros.outsider import Outsider
 
 PATIENCE_S = 60.0
 
 
-class Remote(Node):
+class Remote(Outsider):
     """Use it in a `with`, inside `local.private_domain`. It hears only while it spins."""
 
     def __init__(self) -> None:
-        context = rclpy.Context()
-        rclpy.init(args=[], context=context, signal_handler_options=SignalHandlerOptions.NO)
-        super().__init__("beamplan_remote", context=context, start_parameter_services=False)
+        super().__init__("beamplan_remote")
         self.planner: dict[str, Any] = {}  # Its last diagnostics, with `level` and `message`.
         self.simulator: dict[str, Any] = {}  # Its last status.
-        self._spinner = SingleThreadedExecutor(context=context)
-        self._spinner.add_node(self)
         self._goals = self.create_publisher(Float64MultiArray, "goal", 1)
         # Made early: a service can lose its reply to a client that it has only just discovered.
         self._changes: Any = self.create_client(ChangeState, "beamplan/change_state")
@@ -39,18 +33,10 @@ class Remote(Node):
         self.create_subscription(DiagnosticArray, "/diagnostics", self._on_diagnostics, 100)
         self.create_subscription(String, "beamplan_simulator/status", self._on_status, 1)
 
-    def __enter__(self) -> "Remote":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._spinner.shutdown()
-        self.destroy_node()
-        self.context.try_shutdown()
-
     def spin(self, seconds: float) -> None:
         end_s = time.monotonic() + seconds
         while (left_s := end_s - time.monotonic()) > 0:
-            self._spinner.spin_once(left_s)
+            self.spin_once(left_s)
 
     def until(self, condition: Callable[[], Any]) -> Any:
         """Spin until `condition` gives something true, and return that."""
@@ -58,7 +44,7 @@ class Remote(Node):
         while not (result := condition()):
             if time.monotonic() > end_s:
                 raise TimeoutError(f"Waited in vain. The planner last said: {self.planner}")
-            self._spinner.spin_once(0.05)
+            self.spin_once(0.05)
         return result
 
     def send_goal(self, values: list[float]) -> None:
