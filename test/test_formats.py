@@ -1,15 +1,18 @@
-"""A file saved by any release must keep giving the answers that it gave then."""
+"""A file saved by any release must keep giving the answers and the plans that it gave then."""
 
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
-from beamplan_ros.models.checkpoint import KINDS, load_model
-from beamplan_ros.models.info import FORMAT_VERSION
+from beamplan_ros import Planner, SearchSettings
+from beamplan_ros.models.checkpoint import load_model
+from beamplan_ros.models.info import read_info
 
 FORMATS = Path(__file__).parent / "formats"
+FILES = ["compact-v1", "gpt-v1"]
 
 
 @torch.no_grad()
@@ -21,9 +24,24 @@ def answers(model):
     return torch.cat([part.flatten() for part in (*log_probs, drift, ending)]).tolist()
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_released_file_opens_whole(kind, version):
-    path = FORMATS / f"{kind}-v{version}.safetensors"
+def plans(path, objective):
+    info = read_info(path)
+    planner = Planner.load(path, SearchSettings(8, 3, objective, info.context_size), "cpu")
+    *states, goal = np.linspace(info.state_min, info.state_max, 7)[[1, 2, 4, 3, 5]]
+    made = [planner.step(state, 0.5, goal=list(goal)) for state in states]
+    return [np.r_[it.states.flat, it.actions.flat, it.rewards, it.score].tolist() for it in made]
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_released_file_opens_whole(name):
+    path = FORMATS / f"{name}.safetensors"
     expected = json.loads(path.with_suffix(".json").read_text())
     assert answers(load_model(path)) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("objective", ["likelihood", "reward", "goal"])
+@pytest.mark.parametrize("name", ["compact-v1", "gpt-v1"])
+def test_format_1_plans_as_it_did_when_it_was_released(name, objective):
+    expected = json.loads((FORMATS / f"{name}-plans.json").read_text())[objective]
+    found = plans(FORMATS / f"{name}.safetensors", objective)
+    np.testing.assert_allclose(found, expected, atol=1e-3, rtol=1e-4)
