@@ -4,17 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from beamplan_ros.control.planner import Planner
     from beamplan_ros.search.beam import beam_search
-    from beamplan_ros.search.planner import Planner
     from beamplan_ros.search.settings import SearchSettings
 
 __all__ = ["Planner", "SearchSettings", "beam_search"]
 
-_HOMES = {"Planner": "planner", "SearchSettings": "settings", "beam_search": "beam"}
+_HOMES = {
+    "Planner": "control.planner",
+    "SearchSettings": "search.settings",
+    "beam_search": "search.beam",
+}
 
 
 def __getattr__(name: str) -> Any:
     # Lazy, so that the watchdog and `--help` never load torch.
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.search.{_HOMES[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -15,9 +15,9 @@ import torch
 
 from beamplan_ros import Planner, SearchSettings
 from beamplan_ros.data.readers import read_logs
-from beamplan_ros.learning.evaluation import run_episode, standard_error
+from beamplan_ros.learning.distributed import Processes
+from beamplan_ros.learning.evaluation.closed_loop import run_episode, standard_error
 from beamplan_ros.learning.settings import TrainingSettings
-from beamplan_ros.learning.team import Team
 from beamplan_ros.learning.training import Training
 
 SEEDS = range(20)
@@ -32,7 +32,7 @@ class Forgetful(Planner):
 
 
 def train(logs, model):
-    Training(logs, model, TrainingSettings(minutes=2), Team(torch.device("cpu"))).run()
+    Training(logs, model, TrainingSettings(minutes=2), Processes(torch.device("cpu"))).run()
 
 
 def report(name, outcomes):

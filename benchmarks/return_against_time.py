@@ -11,11 +11,11 @@ import torch
 from matplotlib.figure import Figure
 
 from beamplan_ros import SearchSettings
-from beamplan_ros.cli.drawing import BEAM, LIMIT, MUTED, PLAN, REAL, house_style
-from beamplan_ros.learning.evaluation import Trial, standard_error
+from beamplan_ros.cli.visualization.style import BEAM, LIMIT, MUTED, PLAN, REAL, house_style
+from beamplan_ros.learning.evaluation.closed_loop import Trial, standard_error
 from beamplan_ros.models.checkpoint import load_model
+from beamplan_ros.search.benchmark import time_plans
 from beamplan_ros.search.search import Search
-from beamplan_ros.search.timing import time_plans
 
 COLOURS = {8: BEAM, 32: PLAN, 256: REAL}  # By beam width.
 HORIZONS = (1, 3, 5, 10)

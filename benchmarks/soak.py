@@ -21,9 +21,9 @@ from pathlib import Path
 import numpy as np
 from std_msgs.msg import Float64MultiArray
 
-from beamplan_ros.ros.local import private_domain, run_nodes
-from beamplan_ros.ros.remote import Remote
-from beamplan_ros.ros.running import best_effort
+from beamplan_ros.ros.client import PlannerClient
+from beamplan_ros.ros.local_launch import private_domain, run_nodes
+from beamplan_ros.ros.node_utils import best_effort
 
 CONTROL_RATE, STATE_RATE = 50.0, 1000.0
 FALLBACK = 99.0  # No plan's action, so that it can be counted.
@@ -33,7 +33,7 @@ MOST_JITTER_MS, MOST_GROWTH_MIB = 2.0, 10.0
 
 def publish_states():
     """A swinging pendulum's states. In a process of its own, so that it delays no measurement."""
-    with Remote() as node:
+    with PlannerClient() as node:
         publisher = node.create_publisher(Float64MultiArray, "state", best_effort(1))
         while True:
             now = time.monotonic()
@@ -46,22 +46,22 @@ def resident_mib(pid):
     return int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
 
 
-def soak(remote, seconds):
+def soak(client, seconds):
     """Return each command's (sent, taken, value) [commands, 3], and memory [seconds, 2]."""
     commands, memory = [], []
 
     def take(message, info):
         commands.append((info["source_timestamp"] / 1e9, time.monotonic(), *message.data))
 
-    remote.create_subscription(Float64MultiArray, "command", take, 100)
-    remote.until(lambda: commands and remote.planner.get("active"))
+    client.create_subscription(Float64MultiArray, "command", take, 100)
+    client.until(lambda: commands and client.planner.get("active"))
     commands.clear()
     began = time.monotonic()
     for second, (beam_width, horizon) in zip(range(1, seconds + 1), cycle(SETTINGS), strict=False):
-        if refusal := remote.change(beam_width=beam_width, horizon=horizon):
+        if refusal := client.change(beam_width=beam_width, horizon=horizon):
             raise RuntimeError(refusal)
-        remote.spin(began + second - time.monotonic())
-        memory.append([resident_mib(remote.planner[f"{it}_pid"]) for it in ("planner", "search")])
+        client.spin(began + second - time.monotonic())
+        memory.append([resident_mib(client.planner[f"{it}_pid"]) for it in ("planner", "search")])
     return np.array(commands), np.array(memory)
 
 
@@ -107,10 +107,10 @@ def main():
         "fallback": FALLBACK,
         **dict(zip(("beam_width", "horizon"), SETTINGS[-1], strict=True)),
     }
-    with private_domain(), run_nodes(values, "planner", "watchdog"), Remote() as remote:
+    with private_domain(), run_nodes(values, "planner", "watchdog"), PlannerClient() as client:
         states = subprocess.Popen([sys.executable, __file__, "--publish-states"])
         try:
-            result = summarise(*soak(remote, max(5, round(arguments.minutes * 60))), remote.planner)
+            result = summarise(*soak(client, max(5, round(arguments.minutes * 60))), client.planner)
         finally:
             states.kill()
             states.wait()

@@ -6,8 +6,8 @@ import numpy as np
 
 from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.control.controller import Controller
-from beamplan_ros.control.parameters import PlannerParameters
-from beamplan_ros.control.wire import Answer
+from beamplan_ros.control.parameters.nodes import PlannerParameters
+from beamplan_ros.control.worker.protocol import Answer
 from beamplan_ros.models.info import ModelInfo
 from beamplan_ros.signals.mapping import Mapping
 
@@ -89,7 +89,7 @@ class Rig:
         self.controller.advance()
 
     def reward(self, value):
-        self.controller.senses.sampler.receive_reward(SimpleNamespace(data=value))
+        self.controller.observations.sampler.receive_reward(SimpleNamespace(data=value))
 
     def wait(self, ms):
         """Let time pass, waking the controller only when the node would."""

@@ -13,14 +13,14 @@ from rclpy.time import Time
 from rosgraph_msgs.msg import Clock
 from std_msgs.msg import Empty, Float64MultiArray
 
-from beamplan_ros.ros.remote import Remote
-from beamplan_ros.ros.running import best_effort
+from beamplan_ros.ros.client import PlannerClient
+from beamplan_ros.ros.node_utils import best_effort
 
 PERIOD_S = 0.05
 FALLBACK = 7.0  # Outside the test model's actions, which run from -1 to 1.
 
 
-class Robot(Remote):
+class Robot(PlannerClient):
     """While `state` is not None it goes out every period, best effort."""
 
     def __init__(self, values, folder, *, simulated):

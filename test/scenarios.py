@@ -20,8 +20,8 @@ from toys import random_model
 
 from beamplan_ros import Planner, SearchSettings
 from beamplan_ros.models.checkpoint import save_model
-from beamplan_ros.ros.local import private_domain
-from beamplan_ros.ros.running import best_effort
+from beamplan_ros.ros.local_launch import private_domain
+from beamplan_ros.ros.node_utils import best_effort
 
 # Time-outs are long, so that a loaded machine causes no faults of its own.
 COMMON = {
@@ -149,7 +149,7 @@ def bad_states_are_named_once_and_autostart_resumes_but_not_after_stop(robot):
     robot.stop_publisher.publish(Empty())
     robot.await_silence()
     assert robot.commands[-1] == FALLBACK and robot.lifecycle() == "inactive"
-    assert robot.logged("Planning goes on without rewards") == 1
+    assert robot.logged("Planning goes on without rewards") == 0, "format 2 reads none"
 
 
 @scenario(autostart=False, state_max=[9.0, 9.0, 5.0])
@@ -326,7 +326,7 @@ def a_parameter_change_is_checked_whole_or_refused_with_its_reason(robot):
     start = len(robot.commands)
     (robot.folder / "memory").touch()
     assert robot.change(beam_width=5000) == ""
-    robot.await_log("Taking back the change")
+    robot.await_log("Reverting the change")
     assert robot.logged("out of memory") and robot.value_of("beam_width") == 4
     assert robot.value_of("state_timeout") == 2
     robot.await_plans()

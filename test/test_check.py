@@ -9,9 +9,9 @@ from toys import TIME_STEP, random_model, toy_logs
 
 from beamplan_ros.cli.main import main
 from beamplan_ros.errors import InputError
-from beamplan_ros.learning import check
-from beamplan_ros.learning.check import check_model
-from beamplan_ros.learning.check_verdict import Errors, judge
+from beamplan_ros.learning.evaluation import check
+from beamplan_ros.learning.evaluation.check import check_model
+from beamplan_ros.learning.evaluation.verdict import Errors, judge
 from beamplan_ros.search.settings import SearchSettings
 
 NAME = "<script>$\\x$ & {{7}}"

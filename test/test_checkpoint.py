@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from toys import random_model, random_tokens
+from toys import random_model
 
 from beamplan_ros import Planner, SearchSettings
 from beamplan_ros.errors import InputError
@@ -23,15 +23,16 @@ def rewrite(path, tensors=None, **fields):
     save_file(contents, path, {"beamplan_ros": json.dumps(header)})
 
 
-@pytest.mark.parametrize("kind", ["compact", "gpt"])
-def test_one_file_holds_the_weights_the_bins_and_the_description(kind, path):
-    model = random_model(kind, width=8)
+@pytest.mark.parametrize(("kind", "version"), [("compact", 2), ("compact", 1), ("gpt", 1)])
+def test_one_file_holds_the_weights_the_bins_and_the_description(kind, version, path):
+    model = random_model(kind, width=8, format_version=version)
     save_model(model, path)
-    loaded, tokens = load_model(path), random_tokens(model, 2, 9)
+    loaded = load_model(path)
     assert loaded.info == model.info
     np.testing.assert_array_equal(loaded.tokenizer.edges, model.tokenizer.edges)
     np.testing.assert_array_equal(loaded.tokenizer.centres, model.tokenizer.centres)
-    assert loaded.next_log_probs(tokens).equal(model.next_log_probs(tokens))
+    torch.testing.assert_close(loaded.state_dict(), model.state_dict(), rtol=0, atol=0)
+    assert loaded.info.format_version == version
 
 
 DAMAGE = {
@@ -39,10 +40,11 @@ DAMAGE = {
     "cut short": lambda path: path.write_bytes(path.read_bytes()[:-100]),
     "a pickle": lambda path: torch.save({"weights": 1}, path),
     "someone else's": lambda path: save_file({"weight": torch.zeros(1)}, path),
-    "NaN": lambda path: rewrite(path, {"weights.end_head.bias": torch.tensor([torch.nan])}),
+    "NaN": lambda path: rewrite(path, {"weights.usual_move_change": torch.tensor([torch.nan])}),
     "too few bins": lambda path: rewrite(path, {"bins.edges": torch.zeros(6, 3)}),
     "unknown kind": lambda path: rewrite(path, kind="lstm"),
     "another width": lambda path: rewrite(path, architecture={"width": 16, "memory": 0}),
+    "no profile": lambda path: rewrite(path, profile={}),
     "a vast width": lambda path: rewrite(path, architecture={"width": 10**6, "memory": 0}),
 }
 

@@ -15,7 +15,7 @@ from toys import toy_logs
 from beamplan_ros.cli.main import main
 from beamplan_ros.learning import training
 from beamplan_ros.models.checkpoint import load_model
-from beamplan_ros.search.timing import Timing
+from beamplan_ros.search.benchmark import Timing
 
 SMALL = ["--width", "8", "--steps", "40"]
 
@@ -161,7 +161,7 @@ def test_bench_prints_the_largest_search_that_fits_as_yaml(monkeypatch, capsys):
     def by_size(search, seconds, yardstick):
         return Timing(np.array([search.settings.beam_width * search.settings.horizon / 10]), None)
 
-    monkeypatch.setattr("beamplan_ros.search.fitting.time_plans", by_size)
+    monkeypatch.setattr("beamplan_ros.search.benchmark.time_plans", by_size)
     assert main(["bench", "pendulum", "--rate", "20"]) == 0
     printed = capsys.readouterr().out
     parameters = yaml.safe_load(printed[printed.index("/**") :])["/**"]["ros__parameters"]

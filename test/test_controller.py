@@ -32,14 +32,14 @@ def test_a_late_search_is_covered_within_the_tick_by_the_last_plans_next_action(
 
 
 @pytest.mark.parametrize("delay", [1, 2, 3])
-def test_with_a_delay_commands_leave_on_the_tick_and_promises_are_kept(delay):
+def test_with_a_delay_commands_leave_on_the_tick_and_commitments_are_kept(delay):
     rig = Rig(delay_steps=delay).started()
     rig.run(*np.arange(1.0, 10.0))
     assert set(gaps(rig)) == {PERIOD_MS}
     assert rig.sent[-1] == (1450, round(9 - delay + delay / 100, 6))
     for tick in range(1, 10 - delay):
-        promised = [action.item() for action in rig.situations[tick].promised]
-        assert promised == pytest.approx(rig.values[tick - 1 : tick - 1 + delay])
+        committed = [action.item() for action in rig.situations[tick].committed]
+        assert committed == pytest.approx(rig.values[tick - 1 : tick - 1 + delay])
     assert rig.controller.tally.missed_ticks == 0
 
 
@@ -117,25 +117,25 @@ def test_shadow_mode_plans_from_the_first_command_after_each_tick_and_sends_noth
 
 def test_activation_waits_for_a_state_a_search_and_silence_from_other_controllers():
     rig = Rig()
-    assert "no usable state" in rig.controller.obstacle()
+    assert "no usable state" in rig.controller.activation_blocker()
     rig.problem = "the search is warming up"
     rig.run(0.0)
-    assert "warming up" in rig.controller.obstacle()
+    assert "warming up" in rig.controller.activation_blocker()
     rig.problem = None
     rig.controller.overhear(np.array([3.0]))
     rig.run(0.0)
     with pytest.raises(InputError, match="another controller"):
         rig.controller.activate()
     rig.run(*[0.0] * 20)
-    assert rig.controller.obstacle() is None
+    assert rig.controller.activation_blocker() is None
     rig.wait(250)
-    assert "stale" in rig.controller.obstacle()
+    assert "stale" in rig.controller.activation_blocker()
 
 
 def test_the_rate_limit_starts_from_the_last_command_seen():
     rig = Rig(action_rate_limit=10.0, fallback="hold")
     rig.run(0.0)
-    assert "no command to start from" in rig.controller.obstacle()
+    assert "no command to start from" in rig.controller.activation_blocker()
     rig.controller.overhear(np.array([3.0]))
     rig.run(*[0.0] * 21)
     rig.controller.activate()
@@ -281,10 +281,10 @@ def test_a_new_configuration_keeps_the_goal_and_the_last_command_on_the_same_top
     old.controller.receive_goal([4.0])
     old.controller.overhear(np.array([3.0]))
     rig = Rig(action_rate_limit=10.0, fallback=0.0, **{"command.topic": topic})
-    rig.controller.succeed(old.controller)
+    rig.controller.inherit_state(old.controller)
     rig.run(9.0)
     assert rig.situations[-1].goal == [4.0]
-    assert (rig.controller.obstacle() is not None) == kept
+    assert (rig.controller.activation_blocker() is not None) == kept
     rig.run(*[9.0] * 20)
     rig.controller.activate()
     rig.run(9.0)

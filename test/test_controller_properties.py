@@ -106,5 +106,5 @@ def test_no_command_is_unsafe(script, delay_steps, autostart, fallback):
             rig.apply(*event)
         rig.controller.advance()
     for situation in rig.situations:
-        assert np.isfinite([*situation.state, *np.ravel(situation.promised)]).all()
-        assert len(situation.promised) == delay_steps and len(situation.history) <= 4
+        assert np.isfinite([*situation.state, *np.ravel(situation.committed)]).all()
+        assert len(situation.committed) == delay_steps and len(situation.history) <= 4

@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from toys import random_model, random_tokens
+from toys import random_tokens, token_model
 
 from beamplan_ros.models.gpt_cache import FixedShapeCache, SharedPrefixCache
 from beamplan_ros.models.gpt_decoder import GptDecoder
@@ -19,7 +19,7 @@ VARIANTS = ["compact", "compact with memory", "gpt", "gpt with fixed shapes"]
 @cache
 def model_of(variant):
     sizes = {"memory": 3} if "memory" in variant else {}
-    return random_model(variant.split()[0], 2, 2, bins=7, context_size=4, width=16, **sizes)
+    return token_model(variant.split()[0], 2, 2, bins=7, context_size=4, width=16, **sizes)
 
 
 def decoder_of(variant, context_size):

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from beamplan_ros.cli.main import main
-from beamplan_ros.ros.remote import Remote
+from beamplan_ros.ros.client import PlannerClient
 
 
 def test_the_demo_runs_in_real_time_and_prints_one_json_object():
@@ -19,14 +19,14 @@ def test_the_demo_runs_in_real_time_and_prints_one_json_object():
 
 
 def test_the_robot_starts_only_once_the_planner_is_heard(monkeypatch, capsys):
-    hear, reports = Remote._on_diagnostics, []
+    hear, reports = PlannerClient._on_diagnostics, []
 
-    def hear_late(remote, array):
-        reports.append(remote.simulator)
+    def hear_late(client, array):
+        reports.append(client.simulator)
         if len(reports) > 4:
-            hear(remote, array)
+            hear(client, array)
 
-    monkeypatch.setattr(Remote, "_on_diagnostics", hear_late)
+    monkeypatch.setattr(PlannerClient, "_on_diagnostics", hear_late)
     small = ["--episodes", "1", "--lockstep", "--beam-width", "2", "--horizon", "2", "--json"]
     assert main(["demo", *small]) == 0
     assert not any(reports[:5]) and json.loads(capsys.readouterr().out)["ticks"] >= 200

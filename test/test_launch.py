@@ -19,7 +19,7 @@ from launch_testing.asserts import assertExitCodes
 from launch_testing.markers import keep_alive
 from scenarios import SCENARIOS
 
-from beamplan_ros.ros.local import write_parameters
+from beamplan_ros.ros.local_launch import write_parameters
 
 LAUNCH_FILE = Path(__file__).parent.parent / "launch" / "planner.launch.py"
 

@@ -8,14 +8,14 @@ import torch
 from toys import move, toy_logs
 
 from beamplan_ros import Planner, SearchSettings
+from beamplan_ros.learning.distributed import Processes
 from beamplan_ros.learning.settings import TrainingSettings
-from beamplan_ros.learning.team import Team
 from beamplan_ros.learning.training import Training
 
 
 def train(logs, folder, **settings):
     settings = TrainingSettings(**{"steps": 500, "width": 32, "discount": 0.9, **settings})
-    Training(logs, folder / "model", settings, Team(torch.device("cpu"))).run()
+    Training(logs, folder / "model", settings, Processes(torch.device("cpu"))).run()
     return folder / "model"
 
 

@@ -8,7 +8,7 @@ import torch
 from toys import random_model
 
 from beamplan_ros.models.checkpoint import save_model
-from beamplan_ros.ros.local import private_domain
+from beamplan_ros.ros.local_launch import private_domain
 
 HEAD = "/**:\n  ros__parameters:\n    "
 TWIST = "command: {topic: v, type: geometry_msgs/msg/Twist, signals: {u: %s}}\n    action: [u]"

@@ -34,7 +34,7 @@ def written(tmp_path, content):
 @pytest.mark.parametrize("text", [TRICKY, *(path.read_text() for path in CONFIGS)], ids=len)
 def test_a_file_reads_as_it_does_in_ros(tmp_path, text):
     rclpy = pytest.importorskip("rclpy")
-    from beamplan_ros.ros.local import private_domain
+    from beamplan_ros.ros.local_launch import private_domain
 
     path, context = written(tmp_path, text), rclpy.Context()
     with private_domain():

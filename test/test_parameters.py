@@ -9,10 +9,10 @@ from control_rig import INFO, configuration
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from beamplan_ros.control import reference
 from beamplan_ros.control.configuration import Configuration, values_to_restore
-from beamplan_ros.control.parameters import TABLES, PlannerParameters
-from beamplan_ros.control.spelling import check_names
+from beamplan_ros.control.parameters import reference
+from beamplan_ros.control.parameters.nodes import TABLES, PlannerParameters
+from beamplan_ros.control.parameters.spelling import check_names
 from beamplan_ros.errors import InputError
 from beamplan_ros.signals.parameter_file import read_parameters
 

@@ -46,8 +46,11 @@ def test_a_plan_depends_on_five_transitions_and_no_more(path):
 def test_the_window_holds_the_applied_action(path):
     planner = Planner.load(path, SearchSettings(4, 3))
     planned = planner.step(STATES[0]).action
-    assert scores(planner, STATES[:2]) == scores(planner, STATES[:2], applied_action=planned)
-    assert scores(planner, STATES[:2]) != scores(planner, STATES[:2], applied_action=planned + 9)
+    found = []
+    for applied in (None, planned, planned + 9):
+        scores(planner, STATES[:1])
+        found.append(planner.step(STATES[1], applied_action=applied).score)
+    assert found[0] == found[1] != found[2]
 
 
 @pytest.mark.parametrize(

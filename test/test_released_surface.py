@@ -15,10 +15,10 @@ import pytest
 
 import beamplan_ros
 from beamplan_ros.cli.main import build_parser
-from beamplan_ros.control.parameters import TABLES
+from beamplan_ros.control.parameters.nodes import TABLES
 from beamplan_ros.models.info import shipped_models
-from beamplan_ros.ros.local import private_domain, run_nodes
-from beamplan_ros.ros.remote import Remote
+from beamplan_ros.ros.client import PlannerClient
+from beamplan_ros.ros.local_launch import private_domain, run_nodes
 from beamplan_ros.signals.mapping import KEYS
 
 ROOT = Path(__file__).parent.parent
@@ -66,15 +66,15 @@ def parameters():
             yield from (f"launch {argument.elts[0].value}" for argument in node.value.elts)
 
 
-def topics(remote):
-    running = {name for name, _ in remote.get_node_names_and_namespaces()}
+def topics(client):
+    running = {name for name, _ in client.get_node_names_and_namespaces()}
     for node in running.intersection(NODES):
         for verb, look_up in (
-            ("writes", remote.get_publisher_names_and_types_by_node),
-            ("reads", remote.get_subscriber_names_and_types_by_node),
+            ("writes", client.get_publisher_names_and_types_by_node),
+            ("reads", client.get_subscriber_names_and_types_by_node),
         ):
             yield from (f"{node} {verb} {name} {kinds[0]}" for name, kinds in look_up(node, "/"))
-    yield from (f"diagnostics {key}" for key in remote.planner)
+    yield from (f"diagnostics {key}" for key in client.planner)
 
 
 def released(part):
@@ -91,10 +91,10 @@ def test_no_released_topic_or_diagnostic_has_gone():
     missing = released("topics")
     with (
         private_domain(),
-        Remote() as remote,
+        PlannerClient() as client,
         run_nodes(values, "planner", "watchdog", "simulator"),
     ):
         try:
-            remote.until(lambda: missing.difference_update(topics(remote)) or not missing)
+            client.until(lambda: missing.difference_update(topics(client)) or not missing)
         except TimeoutError:
             pytest.fail(f"Gone: {sorted(missing)}")

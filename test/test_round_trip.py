@@ -7,7 +7,7 @@ import pytest
 from bag_writer import read, write_bag
 
 from beamplan_ros.cli.main import main
-from beamplan_ros.ros.local import private_domain, run_nodes
+from beamplan_ros.ros.local_launch import private_domain, run_nodes
 from beamplan_ros.signals.parameter_file import read_parameters
 
 pytest.importorskip("rclpy")
@@ -17,7 +17,7 @@ from rclpy.serialization import serialize_message
 from sensor_msgs.msg import JointState
 from std_msgs.msg import Empty, Float64MultiArray
 
-from beamplan_ros.ros.remote import Remote
+from beamplan_ros.ros.client import PlannerClient
 
 STEPS, PERIOD = 200, 0.05  # Of a Pendulum episode.
 CONFIG = """
@@ -49,11 +49,11 @@ CONFIG = """
 class Recorder:
     """Writes what `ros2 bag record --use-sim-time` would. In lockstep, a count tells the time."""
 
-    def __init__(self, remote):
+    def __init__(self, client):
         self.states, self.commands, self.resets = {}, [], []
-        remote.create_subscription(JointState, "/joint_states", self._on_state, 1000)
-        remote.create_subscription(Twist, "/cmd_vel", self.commands.append, 1000)
-        remote.create_subscription(Empty, "/reset", self.resets.append, 1000)
+        client.create_subscription(JointState, "/joint_states", self._on_state, 1000)
+        client.create_subscription(Twist, "/cmd_vel", self.commands.append, 1000)
+        client.create_subscription(Empty, "/reset", self.resets.append, 1000)
 
     def _on_state(self, state):
         seconds = state.header.stamp.sec + state.header.stamp.nanosec / 1e9
@@ -80,32 +80,32 @@ class Recorder:
 def record_braking(values, path, episodes):
     """A noisy teacher brakes the pendulum until it hangs still."""
     random = np.random.default_rng(0)
-    with private_domain(), run_nodes(values, "simulator"), Remote() as remote:
-        recorder = Recorder(remote)
-        commands = remote.create_publisher(Twist, "/cmd_vel", 1)
-        remote.until(lambda: commands.get_subscription_count() == 2)
+    with private_domain(), run_nodes(values, "simulator"), PlannerClient() as client:
+        recorder = Recorder(client)
+        commands = client.create_publisher(Twist, "/cmd_vel", 1)
+        client.until(lambda: commands.get_subscription_count() == 2)
         for step in range(episodes * STEPS - 1):
-            state, command = remote.until(lambda step=step: recorder.states.get(step)), Twist()
+            state, command = client.until(lambda step=step: recorder.states.get(step)), Twist()
             command.angular.z = float(np.clip(random.normal(-state.velocity[0], 0.3), -2, 2))
             commands.publish(command)
-        remote.until(lambda: len(recorder.commands) == episodes * STEPS - 1)
+        client.until(lambda: len(recorder.commands) == episodes * STEPS - 1)
     return recorder.write(path)
 
 
 def record_planner(values, path):
     """Return the bag of one episode under the planner, and the state vectors that it built."""
     built = []
-    with private_domain(), Remote() as remote, ExitStack() as nodes:
-        recorder = Recorder(remote)
-        remote.create_subscription(Float64MultiArray, "/beamplan/state", built.append, 1000)
+    with private_domain(), PlannerClient() as client, ExitStack() as nodes:
+        recorder = Recorder(client)
+        client.create_subscription(Float64MultiArray, "/beamplan/state", built.append, 1000)
         # The first state is shown only once, so the planner must know its listener by then.
         nodes.enter_context(run_nodes(values, "planner"))
-        remote.until(lambda: remote.planner and remote.count_publishers("/beamplan/state"))
+        client.until(lambda: client.planner and client.count_publishers("/beamplan/state"))
         nodes.enter_context(run_nodes(values, "simulator"))
-        remote.until(lambda: recorder.states and built)
-        remote.until(lambda: remote.count_publishers("/cmd_vel") and remote.transition("activate"))
-        remote.until(lambda: min(len(recorder.commands), len(recorder.states)) >= STEPS)
-        remote.until(lambda: len({tuple(it.data) for it in built}) >= STEPS)
+        client.until(lambda: recorder.states and built)
+        client.until(lambda: client.count_publishers("/cmd_vel") and client.transition("activate"))
+        client.until(lambda: min(len(recorder.commands), len(recorder.states)) >= STEPS)
+        client.until(lambda: len({tuple(it.data) for it in built}) >= STEPS)
     return recorder.write(path), list(dict.fromkeys(tuple(it.data) for it in built))
 
 

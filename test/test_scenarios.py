@@ -3,7 +3,7 @@
 import pytest
 from scenarios import SCENARIOS
 
-from beamplan_ros.ros.local import run_nodes
+from beamplan_ros.ros.local_launch import run_nodes
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS, ids=repr)

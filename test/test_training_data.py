@@ -7,15 +7,19 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from toys import random_model, toy_logs
+from toys import random_model, token_model, toy_logs
 
 from beamplan_ros.data.episodes import Episode
-from beamplan_ros.learning.critic import appraise
-from beamplan_ros.learning.imitation import opening_pauses
-from beamplan_ros.learning.memory import gain_from_past
-from beamplan_ros.learning.returns import discounted_returns, discounted_sums, rewards_to_go
+from beamplan_ros.learning.history_probe import gain_from_past
+from beamplan_ros.learning.pauses import opening_pauses
 from beamplan_ros.learning.split import fingerprint, split_episodes, unseen_episodes
 from beamplan_ros.learning.steps import Steps
+from beamplan_ros.learning.value_targets import (
+    discounted_returns,
+    discounted_sums,
+    rewards_to_go,
+    value_targets,
+)
 from beamplan_ros.learning.windows import Windows
 
 
@@ -47,13 +51,13 @@ def test_discounted_sums_equal_a_plain_loop(rewards):
 def test_the_reward_to_go_does_not_fade_before_a_time_out():
     torch.manual_seed(0)
     kinds = [episode([reward] * 20, states=[reward] * 20) for reward in (1, 3)]
-    appraisal = appraise(Steps.of(kinds), discount=0.9, memory=0, updates=300)
-    np.testing.assert_allclose(appraisal.rewards_to_go, [10] * 20 + [30] * 20, rtol=0.15)
+    targets = value_targets(Steps.of(kinds), discount=0.9, memory=0, updates=300)
+    np.testing.assert_allclose(targets.rewards_to_go, [10] * 20 + [30] * 20, rtol=0.15)
 
 
 @pytest.mark.parametrize("kind", ["compact", "gpt"])
 def test_windows_stay_in_one_episode_and_padding_is_not_in_the_loss(kind):
-    model = random_model(kind, 1, 1, width=8)
+    model = token_model(kind, 1, 1, width=8)
     steps = Steps.of([episode([0] * 3, terminal=True, states=[state] * 3) for state in (-1, 1)])
     windows = Windows(model, steps, np.zeros(6), np.ones(6, np.float32))
     drawn = np.arange(6).repeat(20)
@@ -72,7 +76,7 @@ def test_windows_stay_in_one_episode_and_padding_is_not_in_the_loss(kind):
 @pytest.mark.parametrize("kind", ["compact", "gpt"])
 @torch.no_grad()
 def test_training_scores_the_predictions_that_planning_uses(kind):
-    model = random_model(kind, 2, 1, width=8, context_size=2)
+    model = token_model(kind, 2, 1, width=8, context_size=2)
     steps = Steps.of(toy_logs(episodes=1).episodes)
     windows = Windows(model, steps, np.zeros(50), np.ones(50, np.float32))
     batch = windows.batch(np.array([20]), np.random.default_rng(0))

@@ -8,9 +8,9 @@ from PIL import Image
 
 from beamplan_ros.cli import view_outputs
 from beamplan_ros.cli.main import main
-from beamplan_ros.cli.view_figure import Frame, ViewFigure
+from beamplan_ros.cli.visualization.view_figure import Frame, ViewFigure
 from beamplan_ros.errors import InputError
-from beamplan_ros.ros.local import private_domain, run_nodes
+from beamplan_ros.ros.local_launch import private_domain, run_nodes
 
 
 def frame(tick, starts=False):

@@ -1,14 +1,17 @@
 """Small logs and untrained models for tests."""
 
+from functools import partial
+
 import numpy as np
 import torch
 
 from beamplan_ros.data.episodes import Episode, Logs
 from beamplan_ros.models.synthetic import random_model
 
-__all__ = ["random_model", "random_tokens", "toy_logs"]
+__all__ = ["random_model", "random_tokens", "token_model", "toy_logs"]
 
 TIME_STEP = 0.1
+token_model = partial(random_model, format_version=1)
 
 
 def move(state, action):

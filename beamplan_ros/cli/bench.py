@@ -70,8 +70,8 @@ def _measure(
     import numpy as np
     import torch
 
+    from beamplan_ros.search.benchmark import log_prob_error, plain_search_ms, time_plans
     from beamplan_ros.search.search import Search
-    from beamplan_ros.search.timing import log_prob_error, plain_search_ms, time_plans
 
     # No spinner: its thread would disturb the timing.
     console.print(f"Timing for about {arguments.seconds:g} s.\n")
@@ -119,7 +119,7 @@ def _measure(
 def _fit_rate(
     model: "Model", settings: SearchSettings, arguments: Namespace, console: Console
 ) -> dict[str, Any]:
-    from beamplan_ros.search.fitting import SHARE_OF_PERIOD, climb
+    from beamplan_ros.search.benchmark import SHARE_OF_PERIOD, climb
 
     rate = arguments.rate
     console.print(f"Looking for a p99 within {SHARE_OF_PERIOD:.0%} of {1e3 / rate:.3g} ms.\n")

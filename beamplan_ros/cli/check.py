@@ -7,7 +7,7 @@ examples:
 
 import math
 from argparse import ArgumentParser, Namespace
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +19,7 @@ from beamplan_ros.cli.printing import print_notes, print_table
 from beamplan_ros.errors import InputError
 
 if TYPE_CHECKING:
-    from beamplan_ros.learning.check_verdict import Errors
+    from beamplan_ros.learning.evaluation.verdict import Errors
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -29,9 +29,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace, console: Console) -> dict[str, Any]:
-    from beamplan_ros.cli.check_report import render_report
-    from beamplan_ros.control.parameters import PlannerParameters
-    from beamplan_ros.learning.check import check_model
+    from beamplan_ros.cli.visualization.check_report import render_report
+    from beamplan_ros.control.parameters.nodes import PlannerParameters
+    from beamplan_ros.learning.evaluation.check import check_model
     from beamplan_ros.models.checkpoint import load_model
 
     out = Path(arguments.out or f"{Path(arguments.model).stem}-check.html").expanduser()
@@ -43,8 +43,6 @@ def run(arguments: Namespace, console: Console) -> dict[str, Any]:
     given = {"context_size": info.context_size, **read_config(arguments)}
     parameters = PlannerParameters.from_values(given)
     settings = parameters.search_settings
-    if settings.objective == "goal":  # Logs hold no goals.
-        settings = replace(settings, objective="likelihood")
     logs = load_logs(arguments, default_rate=info.time_step and 1 / info.time_step)
     print_notes(console, logs.notes)
 
@@ -53,7 +51,7 @@ def run(arguments: Namespace, console: Console) -> dict[str, Any]:
             starts, label, console=console, transient=True, disable=not console.is_terminal
         )
 
-    check = check_model(model, logs, settings, parameters.device, progress)
+    check = check_model(model, logs, settings, parameters.device, progress, given.get("objective"))
     verdict, measured = check.verdict, check.measurements
     facts = {
         "verdict": verdict.grade,
@@ -69,15 +67,24 @@ def run(arguments: Namespace, console: Console) -> dict[str, Any]:
         "held_out_episodes": check.held_out_episodes,
         "time_step": logs.time_step,
         **asdict(settings),
+        "objective": check.objective,
+        "objectives": {
+            name: {"verdict": it.grade, "summary": it.summary}
+            for name, it in check.verdicts.items()
+        },
+        "ticks": check.ticks,
         "notes": logs.notes,
         "report": str(out),
     }
     out.write_text(render_report(facts, measured), encoding="utf-8")
 
     if measured:
-        columns = ["signal", f"error {settings.horizon} steps ahead", "if nothing changed", "ratio"]
+        columns = ["signal", f"error {check.ticks} ticks ahead", "if nothing changed", "ratio"]
         print_table(console, columns, (list(row.values())[:4] for row in facts["states"]))
-    console.print(f"Verdict: {verdict.grade}", style="bold")
+    print_table(
+        console, ["objective", "verdict"], ((k, v.grade) for k, v in check.verdicts.items())
+    )
+    console.print(f"Verdict: {verdict.grade}, for the objective {check.objective}", style="bold")
     console.print(verdict.summary, soft_wrap=True)
     print_notes(console, verdict.advice)
     console.print(f"The report is {out}", soft_wrap=True)

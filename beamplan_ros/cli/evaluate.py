@@ -20,7 +20,7 @@ from beamplan_ros.errors import InputError
 from beamplan_ros.models.info import read_info
 
 if TYPE_CHECKING:
-    from beamplan_ros.learning.evaluation import Outcome
+    from beamplan_ros.learning.evaluation.closed_loop import Outcome
 
 _MOST_EPISODES = 100_000
 
@@ -40,7 +40,7 @@ def numbers(text: str) -> list[float]:
 
 
 def run(arguments: Namespace, console: Console) -> dict[str, Any]:
-    from beamplan_ros.learning.evaluation import Trial, make_environment
+    from beamplan_ros.learning.evaluation.closed_loop import Trial, make_environment
     from beamplan_ros.search.device import choose_device
 
     if not 0 < arguments.episodes <= _MOST_EPISODES:
@@ -76,7 +76,7 @@ def run(arguments: Namespace, console: Console) -> dict[str, Any]:
 
 
 def _summary(environment_id: str, outcomes: list["Outcome"]) -> dict[str, Any]:
-    from beamplan_ros.learning.evaluation import normalised, standard_error
+    from beamplan_ros.learning.evaluation.closed_loop import normalised, standard_error
 
     returns, steps, plan_ms, goal_errors = map(list, zip(*outcomes, strict=True))
     mean = statistics.mean(returns)

@@ -55,11 +55,12 @@ def _inspect_model(model: str, console: Console) -> dict[str, Any]:
     training = {k: v for k, v in info.training.items() if k not in ("episodes", "logs")}
     numbers = {k: v for k, v in training.items() if isinstance(v, int | float)}
     facts = {
-        "model": info.kind,
+        "model": f"{info.kind}, format {info.format_version}",
         "time step": _time_step(info.time_step),
         "reward": f"yes, discounted by {info.discount:g}" if info.has_reward else "none",
         "bins": info.bins,
         "context size": info.context_size,
+        **({"stride": info.profile.stride} if info.profile else {}),
         **{f"training: {key.replace('_', ' ')}": value for key, value in numbers.items()},
     }
     print_facts(console, facts)
@@ -67,7 +68,10 @@ def _inspect_model(model: str, console: Console) -> dict[str, Any]:
         *zip(info.state_names, info.state_min, info.state_max, strict=True),
         *zip(info.action_names, info.action_min, info.action_max, strict=True),
     ]
-    kinds = ["state"] * len(info.state_names) + ["action"] * len(info.action_names)
+    kinds = ["state"] * len(info.state_names) + [
+        "action" if kind == "absolute" else "relative action"
+        for kind in info.command_kinds.values()
+    ]
     rows_with_kind = ((name, kind, *ends) for kind, (name, *ends) in zip(kinds, rows, strict=True))
     print_table(console, ["signal", "part", "min", "max"], rows_with_kind)
     sizes = {"state_dim": len(info.state_names), "action_dim": len(info.action_names)}
@@ -76,7 +80,13 @@ def _inspect_model(model: str, console: Console) -> dict[str, Any]:
         "steps": training.get("logged_steps"),
         "mean_return": training.get("mean_return"),
     }
-    return {**logs, **sizes, **asdict(info), "training": training}
+    return {
+        **logs,
+        **sizes,
+        **asdict(info),
+        "format_version": info.format_version,
+        "training": training,
+    }
 
 
 def _inspect_logs(arguments: Namespace, console: Console) -> dict[str, Any]:

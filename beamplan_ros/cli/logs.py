@@ -46,8 +46,8 @@ def load_logs(arguments: Namespace, default_rate: float | None = None) -> "Logs"
 
 def read_config(arguments: Namespace) -> dict[str, Any]:
     """Return the parameters in --config, those about time converted as the node converts them."""
-    from beamplan_ros.control.parameters import PlannerParameters
-    from beamplan_ros.control.spelling import check_names
+    from beamplan_ros.control.parameters.nodes import PlannerParameters
+    from beamplan_ros.control.parameters.spelling import check_names
     from beamplan_ros.signals.mapping import Mapping
     from beamplan_ros.signals.parameter_file import read_parameters
 

@@ -13,6 +13,9 @@ def add_search_arguments(parser: ArgumentParser, objective: str) -> None:
     search.add_argument("--beam-width", type=int, default=256, metavar="B", help=default)
     search.add_argument("--horizon", type=int, default=10, metavar="H", help=default)
     search.add_argument("--context-size", type=int, metavar="C", help="default: the model's")
+    chosen = "for goal (default: chosen from the logs)"
+    search.add_argument("--stride", type=int, metavar="TICKS", help=chosen)
+    search.add_argument("--smoothness", type=float, metavar="S", help=chosen)
     search.add_argument("--precision", choices=PRECISIONS, default="fp32", help=default)
     search.add_argument("--device", default="auto", metavar="D", help="auto, cpu, cuda or cuda:N")
 
@@ -25,6 +28,8 @@ def search_settings(arguments: Namespace, info: ModelInfo) -> SearchSettings:
         arguments.objective,
         context_size,
         arguments.precision,
+        arguments.stride,
+        arguments.smoothness,
     )
     settings.check_against(info)
     return settings

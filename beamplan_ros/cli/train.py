@@ -16,17 +16,18 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from beamplan_ros.cli.logs import add_log_arguments, load_logs
+from beamplan_ros.cli.logs import add_log_arguments, load_logs, split_names
 from beamplan_ros.cli.printing import print_facts, print_notes
 from beamplan_ros.errors import InputError
 from beamplan_ros.learning.settings import DEFAULT_STEPS, TrainingSettings
 from beamplan_ros.models.info import DEFAULT_ARCHITECTURES
+from beamplan_ros.signals.names import listed
 from beamplan_ros.tokens.tokenizer import SPACINGS
 
 if TYPE_CHECKING:
     from beamplan_ros.learning.training import Training
 
-_SHAPE = ("kind", "width", "bins", "spacing", "context_size", "discount")
+_SHAPE = ("kind", "width", "bins", "spacing", "context_size", "discount", "relative", "absolute")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -47,16 +48,23 @@ def add_arguments(parser: ArgumentParser) -> None:
     shape.add_argument(
         "--model", dest="kind", choices=DEFAULT_ARCHITECTURES, help="default: compact"
     )
-    shape.add_argument("--width", type=int, metavar="N", help="default: 256; for gpt, 128")
+    shape.add_argument("--width", type=int, metavar="N", help="default: 128")
     shape.add_argument("--bins", type=int, metavar="V", help="default: 100")
     shape.add_argument("--spacing", choices=SPACINGS, help="default: blended")
     shape.add_argument("--context-size", type=int, metavar="C", help="default: 5 transitions")
     shape.add_argument("--discount", type=float, metavar="G", help="default: 0.995")
+    for kind, how in (("relative", "as their change, like positions"), ("absolute", "as they are")):
+        shape.add_argument(
+            f"--{kind}",
+            type=split_names,
+            metavar="U,V",
+            help=f"bin these commands {how} (default: decided from the logs)",
+        )
 
 
 def run(arguments: Namespace, console: Console) -> dict[str, Any]:
-    from beamplan_ros.cli.loss_plot import plot_losses
-    from beamplan_ros.learning.team import joined_team
+    from beamplan_ros.cli.visualization.loss_plot import plot_losses
+    from beamplan_ros.learning.distributed import joined_processes
     from beamplan_ros.learning.training import Training
     from beamplan_ros.models.checkpoint import load_model
 
@@ -65,22 +73,25 @@ def run(arguments: Namespace, console: Console) -> dict[str, Any]:
     start = load_model(arguments.start) if arguments.start else None
     time_step = start.info.time_step if start else None
     logs = load_logs(arguments, default_rate=time_step and 1 / time_step)
-    with joined_team(arguments.device) as team:
-        console.quiet = team.rank > 0
+    with joined_processes(arguments.device) as processes:
+        console.quiet = processes.rank > 0
         print_notes(console, logs.notes)
         with console.status(f"Studying {logs.steps:,} steps in {len(logs.episodes):,} episodes"):
             if arguments.resume:
-                training = Training.resume(logs, out, team)
+                training = Training.resume(logs, out, processes)
             else:
-                training = Training(logs, out, settings, team, start)
+                training = Training(logs, out, settings, processes, start)
+        kinds = training.model.info.command_kinds
+        if training.model.info.profile:
+            print_notes(console, _kinds_in_words(kinds))
         if not _train_with_bar(training, console):
             console.print("Interrupted. To go on, run the same command with --resume.")
             raise KeyboardInterrupt
-    if team.rank > 0:
+    if processes.rank > 0:
         raise SystemExit  # The first process reports for all.
 
     progress, plot = training.progress, out.with_name(f"{out.stem}.losses.png")
-    plot_losses(progress, plot)
+    plot_losses(progress, training.model, plot)
     result = {
         "model": str(out),
         "plot": str(plot),
@@ -90,7 +101,19 @@ def run(arguments: Namespace, console: Console) -> dict[str, Any]:
         "seconds": progress.seconds,
     }
     print_facts(console, {name.replace("_", " "): value for name, value in result.items()})
-    return result
+    return {**result, "commands": kinds}
+
+
+def _kinds_in_words(kinds: dict[str, str]) -> list[str]:
+    meanings = {
+        "relative": "positions, planned as changes; --absolute overrides this",
+        "absolute": "planned as they are; --relative overrides this",
+    }
+    return [
+        f"{kind.capitalize()} commands: {listed(names)} ({meaning})."
+        for kind, meaning in meanings.items()
+        if (names := [name for name in kinds if kinds[name] == kind])
+    ]
 
 
 def _settings(arguments: Namespace) -> TrainingSettings:

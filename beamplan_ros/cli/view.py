@@ -31,15 +31,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace, console: Console) -> dict[str, Any]:
     if find_spec("rclpy") is None:
         raise InputError("Watching a node needs ROS 2. Source yours, and try again.")
-    from beamplan_ros.cli.view_outputs import Gif, Window
-    from beamplan_ros.ros.onlooker import Inbox
-    from beamplan_ros.ros.outsider import Outsider
+    from beamplan_ros.cli.visualization.view_outputs import Gif, Window
+    from beamplan_ros.ros.client import ClientNode, ViewListener
 
     signals = split_names(arguments.signals)
     output = Gif(arguments.gif, signals) if arguments.gif else Window(signals)
     plans = 0
-    with Outsider("beamplan_view") as node, suppress(KeyboardInterrupt):
-        inbox = Inbox(node, arguments.node)
+    with ClientNode("beamplan_view") as node, suppress(KeyboardInterrupt):
+        inbox = ViewListener(node, arguments.node)
         console.print(f"Listening to {arguments.node}. Ctrl-C ends it.")
         while output.wants_more:
             node.spin_once(_WAIT_S)

@@ -4,9 +4,11 @@ from dataclasses import dataclass, fields, replace
 from math import isclose
 from typing import Any
 
+import numpy as np
+
 from beamplan_ros.control.limits import ActionLimits, Box, Fallback, training_box
-from beamplan_ros.control.parameters import AUTO, PlannerParameters
-from beamplan_ros.control.wire import Job
+from beamplan_ros.control.parameters.nodes import AUTO, PlannerParameters
+from beamplan_ros.control.worker.protocol import Job
 from beamplan_ros.errors import InputError
 from beamplan_ros.models.info import ModelInfo, read_info
 from beamplan_ros.search.settings import SearchSettings
@@ -51,7 +53,7 @@ class Configuration:
         self.bounds = Box.checked(
             "state", info.state_names, parameters.state_min, parameters.state_max
         )
-        self.training_box = training_box(info)
+        self.training_box = training_box(info, parameters.objective)
         self.path_columns = _path_columns(parameters, info.state_names)
         if parameters.lockstep and parameters.fallback in ("hold", "silence"):
             raise InputError("lockstep needs numbers as its fallback: the simulator waits for one.")
@@ -77,6 +79,47 @@ class Configuration:
     def with_live_values(self, values: dict[str, Any]) -> "Configuration":
         """The same model and mapping under other parameters. No file is read."""
         return replace(self, parameters=PlannerParameters.from_values(values))
+
+    def next_command(
+        self, planned: np.ndarray | None, previous: np.ndarray | None
+    ) -> np.ndarray | None:
+        """The planned command or, with none, a move toward the fallback; within the limits."""
+        wanted = self.fallback.command(previous) if planned is None else planned
+        return None if wanted is None else self.limits.apply(wanted, previous)
+
+    def held_command(self, state: np.ndarray, last: np.ndarray | None) -> np.ndarray | None:
+        """The command that a robot in `state` holds, where `last` is unknown or may be outdated."""
+        profile = self.info.profile
+        if profile is None or not any(profile.relative):
+            return last
+        if last is None and self.fallback.values is not None:
+            last = np.where(profile.relative, profile.paired_command(state), self.fallback.values)
+        return profile.held_command(state, last)
+
+    def state_problem(self, state: np.ndarray) -> str | None:
+        """Say why `state` [N] is a fault."""
+        if outside := self.bounds.outside(state):
+            return f"the state is out of bounds: {outside[0]}"
+        if self.parameters.outside_training == "fallback" and (
+            outside := self.training_box.outside(state)
+        ):
+            return f"the state has left the training range: {outside[0]}"
+        return None
+
+    def start_problem(self, command: np.ndarray | None) -> str | None:
+        """Say why the rate limit cannot hold for a robot that now has `command` [M]."""
+        limits, profile = self.limits, self.info.profile
+        if command is None and limits.limits_rate:
+            return (
+                "action_rate_limit has no command to start from: publish the one that the robot "
+                f"now holds on {self.mapping.command.topic}"
+            )
+        if command is not None and profile:
+            nearest = command.clip(limits.box.low, limits.box.high)
+            jumps = profile.relative & (np.abs(nearest - command) > limits.step)
+            if outside := limits.box.outside(np.where(jumps, command, nearest)):
+                return f"a joint would jump into the range of its commands: {outside[0]}"
+        return None
 
     @property
     def job(self) -> Job:

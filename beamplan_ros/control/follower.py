@@ -11,7 +11,7 @@ class Request:
 
     tick: int
     observed_ns: int  # When its state was received.
-    promised: list[np.ndarray | None]  # Its forced actions; None where they were only a guess.
+    committed: list[np.ndarray | None]  # Its forced actions; None where they were only a guess.
     first: bool  # The window was empty.
 
 
@@ -32,18 +32,24 @@ class Follower:
         self._first_asked, self._pending = self._first_asked or request, request
 
     def adopt(self, actions: np.ndarray) -> Request | None:
-        """Follow the answer [horizon, M] if it is sound and still wanted; return its request."""
+        """Follow the commands [ticks, M] if it is sound and still wanted; return its request."""
         request, self._pending = self._pending, None
         if request is None or not np.isfinite(actions).all():
             return None
         self.source = request
-        self._actions = [*request.promised, *actions[len(request.promised) :]]
+        self._actions = [*request.committed, *actions[len(request.committed) :]]
         return request
 
     def action(self, tick: int) -> np.ndarray | None:
         if self.source is None or self._used_up(tick):
             return None
         return self._actions[tick - self.source.tick]
+
+    def rest_of_plan(self, tick: int) -> list[np.ndarray]:
+        """The plan's commands from `tick` on, with its first own one in the place of any guess."""
+        left = self._actions[tick - self.source.tick :] if self.source else []
+        own = [action for action in left if action is not None]
+        return own[:1] * (len(left) - len(own)) + own
 
     def late(self, tick: int, delay_steps: int) -> bool:
         """The plan meant for this tick, from the state `delay_steps` ago, has not come."""

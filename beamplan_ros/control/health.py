@@ -26,7 +26,7 @@ def judge(controller: Controller, *, recently_missed: bool) -> Verdict:
     if not controller.active and (problem := controller.problem()):
         return Verdict(Level.WARN, f"Inactive: {problem}.")
     mode = "Active" if controller.active else "Inactive (shadow mode)"
-    if outside := controller.senses.outside_training:
+    if outside := controller.observations.outside_training:
         return Verdict(Level.WARN, f"{mode}, outside the training range: {outside[0]}.")
     if recently_missed:
         return Verdict(Level.WARN, f"{mode}, missing ticks: lower beam_width or horizon.")

@@ -4,14 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from beamplan_ros.control.parameters import AUTO, PlannerParameters
-from beamplan_ros.control.table import Numbers
+from beamplan_ros.control.parameters.nodes import AUTO, PlannerParameters
+from beamplan_ros.control.parameters.table import Numbers
 from beamplan_ros.errors import InputError
 from beamplan_ros.models.info import ModelInfo
 from beamplan_ros.signals.names import listed
 
 # Logs only come near a signal's true extremes, so "outside" starts this share of the range beyond.
-TRAINING_MARGIN = 0.01
+# By format: 1 puts all that is beyond into an end bin, and 2 reads it as a number.
+TRAINING_MARGINS = {1: 0.01, 2: 0.1}
 
 
 def per_signal(name: str, values: Numbers | list[float], signals: list[str]) -> np.ndarray:
@@ -55,9 +56,14 @@ class Box:
         ]
 
 
-def training_box(info: ModelInfo) -> Box:
+def training_box(info: ModelInfo, objective: str) -> Box:
+    """The states that the model knows, as far as this objective relies on it."""
     low, high = np.array(info.state_min), np.array(info.state_max)
-    margin = TRAINING_MARGIN * (high - low) + 1e-6 * np.abs(high)  # Logs are float32.
+    margin = TRAINING_MARGINS[info.format_version] * (high - low)
+    margin += 1e-6 * np.abs(high)  # Logs are float32.
+    if info.profile and objective == "goal":
+        # It reads only the dynamics, and a base moves alike wherever it is.
+        margin = np.where(info.profile.dynamics_inputs, margin, np.inf)
     return Box(info.state_names, low - margin, high + margin)
 
 

@@ -9,14 +9,14 @@ import torch
 
 from beamplan_ros.data.episodes import Episode
 from beamplan_ros.learning.regression import Regression
-from beamplan_ros.learning.returns import discounted_sums
 from beamplan_ros.learning.steps import Steps
-from beamplan_ros.models.model import DRIFT_DISCOUNT, Model
+from beamplan_ros.learning.value_targets import discounted_sums
+from beamplan_ros.models.token_model import DRIFT_DISCOUNT, TokenModel
 
 _ENOUGH_STEPS = 200_000
 
 
-def fit_drift(model: Model, episodes: list[Episode], updates: int) -> None:
+def fit_drift(model: TokenModel, episodes: list[Episode], updates: int) -> None:
     steps = Steps.of(episodes[:: -(-sum(map(len, episodes)) // _ENOUGH_STEPS)])
     tokens = model.tokenizer.encode(steps.states, model.layout.state_slots)
     states = model.scaled(torch.from_numpy(tokens).long())

@@ -1,4 +1,4 @@
-"""From logs to an untrained model and the windows that it will learn from."""
+"""From logs to an untrained model and the batches that it will learn from."""
 
 import zlib
 from dataclasses import replace
@@ -9,27 +9,34 @@ import torch
 
 from beamplan_ros.data.episodes import Logs
 from beamplan_ros.errors import InputError
-from beamplan_ros.learning.critic import Appraisal, appraise
+from beamplan_ros.learning.calibration import calibrate, command_inputs
+from beamplan_ros.learning.command_kinds import command_kinds
 from beamplan_ros.learning.drift import fit_drift
-from beamplan_ros.learning.imitation import imitation_weights
-from beamplan_ros.learning.memory import gain_from_past
+from beamplan_ros.learning.history_probe import PAST_MATTERS, gain_from_past, probe_dynamics
+from beamplan_ros.learning.pauses import opening_pauses, progress_labels
+from beamplan_ros.learning.profiling import robot_profile
 from beamplan_ros.learning.settings import TrainingSettings
 from beamplan_ros.learning.split import fingerprint, split_episodes
 from beamplan_ros.learning.steps import Steps
+from beamplan_ros.learning.transitions import Transitions
+from beamplan_ros.learning.value_targets import ValueTargets, advantage_weights, value_targets
 from beamplan_ros.learning.windows import Windows
 from beamplan_ros.models.checkpoint import build_model
+from beamplan_ros.models.compact import Compact
 from beamplan_ros.models.info import DEFAULT_ARCHITECTURES, ModelInfo
 from beamplan_ros.models.model import Model
+from beamplan_ros.models.token_model import TokenModel
 from beamplan_ros.tokens.tokenizer import Tokenizer
 
 _FEWEST_STEPS = 20
 _DRIFT_EFFORT = 5  # A rough fit has false peaks, on which `goal` then stands still.
-_PAST_MATTERS = 3.0  # A hidden velocity gives far more, and a full state far less.
+_FEW_SIGNALS = 12
+_UNUSED_WIDTH = 8  # Of an outcome network that has neither rewards nor endings to learn.
 
 
 class Prepared(NamedTuple):
     model: Model
-    windows: Windows
+    batches: Transitions | Windows
     training_steps: int  # The steps before this one are for training,
     steps: int  # and the rest, up to this one, are held out.
 
@@ -37,7 +44,7 @@ class Prepared(NamedTuple):
 def prepare(logs: Logs, settings: TrainingSettings, start: Model | None) -> Prepared:
     """`start` is a model to go on from, which keeps its bins and its shape."""
     training, held_out = split_episodes(logs.episodes)
-    if logs.steps < _FEWEST_STEPS or not held_out:
+    if logs.steps < _FEWEST_STEPS or not held_out or max(map(len, training)) < 2:
         raise InputError(
             f"{logs.steps} steps in {len(logs.episodes)} episodes are too few to learn from. "
             "Record for longer: a useful model needs thousands."
@@ -46,25 +53,14 @@ def prepare(logs: Logs, settings: TrainingSettings, start: Model | None) -> Prep
     torch.manual_seed(settings.seed)
     if start is not None:
         _refuse_unless_alike(start.info, logs)
-        memory, discount = start.info.training.get("memory", 0), start.info.discount
+    model: Model
+    batches: Transitions | Windows
+    if start.info.profile if start else settings.kind == "compact":
+        model, batches, memory = _prepare_compact(logs, steps, settings, start)
     else:
-        # Where the state tells all, the past only tells which controller made the log. The model
-        # would then carry on as that one did, rather than do the best it has seen.
-        past = settings.context_size - 1
-        memory = (
-            past
-            if past and gain_from_past(steps, past, settings.study_updates) > _PAST_MATTERS
-            else 0
-        )
-        discount = settings.discount
-
-    torch.manual_seed(settings.seed)
-    appraisal = Appraisal(*np.zeros((2, len(steps))))
-    if logs.has_reward:
-        appraisal = appraise(steps, discount, memory, settings.study_updates)
-    model = start or _new_model(logs, steps, appraisal.rewards_to_go, settings, memory)
-    torch.manual_seed(settings.seed)
-    fit_drift(model, training, _DRIFT_EFFORT * settings.study_updates)
+        model, batches, memory = _prepare_token_model(logs, steps, settings, start)
+        torch.manual_seed(settings.seed)
+        fit_drift(model, training, _DRIFT_EFFORT * settings.study_updates)
     seen = {*model.info.training.get("episodes", "").split(), *map(fingerprint, training)}
     checksum = zlib.crc32(" ".join(map(fingerprint, training)).encode() + steps.rewards.tobytes())
     record = {
@@ -76,19 +72,87 @@ def prepare(logs: Logs, settings: TrainingSettings, start: Model | None) -> Prep
         "episodes": " ".join(sorted(seen)),
     }
     model.info = replace(model.info, training={**model.info.training, **record})
-    imitation = imitation_weights(steps, appraisal.advantages)
-    windows = Windows(model, steps, appraisal.rewards_to_go, imitation)
-    return Prepared(model, windows, sum(map(len, training)), len(steps))
+    return Prepared(model, batches, sum(map(len, training)), len(steps))
 
 
-def _new_model(
-    logs: Logs, steps: Steps, rewards_to_go: np.ndarray, settings: TrainingSettings, memory: int
-) -> Model:
-    chosen = {"width": settings.width, "memory": memory}
-    defaults = DEFAULT_ARCHITECTURES[settings.kind]
-    info = ModelInfo(
+def _prepare_compact(
+    logs: Logs, steps: Steps, settings: TrainingSettings, start: Model | None
+) -> tuple[Compact, Transitions, int]:
+    if isinstance(start, Compact):
+        kinds = command_kinds(steps, dict(enumerate(start.profile.relative)))
+        memory, profile = start.window.memory, start.profile
+    else:
+        kinds = command_kinds(steps, settings.chosen_kinds(logs.action_names))
+        profile = robot_profile(steps, kinds.relative, np.ones(len(logs.state_names), bool))
+        commands = command_inputs(steps, profile, settings.context_size)
+        past, updates = settings.context_size - 1, settings.study_updates
+        memory, inputs = probe_dynamics(steps, commands, past, updates)
+        profile = robot_profile(steps, kinds.relative, inputs)
+    targets = _value_targets(logs, steps, settings, start, memory)
+    labels = progress_labels(steps, kinds)
+    labels = labels._replace(weights=labels.weights * advantage_weights(targets.advantages))
+
+    model = start
+    if model is None:
+        width = settings.width or DEFAULT_ARCHITECTURES["compact"]["width"]
+        signals = len(logs.state_names) + len(logs.action_names)
+        architecture = {
+            "width": width,
+            # `goal` steps the dynamics at every tick of every proposal, so they are kept small.
+            "dynamics_width": width // 2 if signals <= _FEW_SIGNALS else width,
+            "outcome_width": width if logs.has_reward or profile.has_ends else _UNUSED_WIDTH,
+            "memory": memory,
+        }
+        info = replace(_info(logs, steps, settings, architecture), profile=profile)
+        columns = [*steps.changes()[steps.has_next].T, *labels.moves.T]
+        columns += [steps.rewards, targets.rewards_to_go]
+        model = build_model(info, Tokenizer.fit(columns, settings.bins, settings.spacing))
+    assert isinstance(model, Compact)
+    model.info.training["td_spread"] = float(targets.td_spread)
+    transitions = Transitions(model, steps, kinds, labels, targets.rewards_to_go)
+    if start is None:
+        calibrate(model, steps, targets.rewards_to_go)
+    return model, transitions, memory
+
+
+def _prepare_token_model(
+    logs: Logs, steps: Steps, settings: TrainingSettings, start: Model | None
+) -> tuple[TokenModel, Windows, int]:
+    if start is not None:
+        memory = start.info.training.get("memory", 0)
+    else:
+        past = settings.context_size - 1
+        matters = past and gain_from_past(steps, past, settings.study_updates) > PAST_MATTERS
+        memory = past if matters else 0
+    targets = _value_targets(logs, steps, settings, start, memory)
+    model = start
+    if model is None:
+        architecture = dict(DEFAULT_ARCHITECTURES[settings.kind])
+        architecture["width"] = settings.width or architecture["width"]
+        columns = [*steps.states.T, *steps.actions.T, steps.rewards, targets.rewards_to_go]
+        tokenizer = Tokenizer.fit(columns, settings.bins, settings.spacing)
+        model = build_model(_info(logs, steps, settings, architecture), tokenizer)
+    assert isinstance(model, TokenModel)
+    weights = advantage_weights(targets.advantages) * ~opening_pauses(steps)
+    return model, Windows(model, steps, targets.rewards_to_go, weights), memory
+
+
+def _value_targets(
+    logs: Logs, steps: Steps, settings: TrainingSettings, start: Model | None, memory: int
+) -> ValueTargets:
+    torch.manual_seed(settings.seed)
+    if not logs.has_reward:
+        return ValueTargets(np.zeros(len(steps)), np.zeros(len(steps)), 0.0)
+    discount = start.info.discount if start else settings.discount
+    return value_targets(steps, discount, memory, settings.study_updates)
+
+
+def _info(
+    logs: Logs, steps: Steps, settings: TrainingSettings, architecture: dict[str, int]
+) -> ModelInfo:
+    return ModelInfo(
         kind=settings.kind,
-        architecture={name: chosen.get(name) or size for name, size in defaults.items()},
+        architecture=architecture,
         state_names=logs.state_names,
         action_names=logs.action_names,
         state_min=steps.states.min(axis=0).tolist(),
@@ -102,8 +166,6 @@ def _new_model(
         context_size=settings.context_size,
         training={},
     )
-    columns = [*steps.states.T, *steps.actions.T, steps.rewards, rewards_to_go]
-    return build_model(info, Tokenizer.fit(columns, settings.bins, settings.spacing))
 
 
 def _refuse_unless_alike(info: ModelInfo, logs: Logs) -> None:

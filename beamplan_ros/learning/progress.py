@@ -10,9 +10,7 @@ from torch import Tensor
 
 from beamplan_ros.models.checkpoint import save_model, with_prefix
 from beamplan_ros.models.info import reading_model
-from beamplan_ros.models.model import Model
-
-LOSS_NAMES = ("state", "action", "reward", "reward-to-go", "ending")
+from beamplan_ros.models.model import LOSS_NAMES, Model
 
 
 @dataclass
@@ -21,8 +19,13 @@ class Progress:
     seconds: float = 0.0
     # For each validation: the step, then the training and the held-out losses by LOSS_NAMES.
     history: list[tuple[int, list[float], list[float]]] = field(default_factory=list)
-    best_step: int = 0
-    best_loss: float | None = None
+    best_step: int = 0  # The last at which some network did better than before.
+    best_loss: float | None = None  # The sum of each network's best.
+
+    def best_of(self, names: tuple[str, ...]) -> tuple[float, int]:
+        """Return the least held-out sum of these losses, and the first step that had it."""
+        columns = [LOSS_NAMES.index(name) for name in names]
+        return min((sum(held_out[i] for i in columns), step) for step, _, held_out in self.history)
 
     @property
     def validations_since_best(self) -> int:

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from beamplan_ros.learning.steps import Steps
 from beamplan_ros.models.mlp import mlp
-from beamplan_ros.models.model import HELPER_WIDTH
+from beamplan_ros.models.token_model import HELPER_WIDTH
 
 _BATCH_SIZE = 256
 _CHUNK = 4096

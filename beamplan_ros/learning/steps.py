@@ -6,6 +6,8 @@ import numpy as np
 
 from beamplan_ros.data.episodes import Episode
 
+_SAMPLE_SIZE = 100_000
+
 
 @dataclass(frozen=True)
 class Steps:
@@ -41,6 +43,20 @@ class Steps:
     def has_next(self) -> np.ndarray:
         """Whether [S] each step is followed by another of its episode."""
         return np.arange(len(self)) < self.last
+
+    def sample(self, *, before: int = 0, after: int = 0) -> np.ndarray:
+        """Return evenly spread steps that have so many others of their episode around them."""
+        every = np.arange(len(self))
+        rows = np.flatnonzero((every - self.first >= before) & (self.last - every >= after))
+        return rows[:: max(-(-len(rows) // _SAMPLE_SIZE), 1)]
+
+    def previous_actions(self) -> np.ndarray:
+        """Return the action [S, M] before each; at an episode's start, its own."""
+        return self.actions[np.maximum(np.arange(len(self)) - 1, self.first)]
+
+    def changes(self) -> np.ndarray:
+        """Return how the state changes [S, N] after each step; at an episode's end, not at all."""
+        return self.states[np.minimum(np.arange(len(self)) + 1, self.last)] - self.states
 
     def around(self, steps: np.ndarray, offsets: range) -> tuple[np.ndarray, np.ndarray]:
         """Return the steps [n, offsets] around `steps` [n], and which are in the same episode.

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from beamplan_ros.data.episodes import Logs
 from beamplan_ros.errors import InputError
+from beamplan_ros.learning.distributed import Processes
 from beamplan_ros.learning.preparation import prepare
 from beamplan_ros.learning.progress import Progress, restore_progress, resume_path, save_progress
 from beamplan_ros.learning.settings import TrainingSettings
-from beamplan_ros.learning.team import Team
 from beamplan_ros.models.checkpoint import load_model, save_model
 from beamplan_ros.models.model import Model
 from beamplan_ros.search.device import without_denormals
@@ -36,32 +36,36 @@ class Training:
         logs: Logs,
         out: Path,
         settings: TrainingSettings,
-        team: Team,
+        processes: Processes,
         start: Model | None = None,
     ) -> None:
         """`start` is a model to fine-tune."""
         began = time.monotonic()
-        self._out, self._settings, self._team = out, settings, team
-        self.model, self._windows, self._training_steps, self._steps = prepare(
+        self._out, self._settings, self._processes = out, settings, processes
+        self.model, self._batches, self._training_steps, self._steps = prepare(
             logs, settings, start
         )
         self.model.info.training["settings"] = asdict(settings)
-        self.model.to(team.device)
+        self.model.to(processes.device)
         self._optimizer = torch.optim.AdamW(
             self.model.parameters(), betas=(0.9, 0.99), weight_decay=WEIGHT_DECAY, fused=True
         )
+        self._networks = [
+            [weight for name, weight in self.model.named_parameters() if name.startswith(prefixes)]
+            for prefixes in self.model.networks
+        ]
         self._best: dict[str, Tensor] = {}
         self.progress = Progress(seconds=time.monotonic() - began)
 
     @classmethod
-    def resume(cls, logs: Logs, out: Path, team: Team) -> "Training":
+    def resume(cls, logs: Logs, out: Path, processes: Processes) -> "Training":
         """Pick up the interrupted run that was making `out`, with its own settings."""
         path = resume_path(out)
         if not path.is_file():
             raise InputError(f"There is no '{path}' to resume from. Train without --resume.")
         model = load_model(path)
         record = dict(model.info.training)
-        training = cls(logs, out, TrainingSettings(**record["settings"]), team, model)
+        training = cls(logs, out, TrainingSettings(**record["settings"]), processes, model)
         if record["logs"] != model.info.training["logs"]:
             raise InputError(f"'{path}' was made from other logs. Resume with the same ones.")
         training.progress, training._best = restore_progress(path, model, training._optimizer)
@@ -87,7 +91,7 @@ class Training:
                 if spent >= 1 or progress.validations_since_best >= _PATIENCE:
                     self._finish()
                     return True
-            if self._team.rank == 0 and (stopped or time.monotonic() - saved > _SAVE_EVERY_S):
+            if self._processes.rank == 0 and (stopped or time.monotonic() - saved > _SAVE_EVERY_S):
                 save_progress(
                     resume_path(self._out), self.model, self._optimizer, self._best, progress
                 )
@@ -100,30 +104,32 @@ class Training:
         rate = model.learning_rate * min((step + 1) / _WARM_UP_STEPS, 1.0)
         self._optimizer.param_groups[0]["lr"] = rate * (1 + math.cos(math.pi * spent)) / 2
         # Each step has random numbers of its own, so a resumed run needs no generator's state.
-        random = np.random.default_rng([self._settings.seed, self._team.rank, step])
+        random = np.random.default_rng([self._settings.seed, self._processes.rank, step])
         losses = self._losses(random.integers(self._training_steps, size=model.batch_size), random)
         self._optimizer.zero_grad()
         losses.sum().backward()
-        self._team.average([w.grad for w in model.parameters() if w.grad is not None])
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 5.0, foreach=True)
+        self._processes.average([w.grad for w in model.parameters() if w.grad is not None])
+        for weights in self._networks:
+            torch.nn.utils.clip_grad_norm_(weights, 5.0, foreach=True)
         self._optimizer.step()
         return losses.detach()
 
     def _losses(self, drawn: np.ndarray, random: np.random.Generator) -> Tensor:
         """Return the losses [5] by LOSS_NAMES, in nats for each token."""
-        layout, device = self.model.layout, self._team.device
-        mixed = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        layout, device = self.model.layout, self._processes.device
+        mixed = self.model.trains_in_bf16 and device.type == "cuda"
+        mixed = mixed and torch.cuda.is_bf16_supported(including_emulation=False)
         with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
-            losses = self.model.losses(self._windows.batch(drawn, random))
+            losses = self.model.losses(self._batches.batch(drawn, random))
         state, action = losses[layout.state_slots].mean(), losses[layout.action_slots].mean()
         return torch.stack([state, action, *losses[layout.reward_slot :]])
 
     def _agree(self, spent: float, stopped: bool) -> list[float]:
         """Clocks and signals differ between processes, which must all stop at the same step."""
-        if self._team.size == 1:
+        if self._processes.size == 1:
             return [spent, stopped]
-        shared = torch.tensor([spent, stopped], dtype=torch.float64, device=self._team.device)
-        self._team.average([shared])
+        shared = torch.tensor([spent, stopped], dtype=torch.float64, device=self._processes.device)
+        self._processes.average([shared])
         return shared.tolist()
 
     @torch.no_grad()
@@ -132,17 +138,22 @@ class Training:
         shape = (_VALIDATION_BATCHES, self.model.batch_size)
         draws = random.integers(self._training_steps, self._steps, shape)
         losses = torch.stack([self._losses(drawn, random) for drawn in draws]).mean(dim=0)
-        self._team.average([losses, training_losses])
+        self._processes.average([losses, training_losses])
         progress.history.append((progress.steps, training_losses.tolist(), losses.tolist()))
-        if progress.best_loss is None or losses.sum() < progress.best_loss:
-            progress.best_step, progress.best_loss = progress.steps, float(losses.sum())
-            self._best = {name: w.clone() for name, w in self.model.state_dict().items()}
+        bests = {prefixes: progress.best_of(it) for prefixes, it in self.model.networks.items()}
+        progress.best_loss = sum(loss for loss, _ in bests.values())
+        progress.best_step = max(step for _, step in bests.values())
+        # The networks overfit at different times. What belongs to none of them never changes.
+        past_best = tuple(p for it, (_, step) in bests.items() if step < progress.steps for p in it)
+        for name, weight in self.model.state_dict().items():
+            if not name.startswith(past_best):
+                self._best[name] = weight.clone()
 
     def _finish(self) -> None:
         model = self.model
         model.load_state_dict(self._best)
         record = {"steps": self.progress.best_step, "held_out_loss": self.progress.best_loss}
         model.info = replace(model.info, training={**model.info.training, **record})
-        if self._team.rank == 0:
+        if self._processes.rank == 0:
             save_model(model, self._out)
             resume_path(self._out).unlink(missing_ok=True)

@@ -4,14 +4,14 @@ import numpy as np
 import torch
 
 from beamplan_ros.learning.steps import Steps
-from beamplan_ros.models.model import Batch, Model
+from beamplan_ros.models.token_model import Batch, TokenModel
 
 _SHORT_PAST_SHARE = 0.2
 
 
 class Windows:
     def __init__(
-        self, model: Model, steps: Steps, rewards_to_go: np.ndarray, imitation: np.ndarray
+        self, model: TokenModel, steps: Steps, rewards_to_go: np.ndarray, imitation: np.ndarray
     ) -> None:
         """rewards_to_go, imitation: [S]."""
         self._model, self._steps, self._imitation = model, steps, imitation

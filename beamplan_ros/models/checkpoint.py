@@ -10,15 +10,21 @@ from safetensors.torch import load_file, save
 from beamplan_ros.models.compact import Compact
 from beamplan_ros.models.gpt import Gpt
 from beamplan_ros.models.info import ModelInfo, find_model, read_info, reading_model
+from beamplan_ros.models.legacy.compact import LegacyCompact
 from beamplan_ros.models.model import Model
 from beamplan_ros.tokens.tokenizer import Tokenizer
 
-KINDS: dict[str, type[Model]] = {"compact": Compact, "gpt": Gpt}
+# By kind and format version.
+KINDS: dict[tuple[str, int], type[Model]] = {
+    ("compact", 1): LegacyCompact,
+    ("compact", 2): Compact,
+    ("gpt", 1): Gpt,
+}
 
 
 def build_model(info: ModelInfo, tokenizer: Tokenizer) -> Model:
     """Return an untrained model of the kind and size that `info` names."""
-    return KINDS[info.kind](info, tokenizer, **info.architecture)
+    return KINDS[info.kind, info.format_version](info, tokenizer, **info.architecture)
 
 
 def save_model(model: Model, path: Path, extra: dict[str, torch.Tensor] | None = None) -> None:

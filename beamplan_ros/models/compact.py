@@ -1,149 +1,218 @@
-"""The `compact` model: three small networks that each run once a transition."""
+"""The `compact` model, format 2: three small networks that read numbers and predict tokens.
 
-from typing import NamedTuple
+A state token is a bin of a value's change. An action token is a bin of a *move*: the command
+itself or, for a relative command, its change from the last one.
+"""
 
+from typing import ClassVar, NamedTuple
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from beamplan_ros.models.bin_table import BinHeads
-from beamplan_ros.models.compact_decoder import CompactDecoder
-from beamplan_ros.models.decoder import Decoder, PlainDecoder
+from beamplan_ros.models.features import Features
 from beamplan_ros.models.info import ModelInfo
-from beamplan_ros.models.laplace import BinLaplace
+from beamplan_ros.models.laplace import PeakedBins
 from beamplan_ros.models.mlp import mlp
-from beamplan_ros.models.model import Batch, Model
-from beamplan_ros.tokens.layout import window_start
+from beamplan_ros.models.model import LOSS_NAMES, Model
+from beamplan_ros.models.window import WindowLayout
 from beamplan_ros.tokens.tokenizer import Tokenizer
 
-_ACTION_WIDTH = 64
-_SHARPEST = 6.0  # Nats per bin: lets one bin take 99.5% of the probability.
-_BINS_PER_UNIT = 8.0  # A typical step's change of bin, so that the outputs are of order one.
+ACTION_WIDTH = 64
+PROPOSAL_POOL = 256
+_RARE = -6.0  # A logit.
+_LOG_SPREADS = (-4.0, 1.0)  # The bounds of a move's, at unit scale.
 
 
-class Prediction(NamedTuple):
-    """Each token of a window's newest transition, given those before it."""
+class Batch(NamedTuple):
+    """One transition a row."""
 
-    state: BinLaplace  # [rows, N]
-    rest: Tensor  # [M + 2, rows, V] log-probabilities: action, reward, reward-to-go.
-    end_logit: Tensor  # [rows]
+    windows: Tensor  # [rows, W]
+    commands: Tensor  # [rows, M]
+    changes: Tensor  # [rows, N]: of the state, after the command.
+    noise: Tensor  # [rows, observed]: added to the policy's features.
+    moves: Tensor  # [rows, M]: what the policy is to imitate.
+    outcomes: Tensor  # [rows, 2]: the reward and the reward-to-go.
+    targets: Tensor  # [rows, D] tokens: of the changes, the moves, the reward, the reward-to-go.
+    weights: Tensor  # [rows, D]: how much each target counts.
+    ends: Tensor  # [rows, 1]: 1.0 where the task ended.
+
+
+class Dynamics(nn.Module):
+    """A least-squares line, plus a network for what the line leaves."""
+
+    line: Tensor  # [features, N]
+    intercept: Tensor  # [N]
+    residual_scale: Tensor  # [N]
+
+    def __init__(self, window: WindowLayout, width: int, edges: np.ndarray) -> None:
+        super().__init__()
+        size, state_dim = window.size + window.action_dim, window.state_dim
+        self.features = Features(size, size)
+        self.net = mlp(size, width, width, state_dim)
+        self.bins = PeakedBins(edges)
+        self.register_buffer("line", torch.zeros(size, state_dim))
+        self.register_buffer("intercept", torch.zeros(state_dim))
+        self.register_buffer("residual_scale", torch.ones(state_dim))
+
+    def forward(self, windows: Tensor, commands: Tensor) -> Tensor:
+        """Map windows [rows, W] and commands [rows, M] to the state's change [rows, N]."""
+        features = self.features(torch.cat([windows, commands], dim=1))
+        line = torch.addmm(self.intercept, features, self.line)
+        return torch.addcmul(line, self.net(features), self.residual_scale)
+
+
+class Policy(nn.Module):
+    """Predicts the logs' moves from the state, each token given those before it.
+
+    It reads no past command, or it would only copy the last one. An absolute command may have any
+    distribution. A relative one has one peak of a fixed width: otherwise "no change", being exact,
+    would be likelier than any one of the many ways to move on.
+
+    It also predicts a normal distribution of the whole move, from which `reward` draws. Its mean is
+    free of the noise in the logs, which the likeliest token is not.
+    """
+
+    scaled_moves: Tensor  # [M, V]: each token's move, at unit scale.
+    move_mean: Tensor  # [M]
+    move_scale: Tensor  # [M]
+
+    def __init__(self, window: WindowLayout, width: int, tokenizer: Tokenizer, slots: slice):
+        super().__init__()
+        self.features = Features(window.observed, window.observed)
+        self.net = mlp(window.observed, width, width, ACTION_WIDTH)
+        self.token_inputs = nn.Parameter(torch.randn(window.action_dim, ACTION_WIDTH) * 0.1)
+        self.heads = BinHeads(tokenizer.in_use[slots], ACTION_WIDTH)
+        self.peaks = nn.Linear(ACTION_WIDTH, window.action_dim)
+        self.normal_head = nn.Linear(ACTION_WIDTH, 2 * window.action_dim)
+        self.bins = PeakedBins(tokenizer.edges[slots])
+        centres = torch.from_numpy(tokenizer.centres[slots])
+        scale = centres.std(dim=1, correction=0)
+        scale = torch.where(scale > 0, scale, 1)
+        scaled = (centres - centres.mean(dim=1, keepdim=True)) / scale[:, None]
+        self.register_buffer("scaled_moves", scaled, persistent=False)
+        self.register_buffer("move_mean", centres.mean(dim=1), persistent=False)
+        self.register_buffer("move_scale", scale, persistent=False)
+
+    def normal(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        """Map the network's output [rows, 64] to the moves' mean and spread [rows, M]."""
+        mean, log_spread = self.normal_head(hidden.relu()).chunk(2, dim=1)
+        spread = log_spread.clamp(*_LOG_SPREADS).exp()
+        return self.move_mean.addcmul(mean, self.move_scale), spread * self.move_scale
+
+    def forward(self, hidden: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """Given each token [rows, M] before it, predict each move as absolute and as relative.
+
+        Return log-probabilities [M, rows, V], and the likeliest moves [rows, M].
+        """
+        inputs = self.scaled_moves.gather(1, tokens.T)[..., None] * self.token_inputs[:, None]
+        hidden = (hidden + inputs.cumsum(dim=0) - inputs).relu()  # [M, rows, 64]
+        peaks = torch.baddbmm(self.peaks.bias[:, None, None], hidden, self.peaks.weight[..., None])
+        return self.heads(hidden), peaks[..., 0].T * self.move_scale
+
+
+class Outcome(nn.Module):
+    """Predicts the mean reward and reward-to-go, and whether the episode ends."""
+
+    mean: Tensor  # [3]: of what it predicts,
+    scale: Tensor  # and its spread.
+
+    def __init__(self, window: WindowLayout, width: int, edges: np.ndarray) -> None:
+        super().__init__()
+        features = window.observed + window.action_dim
+        self.features = Features(window.size + window.action_dim, features)
+        self.net = mlp(features, width, width // 2, 3)
+        self.bins = PeakedBins(edges)
+        self.register_buffer("mean", torch.tensor([0, 0, _RARE]))
+        self.register_buffer("scale", torch.ones(3))
+
+    def forward(self, windows: Tensor, commands: Tensor) -> Tensor:
+        """Return [rows, 3]: the reward, the reward-to-go, and the logit of an ending."""
+        outputs = self.net(self.features(torch.cat([windows, commands], dim=1)))
+        return torch.addcmul(self.mean, outputs, self.scale)
 
 
 class Compact(Model):
-    """Predicts the state from the window; the action, and then its outcome, from recent states.
-
-    `width` sizes the networks. `memory` is how many past states, beside the present one, the action
-    and the outcome depend on.
-    """
+    """`memory` is how many of the state's past changes the networks read."""
 
     batch_size = 512
     learning_rate = 3e-3
-    one_shape = True
+    networks: ClassVar = {
+        ("dynamics.",): LOSS_NAMES[:1],
+        ("policy.",): LOSS_NAMES[1:2],
+        ("outcome.",): LOSS_NAMES[2:],
+    }
+    relative: Tensor  # [M] bool
+    logged_moves: Tensor  # [PROPOSAL_POOL, M]: a sample from wherever the robot was driven.
+    usual_move_change: Tensor  # [M]: how much the logs' moves differed from tick to tick.
 
-    def __init__(self, info: ModelInfo, tokenizer: Tokenizer, width: int, memory: int) -> None:
+    def __init__(
+        self,
+        info: ModelInfo,
+        tokenizer: Tokenizer,
+        width: int,
+        dynamics_width: int,
+        outcome_width: int,
+        memory: int,
+    ) -> None:
         super().__init__(info, tokenizer)
-        layout, in_use = self.layout, tokenizer.in_use
-        self.memory = memory
-        self.past_size = info.context_size - 1
+        if info.profile is None or not memory < info.context_size > 1:
+            raise ValueError("it has no robot profile, or too short a context")
+        layout, self.profile = self.layout, info.profile
+        self.window = WindowLayout(layout.state_dim, layout.action_dim, memory, info.context_size)
+        self.dynamics = Dynamics(self.window, dynamics_width, tokenizer.edges[layout.state_slots])
+        self.policy = Policy(self.window, width, tokenizer, layout.action_slots)
+        self.outcome = Outcome(self.window, outcome_width, tokenizer.edges[layout.reward_slot :])
+        self.register_buffer("relative", torch.tensor(self.profile.relative), persistent=False)
+        self.register_buffer("logged_moves", torch.zeros(PROPOSAL_POOL, layout.action_dim))
+        self.register_buffer("usual_move_change", torch.ones(layout.action_dim))
 
-        seen = layout.state_dim + memory * (layout.state_dim + 1)
-        self.state_net = mlp(self.past_size * layout.size, width, width, 2 * layout.state_dim)
-        self.action_net = mlp(seen, width, width, _ACTION_WIDTH)
-        self.action_inputs = nn.Parameter(torch.randn(layout.action_dim, _ACTION_WIDTH) * 0.1)
-        self.action_heads = BinHeads(in_use[layout.action_slots], _ACTION_WIDTH)
-        self.outcome_net = mlp(seen + layout.action_dim, width, width // 2).append(nn.ReLU(True))
-        self.outcome_heads = BinHeads(in_use[layout.reward_slot :], width // 2)
-        self.end_head = nn.Linear(width // 2, 1)
-        nn.init.constant_(self.end_head.bias, -6.0)
-
-    def forward(self, window: Tensor) -> Prediction:
-        """window: [rows, c, D] tokens, with blank transitions first where the past is shorter."""
-        layout = self.layout
-        features = self.features(window)
-        past, present = features[:, :-1], features[:, -1]
-        seen = self.with_memory(past, present[:, layout.state_slots])
-        action = present[:, layout.action_slots]
-
-        told = action.T[..., None] * self.action_inputs[:, None]  # [M, rows, 64]
-        earlier = torch.cat([torch.zeros_like(told[:1]), told[:-1].cumsum(dim=0)])
-        outcome = self.outcome_net(torch.cat([seen, action], dim=1))
-        rest = [
-            self.action_heads((self.action_net(seen) + earlier).relu()),
-            self.outcome_heads(outcome.expand(2, -1, -1)),
+    def forward(self, batch: Batch, asked: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the log-probabilities of the tokens `asked` [k, rows, D], each given the targets
+        before it, and the losses [rows, D + 1] of the numbers on which the networks place them."""
+        dynamics, policy, layout = self.dynamics, self.policy, self.layout
+        state, action, rest = asked.split([layout.state_dim, layout.action_dim, 2], dim=2)
+        changes = dynamics(batch.windows, batch.commands)
+        hidden = policy.net(policy.features(batch.windows[:, : self.window.observed]) + batch.noise)
+        absolute, moves = policy(hidden, batch.targets[:, layout.action_slots])
+        absolute = absolute.gather(2, action.transpose(0, 2)).transpose(0, 2)
+        outcomes, end_logits = self.outcome(batch.windows, batch.commands).split([2, 1], dim=1)
+        log_probs = [
+            dynamics.bins.log_prob(changes, state),
+            policy.bins.log_prob(moves, action).where(self.relative, absolute),
+            self.outcome.bins.log_prob(outcomes, rest),
         ]
-        state = self.next_state(past, window[:, -2, layout.state_slots])
-        return Prediction(state, torch.cat(rest), self.end_head(outcome)[:, 0].float())
 
-    def features(self, transitions: Tensor) -> Tensor:
-        """Map tokens [..., D] to scaled values. The reward-to-go's place says "not blank"."""
-        features = self.scaled(transitions)
-        features[..., self.layout.value_slot] = transitions[..., 0] != self.tokenizer.blank
-        return features
-
-    def with_memory(self, past: Tensor, present: Tensor) -> Tensor:
-        """Put the states of `past` [rows, c - 1, D] before `present` [rows, N or N + M].
-
-        Past actions are left out, or the action would be predicted by copying the last one.
-        """
-        if self.memory == 0:
-            return present
-        states, recent = self.layout.state_slots, past[:, -self.memory :]
-        there = recent[..., self.layout.value_slot, None]
-        change = (present[:, None, states] - recent[..., states]) * (2 * there)
-        return torch.cat([change.flatten(1), there.flatten(1), present], dim=1)
-
-    def next_state(self, past: Tensor, last_state: Tensor) -> BinLaplace:
-        """past: [rows, c - 1, D] features. last_state: [rows, N] tokens."""
-        change, sharpness = self.state_net(past.flatten(1)).float().chunk(2, dim=1)
-        peak = (last_state + _BINS_PER_UNIT * change).clamp(0, self.info.bins - 1)
-        return BinLaplace(peak, _SHARPEST * (sharpness - 3).sigmoid() + 0.01, self.info.bins)
-
-    @property
-    def training_window(self) -> range:
-        return range(-self.past_size, 1)
+        mean, spread = policy.normal(hidden)
+        normal_loss = ((batch.moves - mean) / spread).square() / 2 + (
+            spread / policy.move_scale
+        ).log()
+        # An absolute error places a peak at the median, which outliers and rare waits leave alone.
+        losses = [
+            (changes - batch.changes).abs() / dynamics.residual_scale,
+            (moves - batch.moves).abs() / policy.move_scale * self.relative + normal_loss,
+            ((outcomes - batch.outcomes) / self.outcome.scale[:2]).square(),
+            functional.binary_cross_entropy_with_logits(end_logits, batch.ends, reduction="none"),
+        ]
+        return torch.cat(log_probs, dim=2), torch.cat(losses, dim=1)
 
     def losses(self, batch: Batch) -> Tensor:
-        state_dim = self.layout.state_dim
-        prediction = self(batch.inputs)
-        targets = batch.targets[:, -1]
-        has_past = batch.inputs[:, -2, :1] != self.tokenizer.blank
-        state = prediction.state.log_prob(targets[:, :state_dim]) * has_past
-        rest = prediction.rest.gather(2, targets[:, state_dim:].T[..., None])[..., 0].T
-        tokens = -(torch.cat([state, rest], dim=1) * batch.weights[:, -1]).mean(dim=0)
-        end = functional.binary_cross_entropy_with_logits(prediction.end_logit, batch.ends[:, -1])
-        return torch.cat([tokens, end[None]])
+        log_probs, errors = self(batch, batch.targets[None])
+        weights, slots = functional.pad(batch.weights, (0, 1), value=1.0), self.layout.reward_slot
+        tokens, outcomes, end = (errors * weights).mean(dim=0).split([slots, 2, 1])
+        # The root, or the reward, whose error is small, would count for nothing beside the rest.
+        numbers = torch.cat([tokens, (outcomes + 1e-8).sqrt(), end])
+        return numbers - functional.pad((log_probs[0] * batch.weights).mean(dim=0), (0, 1))
 
-    def next_log_probs(self, tokens: Tensor) -> Tensor:
-        slot = tokens.shape[1] % self.layout.size
-        prediction = self(self.as_window(tokens))
-        if slot >= self.layout.state_dim:
-            return prediction.rest[slot - self.layout.state_dim]
-        every_bin = torch.arange(self.info.bins, device=tokens.device)
-        return prediction.state.log_prob(every_bin[:, None, None])[..., slot].T
+    def commands(self, windows: Tensor, moves: Tensor) -> Tensor:
+        """Map windows [rows, W] and moves [rows, M] to commands [rows, M], with no limits."""
+        return moves + self.window.last_command(windows) * self.relative
 
-    def end_probability(self, tokens: Tensor) -> Tensor:
-        return self(self.as_window(tokens)).end_logit.sigmoid()
-
-    def as_window(self, tokens: Tensor) -> Tensor:
-        """Fill tokens [rows, length] out with blanks to [rows, c, D], the next token's last."""
-        size, context_size = self.layout.size, self.info.context_size
-        padding = (context_size * size, size - tokens.shape[1] % size)
-        padded = functional.pad(tokens, padding, value=self.tokenizer.blank)
-        return padded.unflatten(1, (-1, size))[:, -context_size:]
-
-    def plain_decoder(self, context_size: int) -> PlainDecoder:
-        size = self.layout.size
-
-        def next_log_probs(tokens: Tensor) -> Tensor:
-            # A state's first token pushes the oldest transition out, so it is predicted without.
-            start = window_start(tokens.shape[1] + 1, size, context_size)
-            return self.next_log_probs(tokens[:, start:])
-
-        return PlainDecoder(next_log_probs, size, context_size, self.end_probability)
-
-    def decoder(self, max_rows: int, context_size: int) -> Decoder:
-        return CompactDecoder(self, context_size)
+    def decode(self, tokens: Tensor, slots: slice) -> Tensor:
+        """Return the values [rows, slots] of those slots of transitions' tokens [rows, D]."""
+        return self.centres[slots].T.gather(0, tokens[:, slots])
 
     def decoder_bytes(self, max_rows: int, context_size: int) -> int:
-        window = self.info.context_size * self.layout.size
-        return 4 * max_rows * (6 * window + 4 * self.info.architecture["width"])
+        return 4 * max_rows * (8 * self.window.size + 4 * max(self.info.architecture.values()))

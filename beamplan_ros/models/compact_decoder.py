@@ -1,131 +1,142 @@
-"""The fast decoder of `compact`."""
+"""Format 2's networks token by token, for the beam search and for drawing proposals."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from beamplan_ros.models.decoder import Decoder
-from beamplan_ros.models.laplace import BinLaplace
-from beamplan_ros.tokens.layout import window_start
+from beamplan_ros.models.compact import Batch, Compact
+from beamplan_ros.models.decoder import Continuations
 
-if TYPE_CHECKING:
-    from beamplan_ros.models.compact import Compact
+# From windows [rows, W] and the moves [rows, M] that are wanted to the commands [rows, M] sent.
+Actuator = Callable[[Tensor, Tensor], Tensor]
 
 
-class CompactDecoder(Decoder):
-    """Runs each network once a transition, and reorders beams without moving its results.
+class Heads:
+    """A model's output heads, with all that depends on the weights alone worked out once."""
 
-    The past and a network's result stay in the row order in which they were made, and `_origin`
-    [rows] maps the present rows back to that order.
+    def __init__(self, model: Compact) -> None:
+        self._model, policy = model, model.policy
+        self._action_heads = policy.heads.frozen()
+        self._move_tables = policy.bins.tables().detach().unbind()  # M of [V, V]
+        # N and then 2 of [V, V]: for the state's changes, the reward and the reward-to-go.
+        self.tables = torch.cat(
+            [model.dynamics.bins.tables(), model.outcome.bins.tables()]
+        ).detach()
+        inputs = policy.scaled_moves[..., None] * policy.token_inputs.detach()[:, None]
+        self._token_inputs = inputs.unbind()  # M of [V, 64]
+        peaks = torch.column_stack([policy.peaks.weight, policy.peaks.bias]).detach()
+        self._peaks = [(row[:-1], row[-1:]) for row in peaks * policy.move_scale[:, None]]
+        self._edges = policy.bins.edges.unbind()
+
+    def begin_action(self, windows: Tensor) -> Tensor:
+        """Return the policy's hidden state [rows, 64] before an action's first token."""
+        policy = self._model.policy
+        return policy.net(policy.features(windows[:, : self._model.window.observed]))
+
+    def action_logits(self, hidden: Tensor, index: int) -> Tensor:
+        """Return a new tensor [rows, V] for the action's token `index`."""
+        if not self._model.profile.relative[index]:
+            return functional.linear(hidden.relu(), *self._action_heads[index])
+        weight, bias = self._peaks[index]
+        peaks = torch.bucketize(bias.addmv(hidden.relu(), weight), self._edges[index], right=True)
+        return self._move_tables[index].index_select(0, peaks)
+
+    def after_token(self, hidden: Tensor, index: int, tokens: Tensor) -> Tensor:
+        return self._token_inputs[index].index_select(0, tokens).add_(hidden)
+
+
+class CompactDecoder(Continuations):
+    """From a window [W] on: the action's tokens, the reward's, and then the next state's.
+
+    Each network runs once a transition. Its result stays in the row order in which it was made,
+    and `_origin` [rows] maps the present rows back to that order.
     """
 
-    def __init__(self, model: "Compact", context_size: int) -> None:
-        self._model, self._layout, self._context_size = model, model.layout, context_size
-        self._heads = model.action_heads.frozen() + model.outcome_heads.frozen()
-        self._every_bin = torch.arange(float(model.info.bins), device=model.device)
-        scaled_actions = model.scaled_centres[self._layout.action_slots]
-        # What each action token adds to the hidden state of those after it: M of [V + 1, 64].
-        self._told = (scaled_actions[..., None] * model.action_inputs.detach()[:, None]).unbind()
-
-    def start(self, context: Tensor) -> None:
-        size, state_dim = self._layout.size, self._layout.state_dim
-        context = context[window_start(len(context) + 1, size, self._context_size) :]
-        window = self._model.as_window(context[None])
+    def __init__(
+        self, model: Compact, heads: Heads, window: Tensor, actuator: Actuator, context_size: int
+    ) -> None:
+        self._model, self._heads, self._layout = model, heads, model.layout
+        self._actuator, self._context_size = actuator, context_size
+        self._tokens = window.new_zeros((1, model.layout.size), dtype=torch.long)
+        self._windows, self._slot = window[None], model.layout.state_dim
         self._origin: Tensor | None = None
-        self._result: Tensor | None = None
-        given = len(context) % size
-        # `_tokens` [rows, D] is the transition being made, or else the one just finished, and
-        # `_past` [rows, c - 1, D] holds the features of those before it.
-        if given >= state_dim:
-            self._past, self._tokens = self._model.features(window[:, :-1]), window[:, -1]
-            self._begin_action()
-        else:
-            self._past = self._model.features(window[:, :-1].roll(1, dims=1))
-            self._tokens, self._slot = window[:, -2], 0
-        for token in context[len(context) - given + self._slot :]:
-            self.append(token[None])
-
-    def logits(self) -> Tensor:
-        layout, slot = self._layout, self._slot
-        if slot < layout.state_dim:
-            return self.log_probs()
-        hidden = self._hidden.relu() if slot < layout.reward_slot else self._outcome()
-        return functional.linear(hidden, *self._heads[slot - layout.state_dim]).float()
+        self._hidden = heads.begin_action(self._windows)
 
     def log_probs(self) -> Tensor:
-        if self._slot >= self._layout.state_dim:
-            return super().log_probs()
-        peak, fall, height = self._to_rows(self._state_terms()[self._slot]).unbind(dim=1)
-        return (self._every_bin - peak).abs_().mul_(fall).add_(height)
-
-    def append(self, tokens: Tensor) -> None:
-        layout, slot = self._layout, self._slot
-        if slot == 0:
-            self._state_terms()  # They need the last transition, which is about to be overwritten.
-        self._tokens[:, slot] = tokens
-        self._slot = (slot + 1) % layout.size
-        if self._slot == layout.state_dim:
-            self._begin_action()
-        elif self._slot in (0, layout.reward_slot):
-            self._result = None
-        elif layout.state_dim <= slot < layout.reward_slot:
-            told = self._told[slot - layout.state_dim].index_select(0, tokens)
-            self._hidden: Tensor = told.add_(self._hidden)
+        layout, slot, heads = self._layout, self._slot, self._heads
+        if not layout.state_dim <= slot < layout.reward_slot:
+            index = slot if slot < layout.state_dim else slot - layout.action_dim
+            return heads.tables[index].index_select(0, self._to_rows(self._peaks[index]))
+        logits = heads.action_logits(self._hidden, slot - layout.state_dim)
+        is_table = self._model.profile.relative[slot - layout.state_dim]
+        return logits if is_table else logits.log_softmax(dim=1)
 
     def select(self, rows: Tensor) -> None:
         self._tokens = self._tokens.index_select(0, rows)
         self._origin = rows if self._origin is None else self._origin.index_select(0, rows)
-        if self._layout.state_dim <= self._slot < self._layout.reward_slot:
+        if self._layout.state_dim <= self._slot < self._layout.reward_slot - 1:
             self._hidden = self._hidden.index_select(0, rows)
 
-    def end_probability(self) -> Tensor:
-        return self._model.end_head(self._outcome()).view(-1).float().sigmoid()
+    def append(self, tokens: Tensor) -> None:
+        layout, slot = self._layout, self._slot
+        self._tokens[:, slot] = tokens
+        self._slot = (slot + 1) % layout.size
+        if self._slot == layout.state_dim:
+            self._finish_state()
+        elif self._slot == layout.reward_slot:
+            self._finish_action()
+        elif layout.state_dim <= slot < layout.reward_slot:
+            self._hidden = self._heads.after_token(self._hidden, slot - layout.state_dim, tokens)
 
-    def append_likeliest_state(self, state_dim: int) -> Tensor:
-        if self._result is not None:  # Someone has asked about the state, so the past has slid.
-            return super().append_likeliest_state(state_dim)
-        state = self._slide().likeliest()
-        self._tokens[:, :state_dim] = state
-        self._begin_action()
-        return state
+    def _finish_action(self) -> None:
+        model = self._model
+        self._windows, self._origin = self._to_rows(self._windows), None
+        moves = model.decode(self._tokens, self._layout.action_slots)
+        self._commands = self._actuator(self._windows, moves)
+        changes = model.dynamics(self._windows, self._commands)
+        outcomes = model.outcome(self._windows, self._commands)[:, :2]
+        self._peaks = [*model.dynamics.bins.peaks(changes), *model.outcome.bins.peaks(outcomes)]
+
+    def _finish_state(self) -> None:
+        windows, commands = self._to_rows(self._windows), self._to_rows(self._commands)
+        changes = self._model.decode(self._tokens, self._layout.state_slots)
+        self._windows = self._model.window.slide(windows, commands, changes, self._context_size)
+        self._hidden, self._origin = self._heads.begin_action(self._windows), None
 
     def _to_rows(self, made: Tensor) -> Tensor:
         return made if self._origin is None else made.index_select(0, self._origin)
 
-    def _reorder_past(self) -> None:
-        self._past, self._origin = self._to_rows(self._past), None
 
-    def _slide(self) -> BinLaplace:
-        """Move the finished transition into the past, and predict the state after it."""
-        self._reorder_past()
-        newest = self._model.features(self._tokens)[:, None]
-        self._past = torch.cat([self._past[:, 1:], newest], dim=1)
-        if unseen := self._model.info.context_size - self._context_size:
-            self._past[:, :unseen] = 0
-        return self._model.next_state(self._past, self._tokens[:, self._layout.state_slots])
+class PlainCompactDecoder(Continuations):
+    """Runs the training pass for every token: the oracle, and the benchmark's baseline."""
 
-    def _state_terms(self) -> Tensor:
-        """Return the peaks, negated sharpnesses and log-heights [N, rows, 3, 1]."""
-        if self._result is None:
-            state = self._slide()
-            terms = [state.peak.T, -state.sharpness.T, state.log_height().T]
-            self._result = torch.stack(terms, dim=2)[..., None]
-        return self._result
+    def __init__(self, model: Compact, window: Tensor, context_size: int) -> None:
+        self._model, self._context_size = model, context_size
+        self._tokens = window.new_zeros((1, model.layout.size), dtype=torch.long)
+        self._windows, self._slot = window[None], model.layout.state_dim
 
-    def _begin_action(self) -> None:
-        # At once rather than on demand, since the rows are about to multiply into proposals.
-        self._slot, self._result = self._layout.state_dim, None
-        self._hidden = self._model.action_net(self._seen(self._slot))  # [rows, 64]
+    def log_probs(self) -> Tensor:
+        model, zero = self._model, self._windows.new_zeros(len(self._windows), 1)
+        batch = Batch(
+            self._windows, self._commands(), zero, zero, zero, zero, self._tokens, zero, zero
+        )
+        every_token = torch.arange(model.info.bins, device=zero.device)
+        asked = every_token[:, None, None].expand(-1, *self._tokens.shape)
+        return model(batch, asked)[0][..., self._slot].T.contiguous()
 
-    def _outcome(self) -> Tensor:
-        """Return the hidden state [rows, width / 2] behind reward, reward-to-go and ending."""
-        if self._result is None:
-            self._result = self._model.outcome_net(self._seen(self._layout.reward_slot))
-        return self._to_rows(self._result)
+    def select(self, rows: Tensor) -> None:
+        self._tokens, self._windows = self._tokens[rows], self._windows[rows]
 
-    def _seen(self, tokens: int) -> Tensor:
-        """Return a network's input, given the transition's first `tokens` tokens."""
-        self._reorder_past()
-        return self._model.with_memory(self._past, self._model.scaled(self._tokens[:, :tokens]))
+    def append(self, tokens: Tensor) -> None:
+        model = self._model
+        self._tokens[:, self._slot] = tokens
+        self._slot = (self._slot + 1) % model.layout.size
+        if self._slot == model.layout.state_dim:
+            step = self._commands(), model.decode(self._tokens, model.layout.state_slots)
+            self._windows = model.window.slide(self._windows, *step, self._context_size)
+
+    def _commands(self) -> Tensor:
+        moves = self._model.decode(self._tokens, self._model.layout.action_slots)
+        return self._model.commands(self._windows, moves)

@@ -11,11 +11,27 @@ from beamplan_ros.tokens.layout import window_start
 NextLogProbs = Callable[[Tensor], Tensor]
 
 
-class Decoder(ABC):
-    """Rows of token sequences that grow together, each seen through the rolling window.
+class Continuations(ABC):
+    """Rows of token sequences that grow together: all that the beam search needs.
 
-    No shape that a decoder returns depends on a tensor's values, so a search can be a CUDA graph.
+    No shape that it returns depends on a tensor's values, so a search can be a CUDA graph.
     """
+
+    @abstractmethod
+    def log_probs(self) -> Tensor:
+        """Return a new tensor [rows, V] of the next token's log-probabilities."""
+
+    @abstractmethod
+    def append(self, tokens: Tensor) -> None:
+        """Add one token [rows] to each row."""
+
+    @abstractmethod
+    def select(self, rows: Tensor) -> None:
+        """Keep `rows` [kept], in that order. A row may be named many times."""
+
+
+class Decoder(Continuations):
+    """That of a model which reads tokens, each row seen through the rolling window."""
 
     @abstractmethod
     def start(self, context: Tensor) -> None:
@@ -26,16 +42,7 @@ class Decoder(ABC):
         """Return a new tensor [rows, V]: `log_probs`, give or take a constant in each row."""
 
     def log_probs(self) -> Tensor:
-        """Return a new tensor [rows, V] of the next token's log-probabilities."""
         return self.logits().log_softmax(dim=1)
-
-    @abstractmethod
-    def append(self, tokens: Tensor) -> None:
-        """Add one token [rows] to each row."""
-
-    @abstractmethod
-    def select(self, rows: Tensor) -> None:
-        """Keep `rows` [kept], in that order. A row may be named many times."""
 
     @abstractmethod
     def end_probability(self) -> Tensor:

@@ -9,7 +9,7 @@ from beamplan_ros.models.decoder import Decoder
 from beamplan_ros.models.gpt_cache import FixedShapeCache, SharedPrefixCache
 from beamplan_ros.models.gpt_decoder import GptDecoder
 from beamplan_ros.models.info import ModelInfo
-from beamplan_ros.models.model import Batch, Model
+from beamplan_ros.models.token_model import Batch, TokenModel
 from beamplan_ros.tokens.tokenizer import Tokenizer
 
 
@@ -43,7 +43,7 @@ class Block(nn.Module):
         return hidden + self.mlp(hidden)
 
 
-class Gpt(Model):
+class Gpt(TokenModel):
     batch_size = 64
 
     def __init__(

@@ -10,13 +10,14 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 
 from beamplan_ros.errors import InputError
+from beamplan_ros.models.profile import RobotProfile
 from beamplan_ros.tokens.layout import TransitionLayout
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # The newest. `gpt` has not changed, and is still written as version 1.
 SHIPPED = Path(__file__).parent.parent / "pretrained"
 MAX_WIDTH = 2048
 DEFAULT_ARCHITECTURES = {
-    "compact": {"width": 256, "memory": 0},
+    "compact": {"width": 128, "dynamics_width": 128, "outcome_width": 128, "memory": 0},
     "gpt": {"width": 128, "layers": 4, "heads": 4},
 }
 _HEADER_KEY = "beamplan_ros"
@@ -40,6 +41,7 @@ class ModelInfo:
     bins: int
     context_size: int
     training: dict[str, Any]  # How it was made; nothing that planning reads.
+    profile: RobotProfile | None = None  # Format 2 has one.
 
     def __post_init__(self) -> None:
         for names, low, high in (
@@ -56,13 +58,29 @@ class ModelInfo:
             raise ValueError("its network's size is out of range")
         if self.time_step is not None and not self.time_step > 0:
             raise ValueError("its time step is not positive")
+        if self.profile:
+            self.profile.check(len(self.state_names), len(self.action_names))
+
+    @property
+    def format_version(self) -> int:
+        return 2 if self.profile else 1
+
+    @property
+    def command_kinds(self) -> dict[str, str]:
+        """Whether each command is binned as it is, or as its change."""
+        relative = self.profile.relative if self.profile else [False] * len(self.action_names)
+        kinds = ["relative" if it else "absolute" for it in relative]
+        return dict(zip(self.action_names, kinds, strict=True))
 
     @property
     def layout(self) -> TransitionLayout:
         return TransitionLayout(len(self.state_names), len(self.action_names))
 
     def to_header(self) -> dict[str, str]:
-        return {_HEADER_KEY: json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})}
+        fields = {"format_version": self.format_version, **asdict(self)}
+        if self.profile is None:
+            del fields["profile"]
+        return {_HEADER_KEY: json.dumps(fields)}
 
 
 def shipped_models() -> list[str]:
@@ -106,9 +124,10 @@ def read_info(model: str | Path) -> ModelInfo:
             raise ValueError("it has no beamplan header")
         fields = dict(json.loads(header[_HEADER_KEY]))
         version = fields.pop("format_version")
-        if version != FORMAT_VERSION:
+        if version not in range(1, FORMAT_VERSION + 1):
             raise InputError(
-                f"'{path}' has format version {version}, and this release reads version "
-                f"{FORMAT_VERSION}. Upgrade beamplan_ros."
+                f"'{path}' has format version {version}, and this release reads versions "
+                f"up to {FORMAT_VERSION}. Upgrade beamplan_ros."
             )
-        return ModelInfo(**fields)
+        profile = RobotProfile(**fields.pop("profile")) if version == 2 else None
+        return ModelInfo(**fields, profile=profile)

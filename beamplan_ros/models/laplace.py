@@ -1,12 +1,19 @@
-"""A peak over bins whose normaliser and likeliest bin need no pass over the bins."""
+"""Distributions over bins that have one peak, and fall off evenly to both sides of it."""
 
 from typing import NamedTuple
 
-from torch import Tensor
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+_SHARPEST = 6.0  # Nats per bin: lets one bin take 99.5% of the probability.
 
 
 class BinLaplace(NamedTuple):
-    """p(bin) is proportional to exp(-sharpness * |bin - peak|), for the bins 0 to V - 1."""
+    """p(bin) is proportional to exp(-sharpness * |bin - peak|), for the bins 0 to V - 1.
+
+    Its normaliser and its likeliest bin need no pass over the bins.
+    """
 
     peak: Tensor  # [rows, N], from 0 to V - 1.
     sharpness: Tensor  # [rows, N], positive.
@@ -28,3 +35,38 @@ class BinLaplace(NamedTuple):
     def likeliest(self) -> Tensor:
         """Return the likeliest tokens [rows, N]; the lower of two that tie."""
         return (self.peak - 0.5).ceil().long()
+
+
+class PeakedBins(nn.Module):
+    """For each of k dimensions, a peak on the bin of a predicted value.
+
+    A dimension's spread is learned, but is the same in every state. If rest were predicted more
+    sharply than motion, the likeliest plan would be to rest.
+    """
+
+    edges: Tensor  # [k, V - 1]
+
+    def __init__(self, edges: np.ndarray) -> None:
+        super().__init__()
+        self.register_buffer("edges", torch.from_numpy(edges).clone(), persistent=False)
+        self.sharpness = nn.Parameter(torch.zeros(len(edges)))
+
+    def peaks(self, values: Tensor) -> Tensor:
+        """Map values [rows, k] to their bins [k, rows]."""
+        return torch.searchsorted(self.edges, values.detach().T.contiguous(), right=True)
+
+    def log_prob(self, values: Tensor, tokens: Tensor) -> Tensor:
+        """Return the log-probabilities [rows, k] of `tokens`, given predicted values [rows, k]."""
+        return self._around(self.peaks(values).T).log_prob(tokens)
+
+    def tables(self) -> Tensor:
+        """Return the log-probabilities [k, V, V] for each peak, and then each token."""
+        bins = torch.arange(self.edges.shape[1] + 1, device=self.edges.device)
+        return (
+            self._around(bins[:, None, None]).log_prob(bins[:, None]).permute(2, 0, 1).contiguous()
+        )
+
+    def _around(self, peaks: Tensor) -> BinLaplace:
+        # The factor lets it cover its range within a short training run.
+        sharpness = _SHARPEST * (4 * self.sharpness - 2).sigmoid() + 0.01
+        return BinLaplace(peaks.float(), sharpness, self.edges.shape[1] + 1)

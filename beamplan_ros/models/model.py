@@ -2,63 +2,36 @@
 
 import copy
 from abc import ABC, abstractmethod
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from beamplan_ros.models.decoder import Decoder, PlainDecoder
 from beamplan_ros.models.info import ModelInfo
-from beamplan_ros.models.mlp import mlp
 from beamplan_ros.tokens.tokenizer import Tokenizer
 
-DRIFT_DISCOUNT = 0.95  # The drift network looks about 20 steps ahead.
-HELPER_WIDTH = 128
-
-
-class Batch(NamedTuple):
-    """Windows of k transitions. Those outside the episode are blank and weigh nothing."""
-
-    inputs: Tensor  # [rows, k, D] tokens, some blanked.
-    targets: Tensor  # [rows, k, D] tokens.
-    weights: Tensor  # [rows, k, D]: how much each target counts.
-    ends: Tensor  # [rows, k]: 1.0 where the task ended.
+LOSS_NAMES = ("state", "action", "reward", "reward-to-go", "ending")
+_Self = TypeVar("_Self", bound="Model")
 
 
 class Model(nn.Module, ABC):
-    """A network together with its bins and all else that a model file holds."""
+    """Networks together with their bins and all else that a model file holds."""
 
     batch_size: ClassVar[int]
+    # For each separately trained network: how its weights' names begin, and the losses it has.
+    networks: ClassVar[dict[tuple[str, ...], tuple[str, ...]]] = {("",): LOSS_NAMES}
+    trains_in_bf16: ClassVar[bool] = False
     learning_rate: float
-    # Whether its decoder's shapes are the same for every context, on the CPU too, given that a
-    # short past is filled with blank transitions. One recording then serves every plan.
-    one_shape: ClassVar[bool] = False
     centres: Tensor  # [D, V]
-    scaled_centres: Tensor  # [D, V + 1], at unit scale; a blank is zero.
-    _row_starts: Tensor
 
     def __init__(self, info: ModelInfo, tokenizer: Tokenizer) -> None:
         super().__init__()
         self.info = info
         self.tokenizer = tokenizer
-        self.layout = layout = info.layout
-        scaled = torch.from_numpy(tokenizer.scaled(tokenizer.centres.T).T).float()
-        for name, table in {
-            "centres": torch.from_numpy(tokenizer.centres),
-            "scaled_centres": functional.pad(scaled, (0, 1)).contiguous(),
-            "_row_starts": torch.arange(layout.size) * (info.bins + 1),
-        }.items():
-            self.register_buffer(name, table, persistent=False)
-        # From a scaled state to the mean and the mean square of each value's coming move.
-        self.drift_net = mlp(layout.state_dim, HELPER_WIDTH, HELPER_WIDTH, 2 * layout.state_dim)
+        self.layout = info.layout
+        self.register_buffer("centres", torch.from_numpy(tokenizer.centres), persistent=False)
 
-    def scaled(self, tokens: Tensor) -> Tensor:
-        """Map the first k tokens [..., k] of transitions to their values at unit scale."""
-        index = tokens + self._row_starts[: tokens.shape[-1]]
-        return self.scaled_centres.view(-1).index_select(0, index.flatten()).view(tokens.shape)
-
-    def for_planning(self, device: torch.device) -> "Model":
+    def for_planning(self: _Self, device: torch.device) -> _Self:
         """Return a copy on `device`, its weights laid out in the order that multiplies fastest."""
         model = copy.deepcopy(self).to(device).requires_grad_(False)
         for layer in model.modules():
@@ -66,35 +39,13 @@ class Model(nn.Module, ABC):
                 layer.weight.data = layer.weight.data.T.contiguous().T
         return model
 
-    @property
     @abstractmethod
-    def training_window(self) -> range:
-        """The transitions in a training window, counted from the one that was drawn."""
-
-    @abstractmethod
-    def losses(self, batch: Batch) -> Tensor:
+    def losses(self, batch: Any) -> Tensor:
         """Return the weighted loss [D + 1] of each token of a transition, then of its ending."""
 
     @abstractmethod
-    def next_log_probs(self, tokens: Tensor) -> Tensor:
-        """Map windows [rows, <= c*D] to the next token's log-probabilities [rows, V], plainly."""
-
-    @abstractmethod
-    def end_probability(self, tokens: Tensor) -> Tensor:
-        """Map windows [rows, <= c*D] that end on a whole action to the chance [rows] of an end."""
-
-    @abstractmethod
-    def decoder(self, max_rows: int, context_size: int) -> Decoder:
-        """Return the fast decoder for the present weights and device."""
-
-    @abstractmethod
     def decoder_bytes(self, max_rows: int, context_size: int) -> int:
-        """Return an upper estimate of that decoder's memory."""
-
-    def plain_decoder(self, context_size: int) -> PlainDecoder:
-        return PlainDecoder(
-            self.next_log_probs, self.layout.size, context_size, self.end_probability
-        )
+        """Return an upper estimate of the memory in which it predicts for so many rows."""
 
     @property
     def device(self) -> torch.device:

@@ -1,12 +1,18 @@
 """Untrained models of any shape, to time a search where no trained one is at hand."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 
 from beamplan_ros.models.checkpoint import build_model
+from beamplan_ros.models.compact import Compact
 from beamplan_ros.models.info import DEFAULT_ARCHITECTURES, ModelInfo
 from beamplan_ros.models.model import Model
+from beamplan_ros.models.profile import RobotProfile
 from beamplan_ros.tokens.tokenizer import Tokenizer
+
+_STEP = 0.1  # The most that a state value or a relative command changes in a tick.
 
 
 @torch.no_grad()
@@ -20,12 +26,33 @@ def random_model(
     time_step: float | None = 0.05,
     has_reward: bool = True,
     seed: int = 0,
+    format_version: int | None = None,
+    relative: Sequence[int] = (),
     **architecture: int,
 ) -> Model:
-    """Return a model with random weights, whose signals all run from -1 to 1."""
+    """Return a model with random weights, whose signals all run from -1 to 1.
+
+    Each of the `relative` commands, given by index, is the position of that state value.
+    """
+    profile, sizes = None, DEFAULT_ARCHITECTURES[kind]
+    if kind == "compact" and format_version == 1:
+        sizes = {"width": sizes["width"], "memory": 0}
+    elif kind == "compact":
+        sizes = {name: architecture.get("width", size) for name, size in sizes.items()}
+        sizes["memory"] = 0
+        is_relative = [index in relative for index in range(action_dim)]
+        profile = RobotProfile(
+            relative=is_relative,
+            pairing=(np.eye(state_dim + 1, action_dim) * is_relative).tolist(),
+            pairing_error=[_STEP] * action_dim,
+            usual_travel=[_STEP / 2] * state_dim,
+            dynamics_inputs=[True] * state_dim,
+            stride=4,
+            has_ends=has_reward,
+        )
     info = ModelInfo(
         kind=kind,
-        architecture=DEFAULT_ARCHITECTURES[kind] | architecture,
+        architecture=sizes | architecture,
         state_names=[f"state_{index}" for index in range(state_dim)],
         action_names=[f"action_{index}" for index in range(action_dim)],
         state_min=[-1.0] * state_dim,
@@ -38,12 +65,27 @@ def random_model(
         bins=bins,
         context_size=context_size,
         training={},
+        profile=profile,
     )
-    tokenizer = Tokenizer.fit([np.linspace(-1, 1, bins)] * info.layout.size, bins, "uniform")
+    spans = np.ones(info.layout.size)
+    if profile:
+        spans[:-2][[True] * state_dim + profile.relative] = _STEP
+    tokenizer = Tokenizer.fit([np.linspace(-it, it, bins) for it in spans], bins, "uniform")
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         model = build_model(info, tokenizer)
         for weight in model.parameters():
             # Output heads start at zero, where every token would tie.
             weight.add_(torch.randn_like(weight), alpha=0.03)
+        if isinstance(model, Compact):
+            _calibrate_at_random(model)
     return model
+
+
+def _calibrate_at_random(model: Compact) -> None:
+    for part in (model.dynamics, model.policy, model.outcome):
+        inputs, features = part.features.weight.shape
+        part.features.fit(torch.randn(inputs, features), torch.randn(100, inputs))
+    model.dynamics.line.normal_(std=_STEP / 10)
+    model.dynamics.residual_scale.fill_(_STEP)
+    model.logged_moves.uniform_(-1, 1).mul_(model.centres[model.layout.action_slots, -1])

@@ -8,7 +8,7 @@ from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.node import Node
 
 from beamplan_ros.control.health import Level, judge
-from beamplan_ros.control.worker import Worker
+from beamplan_ros.control.worker.client import Worker
 from beamplan_ros.ros.session import Session
 
 INTERVAL_S = 1.0
@@ -51,8 +51,10 @@ class Diagnostics:
 
 def _values(session: Session, worker: Worker) -> dict[str, object]:
     controller = session.controller
-    senses, tally = controller.senses, controller.tally
-    age_ns = None if senses.received_ns is None else session.now_ns() - senses.received_ns
+    observations, tally = controller.observations, controller.tally
+    age_ns = (
+        None if observations.received_ns is None else session.now_ns() - observations.received_ns
+    )
     return {
         "active": controller.active,
         "ticks": tally.ticks,
@@ -60,10 +62,10 @@ def _values(session: Session, worker: Worker) -> dict[str, object]:
         **tally.plan_times(),
         "budget_ms": controller.configuration.budget_ns / 1e6,
         "state_age_ms": None if age_ns is None else age_ns / 1e6,
-        "values_outside_training": len(senses.outside_training),
+        "values_outside_training": len(observations.outside_training),
         "surprise_nats": worker.surprise,
-        "last_reward": senses.window[-1].reward if senses.window else None,
-        "window_transitions": len(senses.window),
+        "last_reward": observations.window[-1].reward if observations.window else None,
+        "window_transitions": len(observations.window),
         "preparing_search": not worker.settled,
         "search_restarts": worker.restarts,
         "planner_pid": os.getpid(),

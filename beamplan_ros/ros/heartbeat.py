@@ -8,7 +8,7 @@ from rclpy.serialization import deserialize_message, serialize_message
 from std_msgs.msg import String
 
 from beamplan_ros.errors import InputError
-from beamplan_ros.ros.running import message_class
+from beamplan_ros.ros.node_utils import message_class
 
 TOPIC = "heartbeat"
 INTERVAL_S = 0.1  # Faster ticks share a heartbeat, unless their fallback differs.

@@ -8,8 +8,8 @@ from rclpy.node import Node
 from rclpy.subscription import Subscription
 
 from beamplan_ros.errors import InputError
-from beamplan_ros.ros.running import best_effort
-from beamplan_ros.ros.spinning import waiting
+from beamplan_ros.ros.executor import waiting
+from beamplan_ros.ros.node_utils import best_effort
 
 MOST_COMPLAINTS = 20  # Different ones, so that a broken publisher cannot flood the log.
 

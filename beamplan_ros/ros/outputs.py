@@ -10,14 +10,14 @@ from geometry_msgs.msg import PoseStamped
 from nav_msgs.msg import Path
 from rclpy.duration import Duration
 from rclpy.node import Node
-from std_msgs.msg import Float64MultiArray, MultiArrayDimension, String
+from std_msgs.msg import Bool, Float64MultiArray, MultiArrayDimension, String
 
 from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.control.follower import Request
-from beamplan_ros.control.wire import Answer
+from beamplan_ros.control.worker.protocol import Answer
 from beamplan_ros.ros import heartbeat
 from beamplan_ros.ros.heartbeat import Heartbeat
-from beamplan_ros.ros.running import flush, message_class, resolved
+from beamplan_ros.ros.node_utils import flush, message_class, resolved
 
 
 class CommandOutput:
@@ -69,6 +69,7 @@ class Displays:
             "state": Float64MultiArray,
             "plan/states": Float64MultiArray,
             "plan/actions": Float64MultiArray,
+            "reached": Bool,
             "view": String,
         }
         if configuration.path_columns:
@@ -82,7 +83,7 @@ class Displays:
         """Return whether any of them needs more of a plan than its actions."""
         publishers = self._publishers.items()
         self._watched = {name for name, it in publishers if it.get_subscription_count()}
-        return bool(self._watched - {"state", "plan/actions"})
+        return bool(self._watched - {"state", "plan/actions", "reached"})
 
     def show_state(self, state: np.ndarray) -> None:
         if "state" in self._watched:
@@ -91,13 +92,15 @@ class Displays:
     def show_plan(self, answer: Answer, request: Request, command: np.ndarray | None) -> None:
         if "plan/actions" in self._watched:
             self._publishers["plan/actions"].publish(_matrix(answer.actions))
+        if "reached" in self._watched:
+            self._publishers["reached"].publish(Bool(data=answer.reached))
         if answer.details is None:
             return
         states = answer.details["states"]
         if "plan/states" in self._watched:
             self._publishers["plan/states"].publish(_matrix(np.array(states)))
         if "plan/path" in self._watched:
-            self._publishers["plan/path"].publish(self._path(states))
+            self._publishers["plan/path"].publish(self._path(states, answer.stride))
         if "view" in self._watched:
             self._publishers["view"].publish(self._view(answer, request, command))
 
@@ -111,6 +114,7 @@ class Displays:
             "tick": request.tick,
             "episode_start": request.first,
             "period_s": configuration.period_ns / 1e9,
+            "stride": answer.stride,
             "state_names": configuration.info.state_names,
             "action_names": configuration.info.action_names,
             "command": command,
@@ -121,7 +125,7 @@ class Displays:
         }
         return String(data=json.dumps(view, default=np.ndarray.tolist))
 
-    def _path(self, states: list[list[float]]) -> Path:
+    def _path(self, states: list[list[float]], stride: int) -> Path:
         configuration, path = self._configuration, Path()
         now = self._node.get_clock().now()
         path.header.frame_id, path.header.stamp = configuration.parameters.path_frame, now.to_msg()
@@ -130,7 +134,7 @@ class Displays:
             pose = PoseStamped()
             pose.header.frame_id = path.header.frame_id
             pose.header.stamp = (
-                now + Duration(nanoseconds=step * configuration.period_ns)
+                now + Duration(nanoseconds=step * stride * configuration.period_ns)
             ).to_msg()
             pose.pose.position.x, pose.pose.position.y = x, y
             path.poses.append(pose)

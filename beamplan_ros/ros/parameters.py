@@ -13,7 +13,7 @@ from rcl_interfaces.msg import FloatingPointRange, IntegerRange, ParameterDescri
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 
-from beamplan_ros.control.table import Rule, Table
+from beamplan_ros.control.parameters.table import Rule, Table
 from beamplan_ros.errors import InputError
 from beamplan_ros.signals.mapping import KEYS, owns
 from beamplan_ros.signals.names import listed

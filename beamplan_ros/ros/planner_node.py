@@ -13,13 +13,13 @@ from rclpy.parameter import Parameter
 from std_msgs.msg import Empty
 
 from beamplan_ros.control.configuration import Configuration, values_to_restore
-from beamplan_ros.control.parameters import PlannerParameters
-from beamplan_ros.control.spelling import check_names, unknown_name
-from beamplan_ros.control.worker import Worker
+from beamplan_ros.control.parameters.nodes import PlannerParameters
+from beamplan_ros.control.parameters.spelling import check_names, unknown_name
+from beamplan_ros.control.worker.client import Worker
 from beamplan_ros.errors import InputError
 from beamplan_ros.ros import parameters
 from beamplan_ros.ros.diagnostics import Diagnostics
-from beamplan_ros.ros.running import STEADY, best_effort, run
+from beamplan_ros.ros.node_utils import STEADY, best_effort, run
 from beamplan_ros.ros.session import Session, check_interfaces
 from beamplan_ros.signals.mapping import owns
 
@@ -100,7 +100,7 @@ class PlannerNode(LifecycleNode):
             worker = Worker(configuration.job, time.monotonic, self._worker_spoke.trigger)
         self._running = _Running(worker, Session(self, configuration, worker, self._after_advance))
         if old:
-            self._running.session.controller.succeed(old.session.controller)
+            self._running.session.controller.inherit_state(old.session.controller)
         if configuration.info.time_step is None and not configuration.parameters.control_rate:
             self.get_logger().warning(
                 f"The model states no time step, so it runs at {1e9 / configuration.period_ns:g} "
@@ -163,11 +163,11 @@ class PlannerNode(LifecycleNode):
         session, worker = self._running.session, self._running.worker
         session.keep_house()
         if self._configuration.parameters.autostart and not (self._active or self._held):
-            if (obstacle := session.controller.obstacle()) is None:
+            if (activation_blocker := session.controller.activation_blocker()) is None:
                 self.trigger_activate()
                 session.advance()
-            elif self._is_news(obstacle):
-                self.get_logger().info(f"Waiting to activate: {obstacle}.")
+            elif self._is_news(activation_blocker):
+                self.get_logger().info(f"Waiting to activate: {activation_blocker}.")
         self._diagnostics.update(session, worker)
         self._mind_search(worker)
 
@@ -189,9 +189,9 @@ class PlannerNode(LifecycleNode):
         elif refusal and proven is not None:
             if before := values_to_restore(proven, self._values):
                 changes = [Parameter(name, value=value) for name, value in before.items()]
-                obstacle = self.set_parameters_atomically(changes).reason
+                activation_blocker = self.set_parameters_atomically(changes).reason
                 self.get_logger().error(
-                    f"Taking back the change of {', '.join(before)}: {refusal} {obstacle}"
+                    f"Reverting the change of {', '.join(before)}: {refusal} {activation_blocker}"
                 )
             self._proven_values = self._values
 

@@ -11,11 +11,11 @@ from std_msgs.msg import Empty, Float64, Float64MultiArray
 from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.control.controller import Controller
 from beamplan_ros.control.follower import Request
-from beamplan_ros.control.wire import Answer
-from beamplan_ros.control.worker import Worker
+from beamplan_ros.control.worker.client import Worker
+from beamplan_ros.control.worker.protocol import Answer
 from beamplan_ros.ros.inputs import Inputs
+from beamplan_ros.ros.node_utils import STEADY, message_class, resolved
 from beamplan_ros.ros.outputs import CommandOutput, Displays
-from beamplan_ros.ros.running import STEADY, message_class, resolved
 
 REWARD_DEPTH = 1000  # Every reward counts, where only the newest state does.
 JOINT_STATE_DEPTH = 20  # Several publishers may each send some of the joints.
@@ -103,7 +103,7 @@ class Session:
         self._displays.show_state(state)
 
     def plan(self, answer: Answer, request: Request) -> None:
-        self._displays.show_plan(answer, request, self.controller.senses.last_command)
+        self._displays.show_plan(answer, request, self.controller.observations.last_command)
 
     def _on_timer(self) -> None:
         self._timer_ns = None
@@ -119,12 +119,13 @@ class Session:
         add(Empty, "reset", lambda _: controller.reset())
         add(Float64MultiArray, "goal", lambda message: controller.receive_goal(message.data))
         if mapping.reward_topic:
+            reads_rewards = configuration.info.has_reward and configuration.info.profile is None
             add(
                 Float64,
                 mapping.reward_topic,
-                controller.senses.sampler.receive_reward,
+                controller.observations.sampler.receive_reward,
                 depth=REWARD_DEPTH,
-                if_silent="Planning goes on without rewards.",
+                if_silent="Planning goes on without rewards." if reads_rewards else None,
             )
         for source in mapping.inputs:
             add(

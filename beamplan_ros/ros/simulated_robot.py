@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from beamplan_ros.control.parameters import SimulatorParameters
+from beamplan_ros.control.parameters.nodes import SimulatorParameters
 from beamplan_ros.errors import InputError
-from beamplan_ros.ros.running import message_class
+from beamplan_ros.ros.node_utils import message_class
 from beamplan_ros.signals.mapping import Mapping
 
 

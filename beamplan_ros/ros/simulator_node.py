@@ -9,10 +9,10 @@ from rclpy.time import Time
 from rosgraph_msgs.msg import Clock
 from std_msgs.msg import Empty, Float64, String
 
-from beamplan_ros.control.parameters import SimulatorParameters
+from beamplan_ros.control.parameters.nodes import SimulatorParameters
 from beamplan_ros.errors import InputError
+from beamplan_ros.ros.node_utils import STEADY, message_class, resolved, run
 from beamplan_ros.ros.parameters import declare
-from beamplan_ros.ros.running import STEADY, message_class, resolved, run
 from beamplan_ros.ros.simulated_robot import Sensors, Task
 from beamplan_ros.signals.mapping import Mapping
 

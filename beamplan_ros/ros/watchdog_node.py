@@ -7,12 +7,12 @@ from typing import Any
 from rclpy.node import Node
 from std_msgs.msg import Empty, String
 
-from beamplan_ros.control.parameters import WatchdogParameters
+from beamplan_ros.control.parameters.nodes import WatchdogParameters
 from beamplan_ros.errors import InputError
 from beamplan_ros.ros import heartbeat
 from beamplan_ros.ros.heartbeat import Heartbeat
+from beamplan_ros.ros.node_utils import STEADY, message_class, resolved, run
 from beamplan_ros.ros.parameters import declare
-from beamplan_ros.ros.running import STEADY, message_class, resolved, run
 
 CHECK_INTERVAL_S = 0.05
 LEAST_TICKS = 3

@@ -4,16 +4,16 @@ import torch
 from torch import Tensor
 
 from beamplan_ros.errors import InputError
-from beamplan_ros.models.decoder import Decoder, NextLogProbs, PlainDecoder
+from beamplan_ros.models.decoder import Continuations, NextLogProbs, PlainDecoder
 from beamplan_ros.search.ranking import best_entries, trace_back
 
 
 def likeliest_sequences(
-    decoder: Decoder, length: int, beam_width: int, barred: dict[int, Tensor]
+    decoder: Continuations, length: int, beam_width: int, masks: dict[int, Tensor]
 ) -> tuple[Tensor, Tensor]:
     """Continue a started decoder. Return tokens [kept, length] and scores [kept], best first.
 
-    barred: for some steps, a vector [V] with -inf at the tokens that may not be chosen, else 0.
+    masks: for some steps, a vector [V] with -inf at the tokens that may not be chosen, else 0.
     """
     parents, tokens, scores = [], [], torch.empty(0)
     for step in range(length):
@@ -21,8 +21,8 @@ def likeliest_sequences(
         candidates = decoder.log_probs()  # [hypotheses, V]
         if step > 0:
             candidates += scores[:, None]
-        if step in barred:
-            candidates += barred[step]
+        if step in masks:
+            candidates += masks[step]
         # ...and keep the best by summed log-probability.
         scores, kept_parents, kept_tokens = best_entries(candidates, beam_width)
         decoder.select(kept_parents)
@@ -65,4 +65,4 @@ def beam_search(
 
     decoder = PlainDecoder(checked, transition_size, context_size)
     decoder.start(context)
-    return likeliest_sequences(decoder, length, beam_width, barred={})
+    return likeliest_sequences(decoder, length, beam_width, masks={})

@@ -1,76 +1,89 @@
-"""How `reward` and `goal` judge a transition."""
+"""How `reward` and `goal` score a planned step. They only read what the rollout has predicted."""
 
 from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
-from beamplan_ros.models.decoder import Decoder
-from beamplan_ros.models.model import DRIFT_DISCOUNT, Model
+from beamplan_ros.models.compact import Compact
+
+_TICKS_AFTER_PLAN = 10  # For which the last distance counts again.
+_EFFORT = 0.1  # What a usual move costs, as a distance in ticks of travel.
+_ENDING_COST = 100.0  # The same for an episode that has ended.
+_UNLIKELY_ENDING = 0.05  # Below this, the predicted chance of an ending is noise.
 
 
-class Judgement(NamedTuple):
-    """Of one transition in each row [rows]."""
+class Step(NamedTuple):
+    """One planned step in each row."""
 
-    reward: Tensor  # As the model predicts it.
-    gain: Tensor  # What the objective counts for it.
-    outlook: Tensor  # What the objective expects after it, unless the episode ends.
-    end_probability: Tensor
-    next_state: Tensor | None  # [rows, N] tokens, if judging took the decoder that far.
+    windows: Tensor  # [ticks + 1, rows, W]: before the step, and after each of its ticks.
+    moves: Tensor  # [rows, M]: the move at its last tick, within the limits.
+    last_moves: Tensor  # [rows, M]: the same for the step before.
+    log_probs: Tensor | None  # [rows]: of its action, if the policy proposed that.
+    ticks_left: int  # In the plan, after it.
+
+
+class Score(NamedTuple):
+    """Of one step in each row [rows]. Higher is better."""
+
+    stage_reward: Tensor
+    terminal_value: Tensor  # What is expected after the step.
+    discount: Tensor | float  # How much that counts, given that the episode may have ended.
 
 
 class Objective(Protocol):
-    discount: float
+    # Each step's terminal value completes an estimate of the plan's worth. They are averaged as in
+    # TD(λ), where 1 takes the last estimate alone.
+    td_lambda: float
 
-    def judge(self, decoder: Decoder) -> Judgement:
-        """Judge the actions just appended, and complete their transitions."""
+    def score(self, step: Step) -> Score: ...
 
 
 class RewardObjective:
     """Discounted predicted rewards, and then the reward-to-go."""
 
-    def __init__(self, model: Model) -> None:
-        self._model, self.discount = model, model.info.discount
+    # Judged by its last estimate alone, a plan can put off what must be done; planned again at
+    # every tick, it then never does it.
+    td_lambda = 0.85
 
-    def judge(self, decoder: Decoder) -> Judgement:
+    def __init__(self, model: Compact) -> None:
+        self._model = model
+
+    def score(self, step: Step) -> Score:
         model = self._model
-        end_probability = decoder.end_probability()
-        reward = _pass_over(decoder, model, model.layout.reward_slot)
-        value = _pass_over(decoder, model, model.layout.value_slot)
-        return Judgement(reward, reward, value, end_probability, None)
+        reward, value, end_logit = _outcome(model, step).unbind(dim=1)
+        going_on = end_logit.neg().sigmoid()
+        return Score(reward, value, model.info.discount * going_on)
 
 
 class GoalObjective:
-    """Discounted nearness to a goal: within the plan, and wherever its last state then drifts."""
+    """The distance to a goal at every tick, and small costs on the size and change of a move.
 
-    discount = DRIFT_DISCOUNT
+    The distance is not squared, so the last centimetre pulls as hard as the first metre.
+    """
 
-    def __init__(self, model: Model, goal: Tensor) -> None:
-        """goal: [N] at the model's unit scale, NaN where a value is free."""
-        self._model = model
-        low, high = model.scaled_centres[model.layout.state_slots].aminmax(dim=1)
-        self._goal = goal.nan_to_num().clamp(low, high)
-        self._shares = ~goal.isnan() / (~goal.isnan()).sum()
-        # Nearness is counted from the furthest state, so that ending the episode never pays.
-        self._furthest = torch.maximum(high - self._goal, self._goal - low).square() @ self._shares
+    td_lambda = 1.0
 
-    def judge(self, decoder: Decoder) -> Judgement:
-        model, layout = self._model, self._model.layout
-        end_probability = decoder.end_probability()
-        reward = _pass_over(decoder, model, layout.reward_slot)
-        decoder.append(torch.full_like(reward, model.tokenizer.blank, dtype=torch.long))
-        next_state = decoder.append_likeliest_state(layout.state_dim)
+    def __init__(self, model: Compact, goal: Tensor, scale: Tensor, smoothness: float) -> None:
+        """goal, scale: [N]. The scale turns a distance into ticks of travel, or is 0 if free."""
+        self._model, self._goal, self._scale = model, goal, scale
+        self._effort = _EFFORT / model.policy.move_scale / model.layout.action_dim
+        self._roughness = smoothness * 0.5 / model.usual_move_change**2 / model.layout.action_dim
 
-        state = model.scaled(next_state)
-        error = state - self._goal
-        move, squared_move = model.drift_net(state).chunk(2, dim=1)
-        nearness = self._furthest - error.square() @ self._shares
-        later = nearness - (2 * error * move + squared_move) @ self._shares
-        return Judgement(reward, nearness, later / (1 - self.discount), end_probability, next_state)
+    def score(self, step: Step) -> Score:
+        model, ticks = self._model, len(step.windows) - 1
+        errors = (model.window.state(step.windows[1:]) - self._goal) * self._scale
+        distances = torch.linalg.vector_norm(errors, dim=2)  # [ticks, rows]
+        ticks_to_come = step.ticks_left + _TICKS_AFTER_PLAN
+        cost = distances.sum(dim=0)
+        cost = cost.addmv_(step.moves.abs(), self._effort, alpha=ticks)
+        cost = cost.addmv_((step.moves - step.last_moves).square_(), self._roughness)
+        if model.profile.has_ends:
+            ending = _outcome(model, step)[:, 2].sigmoid()
+            cost += (ending - _UNLIKELY_ENDING).relu_() * (_ENDING_COST * ticks_to_come)
+        return Score(-cost, -ticks_to_come * distances[-1], 1.0)
 
 
-def _pass_over(decoder: Decoder, model: Model, slot: int) -> Tensor:
-    """Return the next token's mean value [rows], and append a blank in its place."""
-    mean = decoder.logits().softmax(dim=1) @ model.centres[slot]
-    decoder.append(torch.full_like(mean, model.tokenizer.blank, dtype=torch.long))
-    return mean
+def _outcome(model: Compact, step: Step) -> Tensor:
+    """Return the outcome network's hidden state for the step's last tick."""
+    return model.outcome(step.windows[-2], model.window.last_command(step.windows[-1]))

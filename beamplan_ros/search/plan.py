@@ -7,6 +7,8 @@ import numpy as np
 
 from beamplan_ros.tokens.window import Transition
 
+ActionRange = tuple[np.ndarray, np.ndarray]
+
 
 @dataclass(frozen=True)
 class Situation:
@@ -14,21 +16,48 @@ class Situation:
 
     state: np.ndarray  # [N], just measured.
     history: Sequence[Transition] = ()  # Oldest first.
-    promised: Sequence[np.ndarray] = ()  # delay_steps actions [M], forced into the plan's start.
+    committed: Sequence[np.ndarray] = ()  # delay_steps commands [M], forced into the plan's start.
     goal: Sequence[float | None] | None = None  # [N]; None leaves a dimension free.
+    # Format 1 reads none of these three.
+    last_command: np.ndarray | None = None  # [M]: what the robot holds, if there is no history.
+    max_change: np.ndarray | None = None  # [M]: the rate limit, for one tick.
+    last_plan: Sequence[np.ndarray] = ()  # Its commands [M], from this tick on.
 
 
 @dataclass(frozen=True)
 class Plan:
-    """The best sequence found. Row t holds a state, the action taken in it and its reward."""
+    """The best sequence found. Row t holds a state, the action taken in it and its reward.
+
+    A row stands for `stride` ticks: it shows the first of them, and the reward of all.
+    """
 
     states: np.ndarray  # [horizon, N], from the measured state on.
-    actions: np.ndarray  # [horizon, M], from the promised actions on.
+    actions: np.ndarray  # [horizon, M], from the committed actions on.
     rewards: np.ndarray  # [horizon]
     score: float  # By the objective's own measure.
     beam_states: np.ndarray  # [a few, horizon, N]: a spread of the surviving beams, best first.
+    commands: np.ndarray  # [horizon * stride, M]: the action at every tick.
+    reached: bool = False  # The measured state is within `goal_tolerance` of the goal.
 
     @property
     def action(self) -> np.ndarray:
         """The first action [M]."""
         return self.actions[0]
+
+    @property
+    def stride(self) -> int:
+        """The ticks in one planned step."""
+        return len(self.commands) // len(self.actions)
+
+
+def goal_vector(goal: Sequence[float | None] | None, size: int) -> np.ndarray:
+    """Return the goal [N], with NaN where a value is free."""
+    return np.full(size, np.nan) if goal is None else np.array(goal, float)
+
+
+def has_reached(
+    state: np.ndarray, goal: Sequence[float | None] | None, tolerance: np.ndarray
+) -> bool:
+    """Whether the goal names some value, and each that it names is within its tolerance [N]."""
+    error = np.abs(state - goal_vector(goal, len(state)))
+    return not (np.isnan(error).all() or (error > tolerance).any())

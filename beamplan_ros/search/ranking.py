@@ -5,6 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
+
+SHOWN_BEAMS = 16
+_HASH_BASE = 1_000_003
 
 
 def best_entries(scores: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -33,6 +37,11 @@ _operators.define("best_entries(Tensor scores, int count) -> (Tensor, Tensor, Te
 _operators.impl("best_entries", _best_entries_on_cpu, "CPU")
 
 
+def spread_of_rows(count: int) -> slice:
+    """Choose the beams that a plan shows, evenly from `count`, the first among them."""
+    return slice(0, count, -(-count // SHOWN_BEAMS))
+
+
 def trace_back(parents: Sequence[Tensor], choices: Sequence[Tensor]) -> Tensor:
     """Return what each final row and its ancestors chose [rows, steps, ...].
 
@@ -43,3 +52,14 @@ def trace_back(parents: Sequence[Tensor], choices: Sequence[Tensor]) -> Tensor:
         path.append(choices[step].index_select(0, rows))
         rows = parents[step].index_select(0, rows)
     return torch.stack(path[::-1], dim=1)
+
+
+def repeats(parents: Tensor, actions: Tensor) -> Tensor:
+    """Mark [rows] the actions [rows, M] that an earlier row drew for the same parent [rows]."""
+    # A 64-bit hash: a collision would only cost one proposal.
+    keys = parents
+    for tokens in actions.T:
+        keys = torch.add(tokens, keys, alpha=_HASH_BASE)
+    keys, order = keys.sort(stable=True)
+    same = functional.pad(keys[1:] == keys[:-1], (1, 0))
+    return torch.empty_like(same).scatter_(0, order, same)

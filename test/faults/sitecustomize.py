@@ -17,12 +17,12 @@ def fail_on_request(owner, method, request, error):
     setattr(owner, method, maybe_fail)
 
 
-if "worker_process" in " ".join(sys.orig_argv):
+if "worker.process" in " ".join(sys.orig_argv):
     from beamplan_ros.search.search import Search
 
     fail_on_request(Search, "plan", "gpu", RuntimeError("CUDA error: an illegal memory access"))
     fail_on_request(Search, "__init__", "memory", RuntimeError("CUDA out of memory"))
 elif "planner_node" in " ".join(sys.orig_argv):
-    from beamplan_ros.control.senses import Senses
+    from beamplan_ros.control.observation_buffer import ObservationBuffer
 
-    fail_on_request(Senses, "tick", "bug", ZeroDivisionError("a bug in the node"))
+    fail_on_request(ObservationBuffer, "tick", "bug", ZeroDivisionError("a bug in the node"))

@@ -1,0 +1,1 @@
+"""The nodes' parameters: their declarations, their checks and their reference."""

@@ -1,0 +1,184 @@
+"""Every parameter of the three nodes. The mapping's keys are in `signals.mapping`."""
+
+# ruff: noqa: RUF009  # `parameter` is `dataclasses.field` underneath.
+
+import math
+from dataclasses import dataclass, fields
+
+from beamplan_ros.control.parameters.table import Numbers, Table, parameter
+from beamplan_ros.models.profile import MAX_STRIDE
+from beamplan_ros.search.settings import (
+    MAX_BEAM_WIDTH,
+    MAX_CONTEXT_SIZE,
+    MAX_HORIZON,
+    MAX_SMOOTHNESS,
+    OBJECTIVES,
+    PRECISIONS,
+    SearchSettings,
+)
+from beamplan_ros.signals.sampler import STATE_TIMEOUT
+
+AUTO = "auto"
+_SEEDS = (0, 2**31 - 1)
+
+
+@dataclass(frozen=True)
+class PlannerParameters(Table):
+    model: str = parameter("pendulum", "A shipped model's name, or a file from `beamplan train`.")
+    device: str = parameter(
+        AUTO, "Where the search runs: cpu, cuda, cuda:N, or auto for CUDA where there is one."
+    )
+    seed: int = parameter(0, "Seeds the search's proposals.", within=_SEEDS)
+    autostart: bool = parameter(
+        True,
+        "Activate as soon as that is possible, and resume after a fault. Turn it off on a robot: "
+        "a fault then deactivates the planner until a person activates it.",
+    )
+
+    objective: str = parameter(
+        SearchSettings.objective, "What the beams are ranked by.", words=OBJECTIVES, live=True
+    )
+    beam_width: int = parameter(
+        SearchSettings.beam_width,
+        "Plans kept at each step of the search; wider is slower.",
+        within=(1, MAX_BEAM_WIDTH),
+        live=True,
+    )
+    horizon: int = parameter(
+        SearchSettings.horizon,
+        "Steps that a plan looks ahead; longer is slower.",
+        within=(1, MAX_HORIZON),
+        live=True,
+    )
+    context_size: int = parameter(
+        SearchSettings.context_size,
+        "Transitions that the model reads, at most as many as it was trained with.",
+        within=(1, MAX_CONTEXT_SIZE),
+        live=True,
+    )
+    precision: str = parameter(
+        SearchSettings.precision,
+        "The model's arithmetic. bf16 is an approximation, for GPUs.",
+        words=PRECISIONS,
+        live=True,
+    )
+    stride: int | str = parameter(
+        AUTO,
+        "Ticks in a planned step of `goal`; auto is chosen from the logs.",
+        kind=int,
+        within=(1, MAX_STRIDE),
+        words=(AUTO,),
+        live=True,
+    )
+    smoothness: float | str = parameter(
+        AUTO,
+        "What it costs `goal` to change a command. auto is 1, which suits the logs' own pace.",
+        kind=float,
+        within=(0.0, MAX_SMOOTHNESS),
+        words=(AUTO,),
+        live=True,
+    )
+    goal_tolerance: Numbers | str = parameter(
+        AUTO,
+        "How near each state value must be to the goal for `~/reached`, in its own unit. auto is "
+        "about its usual travel in a tick.",
+        kind=Numbers,
+        words=(AUTO,),
+        live=True,
+    )
+
+    control_rate: float = parameter(
+        0.0,
+        "Ticks per second. 0 takes the rate that the model was trained at.",
+        within=(0.0, 1000.0),
+    )
+    allow_rate_mismatch: bool = parameter(
+        False, "Accept a control_rate that differs from the model's by more than 1%."
+    )
+    delay_steps: int = parameter(
+        0,
+        "Ticks between a state and the first action planned from it. With 0 a command leaves as "
+        "soon as its search ends; with more, it leaves on the tick.",
+        within=(0, MAX_HORIZON - 1),
+    )
+    state_timeout: float = parameter(
+        STATE_TIMEOUT,
+        "Seconds for which a state, and any plan made from it, may be used.",
+        within=(0.001, 3600.0),
+        live=True,
+    )
+    lockstep: bool = parameter(
+        False,
+        "Hold each command until its tick's search ends, for a simulator that waits for every "
+        "command. Needs use_sim_time.",
+    )
+
+    fallback: Numbers | str = parameter(
+        AUTO,
+        "What is sent on a fault and on leaving the active state: fixed values, the last command "
+        "(hold) or nothing (silence). auto means zeros, and is refused once the command topic is "
+        "mapped or remapped.",
+        kind=Numbers,
+        words=("hold", "silence", AUTO),
+    )
+    action_min: Numbers | str = parameter(
+        AUTO, "Each action's least value; auto is the training logs'.", kind=Numbers, words=(AUTO,)
+    )
+    action_max: Numbers | str = parameter(
+        AUTO,
+        "Each action's greatest value; auto is the training logs'.",
+        kind=Numbers,
+        words=(AUTO,),
+    )
+    action_rate_limit: Numbers = parameter(
+        math.inf, "How much each action may change per second.", kind=Numbers, live=True
+    )
+    state_min: Numbers = parameter(
+        -math.inf, "A state value below this is a fault.", kind=Numbers, live=True
+    )
+    state_max: Numbers = parameter(
+        math.inf, "A state value above this is a fault.", kind=Numbers, live=True
+    )
+    outside_training: str = parameter(
+        "warn",
+        "What to do while a state value lies outside the training logs' range.",
+        words=("warn", "fallback"),
+        live=True,
+    )
+
+    path_x: str = parameter(
+        "", "The state value that is a mobile robot's x. With path_y, it turns on `~/plan/path`."
+    )
+    path_y: str = parameter("", "The state value that is its y.")
+    path_frame: str = parameter("odom", "The frame that path_x and path_y are measured in.")
+
+    @property
+    def search_settings(self) -> SearchSettings:
+        values = {it.name: getattr(self, it.name) for it in fields(SearchSettings)}
+        return SearchSettings(**{name: it for name, it in values.items() if it != AUTO})
+
+
+@dataclass(frozen=True)
+class WatchdogParameters(Table):
+    heartbeat_timeout: float = parameter(
+        0.5,
+        "Seconds without a heartbeat, by a steady clock, after which the watchdog takes over. "
+        "It always waits for at least three ticks.",
+        within=(0.2, 3600.0),
+    )
+
+
+@dataclass(frozen=True)
+class SimulatorParameters(Table):
+    env: str = parameter("Pendulum-v1", "A Gymnasium task with continuous actions.")
+    seed: int = parameter(0, "Seeds the first episode; each later one adds 1.", within=_SEEDS)
+    episodes: int = parameter(0, "Episodes to run; 0 runs for ever.", within=(0, 1_000_000))
+    control_rate: float = parameter(
+        0.0, "Steps per second. 0 takes the task's own rate.", within=(0.0, 1000.0)
+    )
+    lockstep: bool = parameter(
+        False, "Take one step for each command and publish /clock, instead of keeping real time."
+    )
+
+
+TABLES: tuple[type[Table], ...] = (PlannerParameters, WatchdogParameters, SimulatorParameters)

@@ -1,0 +1,103 @@
+"""Tables of parameters: one dataclass drives validation, ROS descriptors and the reference."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar
+
+from beamplan_ros.errors import InputError
+
+Numbers = tuple[float, ...]  # One for each signal, or a single one for all of them.
+TableT = TypeVar("TableT", bound="Table")
+
+
+@dataclass(frozen=True)
+class Rule:
+    """What one parameter means and which values it takes."""
+
+    description: str
+    kind: Any  # bool, int, float, str or Numbers.
+    within: tuple[float, float] | None
+    words: tuple[str, ...]  # All that a str may be, or what may stand instead of a number.
+    live: bool  # It may change while the planner is active.
+
+    @property
+    def allowed(self) -> str:
+        """The values it takes, to follow "must be"."""
+        span = " from {:.10g} to {:.10g}".format(*self.within) if self.within else ""
+        kinds = {
+            bool: ["true", "false"],
+            int: [f"a whole number{span}"],
+            float: [f"a number{span}"],
+            str: [] if self.words else ["text"],
+            Numbers: ["a number", "a list of numbers"],
+        }
+        *others, last = [*kinds[self.kind], *(f"'{word}'" for word in self.words)]
+        return f"{', '.join(others)} or {last}" if others else last
+
+    def convert(self, value: Any) -> Any:
+        """Return `value` as this rule's kind, or raise ValueError or TypeError."""
+        if isinstance(value, str) and value in self.words:
+            return value
+        if self.kind in (bool, str):
+            if self.words or not isinstance(value, self.kind):
+                raise TypeError
+            return value
+        if self.kind is not Numbers:
+            return self._number(value)
+        if isinstance(value, str):  # `ros2 param set` sends [0, 1.5] as text.
+            value = value.strip("[]").split(",")
+        items = [value] if isinstance(value, int | float) else list(value)
+        if not items:
+            raise ValueError
+        return tuple(map(self._number, items))
+
+    def _number(self, value: Any) -> float:
+        if isinstance(value, bool | bytes):
+            raise TypeError
+        number = float(value.replace(".inf", "inf") if isinstance(value, str) else value)
+        low, high = self.within or (-math.inf, math.inf)
+        if not low <= number <= high or (self.kind is int and not number.is_integer()):
+            raise ValueError
+        return int(number) if self.kind is int else number
+
+
+def parameter(
+    default: Any,
+    description: str,
+    *,
+    within: tuple[float, float] | None = None,
+    words: tuple[str, ...] = (),
+    kind: Any = None,
+    live: bool = False,
+) -> Any:
+    """A field of a Table. It has its default's type, unless `kind` names another."""
+    rule = Rule(description, kind or type(default), within, words, live)
+    return field(default=default, metadata={"rule": rule})
+
+
+@dataclass(frozen=True)
+class Table:
+    """The parameters of one node, checked and converted."""
+
+    def __post_init__(self) -> None:
+        for name, rule in self.rules().items():
+            value = getattr(self, name)
+            try:
+                object.__setattr__(self, name, rule.convert(value))
+            except (TypeError, ValueError):
+                hint = " Put it in quotes." if rule.allowed == "text" else ""
+                raise InputError(f"{name} must be {rule.allowed}, not {value!r}.{hint}") from None
+
+    @classmethod
+    def rules(cls) -> dict[str, Rule]:
+        return {entry.name: entry.metadata["rule"] for entry in fields(cls)}
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        return {entry.name: entry.default for entry in fields(cls)}
+
+    @classmethod
+    def from_values(cls: type[TableT], values: Mapping[str, Any]) -> TableT:
+        """Take this table's own keys. None, which is how ROS delivers [], means the default."""
+        return cls(**{name: values[name] for name in cls.rules() if values.get(name) is not None})

@@ -1,0 +1,95 @@
+"""The parts of a new format 2 model that are computed from the logs, and not trained."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from beamplan_ros.learning.steps import Steps
+from beamplan_ros.learning.transitions import logged_windows
+from beamplan_ros.models.compact import PROPOSAL_POOL, Compact, Dynamics
+from beamplan_ros.models.profile import RobotProfile
+from beamplan_ros.models.window import WindowLayout
+
+_RIDGE = (
+    1e-5  # Smooth commands are nearly collinear, and the line must not rely on how they differ.
+)
+_OUTLIER_SHARE = 0.02
+_UNUSED_SCALE = 1e-9
+_LEAST_MOVE_CHANGE = 0.07  # Of a move's spread, or very smooth logs would make `goal` sluggish.
+
+
+@torch.no_grad()
+def calibrate(model: Compact, steps: Steps, rewards_to_go: np.ndarray) -> None:
+    window, profile = model.window, model.profile
+    rows = steps.sample(before=window.past, after=1)
+    rows = rows if 2 * len(rows) > len(steps.sample()) else steps.sample(after=1)
+    inputs = torch.from_numpy(_inputs(steps, rows, window, profile))
+    observed = np.eye(inputs.shape[1], window.observed)
+    commands, move = _command_combinations(window, profile)
+    reads = np.r_[profile.dynamics_inputs, np.ones(window.observed - window.state_dim)]
+
+    model.dynamics.features.fit(torch.from_numpy(np.hstack([observed * reads, commands])), inputs)
+    model.outcome.features.fit(torch.from_numpy(np.hstack([observed, move])), inputs)
+    model.policy.features.fit(torch.eye(window.observed), inputs[:, : window.observed])
+    _fit_line(model.dynamics, inputs, torch.from_numpy(steps.changes()[rows]))
+    for index, values in enumerate((steps.rewards, rewards_to_go)):
+        model.outcome.mean[index] = float(values.mean(dtype=float))
+        model.outcome.scale[index] = float(values.std(dtype=float)) or _UNUSED_SCALE
+
+    moves = steps.actions - steps.previous_actions() * profile.relative
+    usual = np.sqrt(np.mean(np.square(moves[rows] - moves[np.maximum(rows - 1, 0)]), axis=0))
+    least = _LEAST_MOVE_CHANGE * model.policy.move_scale
+    model.usual_move_change.copy_(least.maximum(torch.from_numpy(usual)))
+    # In proportion to their size, so that logs which mostly rest still fill the pool with motion.
+    sizes = np.abs(moves / model.policy.move_scale.numpy()).max(axis=1).clip(1e-9, 1)
+    shares = (np.arange(PROPOSAL_POOL) + 0.5) / PROPOSAL_POOL
+    chosen = sizes.cumsum(dtype=float).searchsorted(shares * sizes.sum(dtype=float))
+    model.logged_moves.copy_(torch.from_numpy(moves[chosen]))
+
+
+def command_inputs(steps: Steps, profile: RobotProfile, context_size: int) -> np.ndarray:
+    """Return what the dynamics will be told of the commands at every step [S, k]."""
+    window = WindowLayout(steps.states.shape[1], steps.actions.shape[1], 0, context_size)
+    inputs = _inputs(steps, np.arange(len(steps)), window, profile)
+    return inputs @ _command_combinations(window, profile)[0].astype(np.float32)
+
+
+def _inputs(
+    steps: Steps, rows: np.ndarray, window: WindowLayout, profile: RobotProfile
+) -> np.ndarray:
+    """Return the window and then the command [n, W + M] of `rows` [n]."""
+    return np.hstack([logged_windows(steps, rows, window, profile), steps.actions[rows]])
+
+
+def _command_combinations(
+    window: WindowLayout, profile: RobotProfile
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return matrices from those inputs to the commands' features [W + M, k], and to the move.
+
+    An absolute command and those before it are read as they are. Of a relative one, the dynamics
+    read the last changes and its lead over the joint, which are alike wherever the joint is.
+    """
+    unit = np.eye(window.size + window.action_dim)
+    past = np.split(unit[:, window.observed : window.size], window.commands, axis=1)
+    newest_first = [unit[:, window.size :], *past]
+    paired = unit[:, : window.state_dim] @ np.array(profile.pairing)[:-1]
+    moves = [new - old * profile.relative for new, old in zip(newest_first, past, strict=False)]
+    lead_or_oldest = np.where(profile.relative, newest_first[0] - paired, past[-1])
+    return np.hstack([*moves, lead_or_oldest]), moves[0]
+
+
+def _fit_line(dynamics: Dynamics, inputs: Tensor, changes: Tensor) -> None:
+    """Fit each value's change [rows, N] twice, the second time without the worst outliers."""
+    features = dynamics.features(inputs).double()
+    features = torch.column_stack([features, torch.ones(len(features))])
+    ridge = _RIDGE * len(features) * torch.eye(features.shape[1])
+    for index, change in enumerate(changes.double().T):
+        kept = torch.ones(len(change), dtype=torch.bool)
+        for _ in range(2):
+            gram = features[kept].T @ features[kept] + ridge
+            line = torch.linalg.solve(gram, features[kept].T @ change[kept])
+            errors = (features @ line - change).abs()
+            kept = errors <= errors.quantile(1 - _OUTLIER_SHARE)
+        dynamics.line[:, index], dynamics.intercept[index] = line[:-1], line[-1]
+        scale = max(float(errors.mean()), 1e-3 * float(change.std(correction=0)), 1e-12)
+        dynamics.residual_scale[index] = scale

@@ -1,0 +1,79 @@
+"""What each command is, told from how the robot responds to it and never from its name.
+
+A position is followed by some state value, and the robot moves while it *changes*. With a velocity,
+the robot moves while it is *not zero*, however smooth it is. A torque, for one, is neither.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from beamplan_ros.learning.statistics import correlations, explained_share, usual_size
+from beamplan_ros.learning.steps import Steps
+
+_SPAN = 5  # Ticks over which motion is measured, so that it stands out from a sensor's noise.
+_FEWEST_ROWS = 50
+_FOLLOWS = 0.85  # A correlation.
+_EXPLAINS = 0.5  # A share of a signal's motion, or of its variance.
+_JUMP = 0.25  # Of its range. A position that moves in such steps is better binned as it is.
+
+
+class CommandKinds(NamedTuple):
+    relative: np.ndarray  # [M] bool: a position that moves in small steps.
+    velocity: np.ndarray  # [M] bool
+    rates: np.ndarray  # [N] bool: state values that only repeat the last moves, such as a speed.
+    driven: np.ndarray  # [N] bool: state values that a velocity moves.
+
+
+def command_kinds(steps: Steps, chosen: dict[int, bool]) -> CommandKinds:
+    """`chosen` says for some commands, by index, whether they are relative."""
+    states, actions = steps.states, steps.actions
+    relative, velocity = np.zeros((2, actions.shape[1]), bool)
+    rates, driven = np.zeros((2, states.shape[1]), bool)
+    relative[list(chosen)] = list(chosen.values())
+    rows = steps.sample(before=_SPAN, after=_SPAN)
+    if len(rows) < _FEWEST_ROWS:
+        return CommandKinds(relative, velocity, rates, driven)
+
+    changes = actions[rows] - actions[rows - 1]
+    follows = np.maximum(*(correlations(actions[rows], states[rows + lag]) for lag in (1, _SPAN)))
+    # A joint's speed changes most at the ends of its travel, which could pass for being driven.
+    is_speed = np.abs(correlations(changes, states[rows + 1])).max(axis=0) > _EXPLAINS
+    followed = (follows > _FOLLOWS).any(axis=1)
+    # The value that follows a command shows it free of lag, delay and load.
+    effects = np.where(followed, states[:, follows.argmax(axis=1)], actions)
+    drives = (_motion_by_level(states, effects, rows) > _EXPLAINS) & ~is_speed  # [M, N]
+    smooth = usual_size(changes) < _JUMP * np.ptp(actions, axis=0)
+    relative = followed & ~drives.any(axis=1) & smooth
+    relative[list(chosen)] = list(chosen.values())
+    velocity = drives.any(axis=1) & ~relative
+
+    if (relative | velocity).any():
+        moves = [actions[rows - lag] - actions[rows - lag - 1] * relative for lag in range(_SPAN)]
+        recent = np.hstack([move[:, relative | velocity] for move in moves])
+        is_joint = (follows[relative] > _FOLLOWS).any(axis=0)
+        rates = (explained_share(recent, states[rows + 1]) > _EXPLAINS) & ~is_joint
+    return CommandKinds(relative, velocity, rates, drives[velocity].any(axis=0))
+
+
+def _motion_by_level(states: np.ndarray, actions: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Return the share [M, N] of each value's motion that goes with each command's size.
+
+    Against it stand the commands' changes and a constant, in a fit with no negative term. Sizes are
+    used, since the direction of a motion may depend on the state, as a base's does on its heading.
+    """
+    motion = np.abs(states[rows + _SPAN] - states[rows], dtype=float)
+    motion = np.minimum(motion, np.quantile(motion, 0.98, axis=0))  # An angle may wrap round.
+    level = np.abs(np.mean([actions[rows + lag] for lag in range(_SPAN)], axis=0))
+    # A size that never comes near zero would only stand in for the constant.
+    level *= level.min(axis=0) < 0.25 * level.max(axis=0)
+    change = np.abs(actions[rows + _SPAN] - actions[rows])
+    terms = np.column_stack([level, change, np.ones(len(rows))])
+    gram, moments = terms.T @ terms, terms.T @ motion
+    weights = np.zeros_like(moments)
+    for _ in range(100):
+        for term in np.flatnonzero(gram.diagonal()):
+            weights[term] += (moments[term] - gram[term] @ weights) / gram[term, term]
+            weights[term] = weights[term].clip(min=0)
+    total = np.square(motion).sum(axis=0)
+    return (weights * moments)[: actions.shape[1]] / np.where(total > 0, total, 1)

@@ -1,0 +1,1 @@
+"""Judging a model: on logs that it never saw, and in closed loop."""

@@ -1,0 +1,161 @@
+"""How long plans take, how exact the fast path is, and the largest search for a control rate."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from beamplan_ros.models.compact import Compact
+from beamplan_ros.models.compact_decoder import PlainCompactDecoder
+from beamplan_ros.models.decoder import Continuations
+from beamplan_ros.models.model import Model
+from beamplan_ros.models.token_model import TokenModel
+from beamplan_ros.search.search import Search
+from beamplan_ros.search.settings import SearchSettings
+from beamplan_ros.tokens.window import Transition
+
+_MATMUL_SHAPE = (256, 128, 512)
+_MOST_PLANS = 2000
+SHARE_OF_PERIOD = 0.8  # The rest is for the messages, and for a bad moment.
+# Each rung costs more than the last. Depth comes first, since it buys more return than width.
+_LADDER = (
+    *((8, horizon) for horizon in (1, 2, 3, 4, 5)),
+    (16, 5),
+    (32, 5),
+    (32, 7),
+    *((beam_width, 10) for beam_width in (32, 64, 128, 256, 512, 1024, 2560)),
+)
+
+
+class Timing(NamedTuple):
+    plan_ms: np.ndarray  # [plans]
+    gflops: np.ndarray  # [plans]: the machine's rate, measured right after each plan.
+
+
+def time_plans(search: Search, seconds: float, yardstick: bool = True) -> Timing:
+    """Plan for about `seconds`, and three times at least."""
+    plan_ms, gflops, stop = [], [], time.monotonic() + seconds
+    for ms in _imagined_run(search):
+        plan_ms.append(ms)
+        gflops.append(matmul_gflops(search.device, ms / 5e3) if yardstick else np.nan)
+        if len(plan_ms) >= (3 if time.monotonic() > stop else _MOST_PLANS):
+            break
+    return Timing(np.array(plan_ms), np.array(gflops))
+
+
+def _imagined_run(search: Search) -> Iterator[float]:
+    """Yield plan times in ms, along the model's own predictions, which stand in for a robot."""
+    for seed in count():
+        situation = search.example(search.settings.context_size - 1, seed)
+        for _ in range(50):
+            began = time.perf_counter()
+            plan = search.plan(situation)
+            yield 1e3 * (time.perf_counter() - began)
+            last = Transition(situation.state, plan.action, plan.rewards[0])
+            history = [*situation.history, last][1:]
+            situation = replace(situation, state=plan.states[:2][-1], history=history)
+
+
+def matmul_gflops(device: torch.device, seconds: float) -> float:
+    """Return the rate of fp32 matrix multiplies with the present threads: the yardstick."""
+    rows, inner, columns = _MATMUL_SHAPE
+    left, right = torch.ones(rows, inner, device=device), torch.ones(inner, columns, device=device)
+    product = left @ right
+
+    def multiply_ten_times() -> object:
+        for _ in range(10):
+            torch.mm(left, right, out=product)
+        return product[0, 0].item()  # Waits for a GPU.
+
+    return 20 * rows * inner * columns / _median_seconds(multiply_ten_times, seconds) / 1e9
+
+
+@torch.inference_mode()
+def plain_search_ms(model: Model, settings: SearchSettings) -> float:
+    """Estimate a plan that recomputes every window for every token, from a sample of its calls."""
+    layout, beams = model.layout, settings.beam_width
+
+    def call_seconds(rows: int, slot: int) -> float:
+        decoder = _plain_decoder(model, settings.context_size)
+        decoder.select(torch.zeros(rows, dtype=torch.long, device=model.device))
+        for _ in range((slot - layout.state_dim) % layout.size):
+            decoder.append(torch.zeros(rows, dtype=torch.long, device=model.device))
+        return _median_seconds(lambda: decoder.log_probs()[0, 0].item(), 0.3)
+
+    ticks = settings.horizon * settings.stride_for(model.info)
+    state = call_seconds(beams, layout.state_dim // 2)
+    other = call_seconds(settings.rows, layout.state_dim + layout.action_dim // 2)
+    other_calls = settings.horizon * (layout.action_dim + 2)
+    return 1e3 * ((ticks - 1) * layout.state_dim * state + other_calls * other)
+
+
+@torch.inference_mode()
+def log_prob_error(search: Search, reference: Model) -> float:
+    """Return how far the search's decoder strays from `reference`'s plain forward on the CPU.
+
+    The largest difference in any token's log-probability above -20, over three transitions.
+    """
+    context_size, generator = search.settings.context_size, torch.Generator().manual_seed(0)
+    start = search.program.start_of(search.example(context_size - 1))
+    fast = search.program.started_decoder(start.to(search.device), max_rows=4)
+    plain = _plain_decoder(reference, context_size, start)
+    error = 0.0
+    for _ in range(3 * reference.layout.size):
+        expected = plain.log_probs()
+        rows = torch.randint(len(expected), (4,), generator=generator)
+        tokens = torch.multinomial(expected[rows].exp(), 1, generator=generator)[:, 0]
+        plain.select(rows)
+        plain.append(tokens)
+        difference = (fast.log_probs().cpu() - expected)[expected > -20]
+        fast.select(rows.to(search.device))
+        fast.append(tokens.to(search.device))
+        error = max(error, float(difference.abs().max()))
+    return error
+
+
+def _plain_decoder(model: Model, context_size: int, start: Tensor | None = None) -> Continuations:
+    """`start` is a window of numbers or of tokens that ends on a state; by default, zeros."""
+    if isinstance(model, Compact):
+        window = torch.zeros(model.window.size, device=model.device) if start is None else start
+        return PlainCompactDecoder(model, window, context_size)
+    assert isinstance(model, TokenModel)
+    length = (context_size - 1) * model.layout.size + model.layout.state_dim
+    decoder = model.plain_decoder(context_size)
+    decoder.start(torch.zeros(length, device=model.device).long() if start is None else start)
+    return decoder
+
+
+def _median_seconds(work: Callable[[], object], seconds: float) -> float:
+    times: list[float] = []
+    stop = time.perf_counter() + seconds
+    while not times or time.perf_counter() < stop:
+        began = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - began)
+    return float(np.median(times))
+
+
+class Rung(NamedTuple):
+    settings: SearchSettings
+    plan_ms_p99: float
+    fits: bool
+
+
+def climb(
+    model: Model, settings: SearchSettings, device: str, rate: float, seconds: float
+) -> list[Rung]:
+    """Time ever larger searches for `seconds` each, up to the first that does not fit."""
+    rungs = []
+    for beam_width, horizon in _LADDER:
+        tried = replace(settings, beam_width=beam_width, horizon=horizon)
+        timing = time_plans(Search(model, tried, device), seconds, yardstick=False)
+        p99 = float(np.percentile(timing.plan_ms, 99))
+        rungs.append(Rung(tried, p99, p99 <= SHARE_OF_PERIOD * 1e3 / rate))
+        if not rungs[-1].fits:
+            break
+    return rungs

@@ -1,0 +1,38 @@
+"""From the moves that a search wants to the commands that the robot would get."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from beamplan_ros.models.compact import Compact
+from beamplan_ros.search.plan import ActionRange
+
+_LEAD_MARGIN = 1.5  # Of the logs' largest change in one tick.
+
+
+class Limiter:
+    """Holds a position near its joint, then applies the rate limit, and last the range."""
+
+    def __init__(self, model: Compact, action_range: ActionRange) -> None:
+        self._model, profile = model, model.profile
+        centres = model.tokenizer.centres[model.layout.action_slots]
+        lead = profile.pairing_error + _LEAD_MARGIN * np.abs(centres).max(axis=1)
+        lead = np.where(profile.relative, lead, np.inf)
+        pairing = np.array(profile.pairing)
+
+        def tensor(values: np.ndarray) -> Tensor:
+            return torch.tensor(np.array(values), device=model.device, dtype=torch.float32)
+
+        self._low, self._high = map(tensor, action_range)
+        self._pairing = tensor(pairing[:-1])
+        self._lead_bounds = tensor(pairing[-1] - lead), tensor(pairing[-1] + lead)
+
+    def __call__(self, windows: Tensor, moves: Tensor, max_change: Tensor) -> Tensor:
+        """Map windows [rows, W] and moves [rows, M] to commands [rows, M]. max_change: [M]."""
+        model = self._model
+        last = model.window.last_command(windows).contiguous()
+        if any(model.profile.relative):
+            state = model.window.state(windows)
+            bounds = (bound.addmm(state, self._pairing) for bound in self._lead_bounds)
+            moves = moves.addcmul(last, model.relative).clamp_(*bounds)
+        return moves.clamp(last - max_change, last + max_change).clamp_(self._low, self._high)
