@@ -12,6 +12,9 @@ from beamplan_ros.ros.executor import waiting
 from beamplan_ros.ros.node_utils import best_effort
 
 MOST_COMPLAINTS = 20  # Different ones, so that a broken publisher cannot flood the log.
+# Frames and joints come from several publishers, so the newest message does not replace the rest.
+NAMED_PARTS_DEPTH = 32
+_NAMED_PARTS = {"transforms", "joint_names"}
 
 
 class Inputs:
@@ -32,6 +35,8 @@ class Inputs:
         if_silent: str | None = None,
     ) -> Subscription:
         """Subscribe. `if_silent` is what to log when the topic has no publisher."""
+        if _NAMED_PARTS & kind.get_fields_and_field_types().keys():
+            depth = max(depth, NAMED_PARTS_DEPTH)
 
         def on_message(message: Any) -> None:
             # A round delivers one message, so a tick would overtake the rest.

@@ -1,7 +1,9 @@
 """Arithmetic over named signals: on one tick's numbers, or on a whole log's columns at once."""
 
 import ast
-from collections.abc import Callable, Mapping
+import re
+import warnings
+from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 from itertools import pairwise
 from typing import Any
@@ -29,6 +31,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "tanh": np.tanh,
     "wrap": lambda angle: (angle + np.pi) % (2 * np.pi) - np.pi,
 }
+_CLIP_KEYWORDS = ("a_min", "a_max", "min", "max")
 _OPERATORS = {
     ast.Add: np.add,
     ast.Sub: np.subtract,
@@ -79,19 +82,21 @@ class _Elementwise(SimpleEval):
 class Expression:
     """A checked formula. `text` is spelt one way, so that spacing never changes a signal's name."""
 
-    def __init__(self, text: str, *, is_name: bool = False) -> None:
-        """With `is_name`, the text is one signal's name, whatever characters it holds."""
+    def __init__(self, text: str, *, is_name: bool = False, known: Iterable[str] = ()) -> None:
+        """With `is_name`, the text is one signal's name, whatever characters it holds.
+
+        Names in `known` may stand in it as they are, such as `pose.yaw`, `/odom/x` or `cmd[0]`.
+        """
         if len(text) > MAX_LENGTH:
             raise InputError(f"An expression may have {MAX_LENGTH} characters, not {len(text)}.")
         self._evaluator = _Elementwise()
         try:
-            one_line = " ".join(text.split())
-            self._tree = ast.Name(text) if is_name else ast.parse(one_line, mode="eval").body
+            self._tree = ast.Name(text) if is_name else parse(" ".join(text.split()), known)
             self.text = ast.unparse(self._tree)
             nodes = list(ast.walk(self._tree))
             called = [node.func for node in nodes if isinstance(node, ast.Call)]
             used = (node.id for node in nodes if isinstance(node, ast.Name) and node not in called)
-            self.names = [name for name in dict.fromkeys(used) if name not in CONSTANTS]
+            self.names = [it for it in dict.fromkeys(used) if is_name or it not in CONSTANTS]
             self(dict.fromkeys(self.names, 1.0))  # Every branch runs, so this finds every mistake.
         except (
             InvalidExpression,
@@ -113,3 +118,45 @@ class Expression:
         self._evaluator.names = {**CONSTANTS, **{name: signals[name] for name in self.names}}
         with np.errstate(all="ignore"):
             return self._evaluator.value(self._tree)
+
+    @property
+    def is_name(self) -> bool:
+        """Whether it is one signal, with nothing computed."""
+        return self.names == [self.text]
+
+
+def parse(text: str, known: Iterable[str]) -> ast.expr:
+    """Parse the text, with each known name that Python would split up as one name."""
+    # Without a letter, a name could be a number or an operator.
+    names = [it for it in known if not it.isidentifier() and any(map(str.isalpha, it))]
+    originals: dict[str, str] = {}
+    prefix = "_" * (max(map(len, re.findall("_+", text)), default=0) + 1)  # Not in the text.
+
+    def placeholder(found: re.Match[str]) -> str:
+        originals[name := f"{prefix}{len(originals)}"] = found[0]
+        return name
+
+    if names:
+        spellings = (
+            "[ _]+".join(map(re.escape, re.split(r"[\s_]+", name)))
+            for name in sorted(names, key=len, reverse=True)
+        )
+        pattern = rf"(?<![\w.])(?:{'|'.join(spellings)})(?![\w.\[])"
+        text = re.sub(pattern, placeholder, text, flags=re.IGNORECASE)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Python's advice on its own syntax is no use here.
+        tree = ast.parse(text, mode="eval").body
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name):
+            node.id = originals.get(node.id, node.id)
+        elif isinstance(node, ast.Call):
+            _check_call(node)
+    return tree
+
+
+def _check_call(call: ast.Call) -> None:
+    """NumPy would take a further argument as the array to write into."""
+    function = FUNCTIONS.get(getattr(call.func, "id", ""))
+    most = 3 if function is np.clip else getattr(function, "nin", len(call.args))
+    if len(call.args) > most or any(it.arg not in _CLIP_KEYWORDS for it in call.keywords):
+        raise TypeError("too many arguments")

@@ -32,3 +32,10 @@ class Formulas:
         if self.reward:
             names += [name for name in self.reward.names if name not in self.action]
         return list(dict.fromkeys(names))
+
+    @property
+    def may_be_infinite(self) -> frozenset[str]:
+        """The signals that reach the model only through arithmetic, as in `min(front, 3.5)`."""
+        used = filter(None, [*self.state, self.reward, self.episode_end])
+        bare = {expression.text for expression in used if expression.is_name}
+        return frozenset(self.signals) - bare if self.state else frozenset()

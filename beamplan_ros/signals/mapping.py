@@ -16,7 +16,7 @@ from beamplan_ros.signals.fields import Field
 from beamplan_ros.signals.formulas import Formulas
 from beamplan_ros.signals.names import listed, numbered, suggest
 from beamplan_ros.signals.rewards import COMBINATIONS
-from beamplan_ros.signals.topics import ARRAY, TWISTS, Command, Input
+from beamplan_ros.signals.topics import ARRAY, TIME_FROM_START, TWISTS, Command, Input
 
 KEYS = {
     "inputs.*.topic": "A topic to read signals from.",
@@ -28,12 +28,14 @@ KEYS = {
     "command.signals.*": "The field that this value of the action goes to.",
     "command.frame_id": "The frame in a stamped command's header.",
     "command.timeout": "Seconds after which the robot itself treats a command as zero.",
+    "command.time_from_start": "Seconds in which to reach a trajectory's point. Default: one tick.",
     "action": "The action's values, in order. For an array, the controller's joint order.",
     "reward.topic": "The std_msgs/Float64 topic that rewards come from.",
     "reward.combine": "How the rewards between two ticks become one: sum, mean or last.",
     "reward.expression": "The reward, computed from a tick's signals and its action.",
     "episode_end": "An expression that is true when the task has ended.",
 }
+_LONGEST_DURATION = 2**31 - 1  # Seconds that a Duration message holds.
 _ROOTS = {key.partition(".")[0] for key in KEYS}
 
 
@@ -57,15 +59,15 @@ class Mapping:
         """Build it from flat dotted names. Those that it does not own are left alone."""
         keys = _Keys(parameters)
         formulas = _read_formulas(keys)
-        inputs = tuple(_read_input(keys, f"inputs.{name}") for name in keys.below("inputs"))
+        inputs = tuple(_read_input(keys, f"inputs.{it}", formulas) for it in keys.below("inputs"))
         if formulas.reward and keys.text("reward.topic"):
             raise InputError("Give reward.topic or reward.expression, not both.")
         combine = keys.text("reward.combine", "sum")
         if combine not in COMBINATIONS:
             raise InputError(f"reward.combine is '{combine}'. {suggest(combine, COMBINATIONS)}")
         mapping = Mapping(
-            inputs or (Input(),),
-            _read_command(keys, formulas.action),
+            inputs or (Input(may_be_infinite=formulas.may_be_infinite),),
+            _read_command(keys, formulas.action, parameters.get("control_rate")),
             formulas,
             None if formulas.reward else keys.text("reward.topic", "reward") or None,
             combine,
@@ -168,6 +170,12 @@ class _Keys:
             raise InputError(f"{key} must be a list of names such as [a, b], not {values!r}.")
         return [value.strip() for value in values]
 
+    def seconds(self, key: str) -> float | None:
+        value = self.values.get(key)
+        if value is not None and not _is_positive(value):
+            raise InputError(f"{key} must be a positive number of seconds, not {value!r}.")
+        return value
+
     def message_type(self, key: str, default: str | None) -> str:
         text = self.text(key, default)
         if not (parts := re.fullmatch(r"(\w+)/(?:msg/)?(\w+)", text)):
@@ -198,13 +206,14 @@ def _read_formulas(keys: _Keys) -> Formulas:
     return formulas
 
 
-def _read_input(keys: _Keys, prefix: str) -> Input:
+def _read_input(keys: _Keys, prefix: str, formulas: Formulas) -> Input:
     signals = keys.signals(prefix)
     message_type = keys.message_type(f"{prefix}.type", None if signals else ARRAY)
-    return Input(keys.text(f"{prefix}.topic", None), message_type, signals)
+    topic = keys.text(f"{prefix}.topic", None)
+    return Input(topic, message_type, signals, may_be_infinite=formulas.may_be_infinite)
 
 
-def _read_command(keys: _Keys, action: tuple[str, ...]) -> Command:
+def _read_command(keys: _Keys, action: tuple[str, ...], rate: Any) -> Command:
     message_type = keys.message_type("command.type", ARRAY)
     signals = keys.signals("command")
     if message_type == ARRAY and signals:
@@ -219,17 +228,24 @@ def _read_command(keys: _Keys, action: tuple[str, ...]) -> Command:
     _refuse_repeats([path.text for path in signals.values()], "The fields of command.signals")
     for path in signals.values():
         if not path.is_settable:
-            raise InputError(f"A command cannot set '{path.text}'. Name a plain field or a joint.")
-    timeout = keys.values.get("command.timeout")
-    if timeout is not None and not (type(timeout) in (int, float) and 0 < timeout < math.inf):
-        raise InputError(f"command.timeout must be a positive number of seconds, not {timeout!r}.")
+            raise InputError(
+                f"A command cannot set '{path.text}'. Name a plain field, or a joint as in "
+                "position[elbow] or points[0].positions[elbow]."
+            )
+    tick = 1 / rate if _is_positive(rate) else TIME_FROM_START
+    time_from_start = keys.seconds("command.time_from_start") or tick
     return Command(
         keys.text("command.topic", "command"),
         message_type,
         {name: signals[name] for name in action if signals},
         keys.text("command.frame_id"),
-        timeout,
+        keys.seconds("command.timeout"),
+        min(time_from_start, _LONGEST_DURATION),
     )
+
+
+def _is_positive(value: Any) -> bool:
+    return type(value) in (int, float) and 0 < value < math.inf
 
 
 def _refuse_repeats(names: list[str], what: str) -> None:

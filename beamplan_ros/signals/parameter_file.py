@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from beamplan_ros.errors import InputError
+from beamplan_ros.signals.yaml_files import ShallowLoader, read_at_most
 
 MAX_BYTES = 256 * 1024
 NODE_NAME = "beamplan"
@@ -23,15 +24,13 @@ _FLOAT = r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|\.?inf|\.?nan|infinity)"
 
 def read_parameters(path: str | Path) -> dict[str, Any]:
     """Return the planner's parameters under flat dotted names."""
-    with Path(path).expanduser().open("rb") as file:
-        content = file.read(MAX_BYTES + 1)
     try:
-        if len(content) > MAX_BYTES:
-            raise InputError(f"A parameter file may have {MAX_BYTES:,} bytes at most.")
+        content = read_at_most(Path(path).expanduser(), MAX_BYTES)
+        tree = yaml.compose(content, ShallowLoader)
         if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(content)):
             raise InputError("ROS does not read YAML aliases (*name). Write the value out.")
-        return _planner_parameters(_flatten(yaml.compose(content, yaml.SafeLoader), ""))
-    except (yaml.YAMLError, RecursionError) as error:
+        return _planner_parameters(_flatten(tree, ""))
+    except yaml.YAMLError as error:
         reason = " ".join(str(error).replace('in "<byte string>",', "at").split())
         raise InputError(f"{path} is not valid YAML: {reason}") from error
     except InputError as error:

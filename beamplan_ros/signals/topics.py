@@ -9,10 +9,12 @@ import numpy as np
 
 from beamplan_ros.errors import InputError
 from beamplan_ros.signals.fields import Field, read_array
+from beamplan_ros.signals.indexed_names import IndexedNames
 from beamplan_ros.signals.names import numbered
 
 ARRAY = "std_msgs/msg/Float64MultiArray"
 TWISTS = ("geometry_msgs/msg/Twist", "geometry_msgs/msg/TwistStamped")
+TIME_FROM_START = 0.1  # Seconds to a trajectory's point, where no control rate is given.
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +24,9 @@ class Input:
     topic: str = "state"
     type: str = ARRAY
     signals: dict[str, Field] = field(default_factory=dict)
+    may_be_infinite: frozenset[str] = field(default=frozenset(), kw_only=True)
+    # What `read` has seen so far. `dataclasses.replace` makes a copy that has seen nothing.
+    indexed: IndexedNames = field(default_factory=IndexedNames, init=False, repr=False)
 
     def names(self, size: int) -> list[str]:
         return list(self.signals) or numbered("state", size)
@@ -33,8 +38,12 @@ class Input:
         """
         with _naming(self.topic):
             if not self.signals:
-                return read_array(message, size)
-            return np.array([path.read(message) for path in self.signals.values()], dtype=float)
+                return read_array(message, size, self.may_be_infinite)
+            values = [
+                path.read(message, may_be_infinite=it in self.may_be_infinite, indexed=self.indexed)
+                for it, path in self.signals.items()
+            ]
+            return np.array(values, dtype=float)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +53,7 @@ class Command(Input):
     topic: str = "command"
     frame_id: str = ""
     timeout: float | None = None  # Seconds after which the robot itself zeroes a command.
+    time_from_start: float = TIME_FROM_START
 
     def read(self, message: Any, size: int | None = None) -> np.ndarray:
         """Return the action [M] in a command."""
@@ -55,9 +65,11 @@ class Command(Input):
 
     def fill(self, message: Any, action: Iterable[float], stamp: Any = None) -> Any:
         """Write the action [M] into a fresh rclpy message, and return that."""
+        in_trajectory = [path for path in self.signals.values() if path.is_in_trajectory]
         if hasattr(message, "header"):
             message.header.frame_id = self.frame_id
-            if stamp is not None:
+            # A trajectory's stamp is its start. Zero means on receipt, so it is never in the past.
+            if stamp is not None and not in_trajectory:
                 message.header.stamp = stamp
         if not self.signals:
             message.data = [float(value) for value in action]
@@ -65,6 +77,8 @@ class Command(Input):
         with _naming(self.topic):
             for path, value in zip(self.signals.values(), action, strict=True):
                 path.write(self._body(message), value)
+            for path in in_trajectory[:1]:
+                path.write_duration(message, self.time_from_start)
         return message
 
     def _body(self, message: Any) -> Any:
@@ -77,4 +91,4 @@ def _naming(topic: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{topic}: {error}") from None
+        raise type(error)(f"{topic}: {error}") from None
