@@ -1,6 +1,6 @@
 from glob import glob
 
-from setuptools import find_packages, setup
+from setuptools import Extension, find_packages, setup
 
 PACKAGE = "beamplan_ros"
 
@@ -14,6 +14,16 @@ ROS_WHEELS = [
     "ros-std-msgs",
 ]
 
+# A plain library, which ctypes loads. Where it cannot be compiled, the search runs on torch.
+NATIVE = Extension(
+    f"{PACKAGE}.search.backends._native",
+    sources=sorted(glob(f"{PACKAGE}/search/backends/c/*.c")),
+    depends=sorted(glob(f"{PACKAGE}/search/backends/c/*.h")),
+    libraries=["m"],
+    extra_compile_args=["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math", "-fno-wrapv"],
+    optional=True,
+)
+
 setup(
     name=PACKAGE,
     version="0.1.0",
@@ -22,6 +32,7 @@ setup(
     python_requires=">=3.10",
     packages=find_packages(include=[PACKAGE, f"{PACKAGE}.*"]),
     package_data={PACKAGE: ["py.typed", "pretrained/*", "cli/visualization/*.html"]},
+    ext_modules=[NATIVE],
     data_files=[
         ("share/ament_index/resource_index/packages", [f"resource/{PACKAGE}"]),
         (f"share/{PACKAGE}", ["package.xml"]),

@@ -10,7 +10,7 @@ import pytest
 import beamplan_ros
 from beamplan_ros.cli.main import COMMANDS
 
-FOLDERS = ["tokens", "models", "search", "signals", "control", "data", "learning", "ros", "cli"]
+FOLDERS = ["tokens", "models", "signals", "search", "control", "data", "learning", "ros", "cli"]
 PACKAGE = Path(beamplan_ros.__file__).parent
 
 

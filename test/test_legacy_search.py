@@ -11,11 +11,11 @@ from toys import token_model as random_model
 
 from beamplan_ros import SearchSettings, beam_search
 from beamplan_ros.errors import InputError
+from beamplan_ros.search.backends.recording import record
 from beamplan_ros.search.benchmark import log_prob_error
 from beamplan_ros.search.legacy.program import LegacyProgram
-from beamplan_ros.search.legacy.proposals import propose
-from beamplan_ros.search.ranking import repeats
-from beamplan_ros.search.recording import record
+from beamplan_ros.search.legacy.proposals import propose, repeats
+from beamplan_ros.search.plan import Limits
 from beamplan_ros.search.search import Search
 
 OBJECTIVES = ["likelihood", "reward", "goal"]
@@ -29,8 +29,10 @@ def model_of(kind):
     return random_model(kind, 2, 2, bins=11, context_size=3, width=16)
 
 
-def search_of(kind, objective, device="cpu", precision="fp32", **options):
-    return Search(model_of(kind), SearchSettings(6, 4, objective, 3, precision), device, **options)
+def search_of(kind, objective, device="cpu", precision="fp32", **limits):
+    return Search(
+        model_of(kind), SearchSettings(6, 4, objective, 3, precision), device, 0, Limits(**limits)
+    )
 
 
 @kinds
@@ -39,7 +41,7 @@ def search_of(kind, objective, device="cpu", precision="fp32", **options):
 def test_the_fast_search_finds_the_plain_searchs_beams(kind, objective, monkeypatch):
     search = search_of(kind, objective, delay_steps=1)
     monkeypatch.setattr(search.model, "decoder", lambda *_: search.model.plain_decoder(3))
-    plain = LegacyProgram(search.model, search.settings, None, 1)
+    plain = LegacyProgram(search.model, search.settings, Limits(delay_steps=1))
     for length in range(3):
         request = search.program.request(search.example(length, seed=length))
         torch.testing.assert_close(
@@ -75,7 +77,8 @@ def test_a_recording_that_is_let_go_frees_its_memory():
 def test_a_recording_that_disagrees_is_dropped_with_a_warning(monkeypatch):
     good = search_of("compact", "reward")
     monkeypatch.setattr(
-        "beamplan_ros.search.search.record", lambda program, *first: lambda *_: program(*first)
+        "beamplan_ros.search.backends.on_torch.record",
+        lambda program, *first: lambda *_: program(*first),
     )
     search = search_of("compact", "reward")
     assert "without a recorded graph" in search.warnings[0]
@@ -105,7 +108,7 @@ def test_the_gpus_path_reads_nothing_back(kind, objective):
     """A tensor on `meta` has a shape but no values, so reading one raises."""
     model = random_model(kind, 1, 1, bins=5, context_size=2, width=8).to("meta")
     settings = SearchSettings(3, 3, objective, 2)
-    program = LegacyProgram(model, settings, None, delay_steps=1)
+    program = LegacyProgram(model, settings, Limits(delay_steps=1))
     answer = program(torch.empty(1 + 1 + 5, device="meta"), torch.empty(3, 1, 6, 1, device="meta"))
     assert (answer.device.type, answer.shape) == ("meta", (3, 3 * 3 + 1))
 

@@ -11,6 +11,7 @@ from beamplan_ros.control.parameters.nodes import AUTO, PlannerParameters
 from beamplan_ros.control.worker.protocol import Job
 from beamplan_ros.errors import InputError
 from beamplan_ros.models.info import ModelInfo, read_info
+from beamplan_ros.search.plan import Limits
 from beamplan_ros.search.settings import SearchSettings
 from beamplan_ros.signals.mapping import Mapping
 from beamplan_ros.signals.names import suggest
@@ -128,10 +129,12 @@ class Configuration:
             model=parameters.model,
             device=parameters.device,
             seed=parameters.seed,
-            delay_steps=parameters.delay_steps,
-            action_range=None
-            if parameters.action_min == parameters.action_max == AUTO
-            else (box.low.tolist(), box.high.tolist()),
+            limits=Limits(
+                None
+                if parameters.action_min == parameters.action_max == AUTO
+                else (box.low.tolist(), box.high.tolist()),
+                parameters.delay_steps,
+            ),
             settings=parameters.search_settings,
         )
 

@@ -1,7 +1,7 @@
 """The planner as a Python object: states in, plans out."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,12 @@ from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.control.parameters.spelling import check_names, unknown_name
 from beamplan_ros.errors import InputError
 from beamplan_ros.models.checkpoint import load_model
+from beamplan_ros.search.costs.scene import checked_points
+from beamplan_ros.search.costs.surroundings import Surroundings
 from beamplan_ros.search.plan import Plan, Situation
 from beamplan_ros.search.search import Search
-from beamplan_ros.search.settings import SearchSettings
+from beamplan_ros.search.settings import SearchSettings, checked_variables
+from beamplan_ros.signals.names import suggest
 from beamplan_ros.signals.parameter_file import read_parameters
 from beamplan_ros.tokens.window import Transition, Window, checked_vector
 
@@ -63,6 +66,7 @@ class Planner:
         self._window = Window(self._search.settings.context_size)
         self._last: tuple[np.ndarray, np.ndarray] | None = None  # A state and its command.
         self._rest_of_plan: list[np.ndarray] = []
+        self._surroundings = Surroundings()
         self._search.reseed(seed)
 
     def step(
@@ -72,12 +76,18 @@ class Planner:
         *,
         applied_action: ArrayLike | None = None,
         goal: Sequence[float | None] | None = None,
+        path: ArrayLike | None = None,
+        obstacles: ArrayLike | None = None,
+        variables: Mapping[str, float] | None = None,
     ) -> Plan:
         """Plan from `state` [N]. Bad input raises ValueError and changes nothing.
 
         reward: what the last action earned, if known.
         applied_action: what the robot really did [M] at the last step, if not `plan.action`.
         goal: the state [N] that the objective `goal` heads for; None or NaN leaves a value free.
+        path, obstacles: points [K, 2] for the expressions. Each stays until the next, or `reset`.
+            An empty path stops the robot.
+        variables: other values for some of the settings' variables, for this step.
         """
         layout = self._search.model.layout
         state = checked_vector(state, layout.state_dim, "state")
@@ -89,17 +99,30 @@ class Planner:
         if goal is not None:
             named = [0.0 if value is None or value != value else value for value in goal]
             checked_vector(named, layout.state_dim, "goal")
+        settings, surroundings = self._search.settings, self._surroundings.copy()
+        for name in (variables := checked_variables(variables)).keys() - settings.variables.keys():
+            raise InputError(f"'{name}' is no variable. {suggest(name, settings.variables)}")
+        if path is not None:
+            surroundings.follow(checked_points(path, "path"))
+        if obstacles is not None:
+            surroundings.obstacles = checked_points(obstacles, "obstacles")
+        scene = surroundings.scene(
+            self._search.model.info, settings, state, {**settings.variables, **variables}
+        )
 
         finished = []
         if self._last is not None and last_command is not None:
             finished.append(Transition(self._last[0], last_command, reward))
         history = [*self._window, *finished]
-        situation = Situation(state, history, (), goal, last_command, None, self._rest_of_plan)
+        situation = Situation(
+            state, history, (), goal, last_command, None, self._rest_of_plan, scene
+        )
         if self._configuration is None:
             plan = self._search.plan(situation)
         else:
             plan = self._plan_as_the_node(situation, self._configuration)
         self._window.extend(finished)
+        self._surroundings = surroundings
         self._last, self._rest_of_plan = (state, plan.action.copy()), [*plan.commands[1:].copy()]
         return plan
 

@@ -6,15 +6,17 @@ from torch import Tensor
 
 from beamplan_ros.learning.steps import Steps
 from beamplan_ros.learning.transitions import logged_windows
-from beamplan_ros.models.compact import PROPOSAL_POOL, Compact, Dynamics
-from beamplan_ros.models.profile import RobotProfile
+from beamplan_ros.models.compact import PROPOSAL_POOL, Batch, Compact, Dynamics
+from beamplan_ros.models.profile import MAX_STOP_TICKS, RobotProfile
 from beamplan_ros.models.window import WindowLayout
+from beamplan_ros.search.rollout import Rollout
 
 _RIDGE = (
     1e-5  # Smooth commands are nearly collinear, and the line must not rely on how they differ.
 )
 _OUTLIER_SHARE = 0.02
 _UNUSED_SCALE = 1e-9
+_STILL, _DRIFT = 0.03, 0.15
 _LEAST_MOVE_CHANGE = 0.07  # Of a move's spread, or very smooth logs would make `goal` sluggish.
 
 
@@ -45,6 +47,26 @@ def calibrate(model: Compact, steps: Steps, rewards_to_go: np.ndarray) -> None:
     shares = (np.arange(PROPOSAL_POOL) + 0.5) / PROPOSAL_POOL
     chosen = sizes.cumsum(dtype=float).searchsorted(shares * sizes.sum(dtype=float))
     model.logged_moves.copy_(torch.from_numpy(moves[chosen]))
+
+
+@torch.no_grad()
+def measure_trained(model: Compact, batch: Batch) -> None:
+    """Add to the profile what only the trained dynamics can tell. `batch` is held out."""
+    travel = batch.windows.new_tensor(model.profile.usual_travel)
+    errors = (model.dynamics(batch.windows, batch.commands) - batch.changes).cpu().numpy()
+    taught = batch.weights[:, 0].cpu().numpy() > 0
+    usual_error = model.profile.prediction_error(errors[taught]) if taught.any() else None
+
+    rollout = Rollout(model, model.commands, model.info.context_size)
+    path, _ = rollout.hold(batch.windows, torch.zeros_like(batch.commands), MAX_STOP_TICKS)
+    speeds = (model.window.state(torch.stack(path)).diff(dim=0) / travel).abs().amax(dim=2)
+    speeds = speeds.quantile(0.9, dim=1)  # [ticks], in usual travels.
+    # A model keeps a slight drift at rest. A pendulum or a hopper never comes near rest.
+    still = speeds <= max(_STILL, 2 * float(speeds[-1]))
+    stops = bool(speeds[MAX_STOP_TICKS // 2 :].max() < _DRIFT or speeds[-1] < _STILL)
+    model.update_profile(
+        stop_ticks=stops * (int(still.int().argmax()) + 1), usual_error=usual_error
+    )
 
 
 def command_inputs(steps: Steps, profile: RobotProfile, context_size: int) -> np.ndarray:

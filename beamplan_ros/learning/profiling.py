@@ -29,6 +29,8 @@ def robot_profile(steps: Steps, relative: np.ndarray, dynamics_inputs: np.ndarra
         dynamics_inputs=dynamics_inputs.tolist(),
         stride=_stride(np.ptp(states, axis=0) / travel, relative, dynamics_inputs),
         has_ends=bool(steps.ends.any()),
+        td_spread=0.0,
+        caution=0.0,
     )
 
 

@@ -12,11 +12,14 @@ from torch import Tensor
 
 from beamplan_ros.data.episodes import Logs
 from beamplan_ros.errors import InputError
+from beamplan_ros.learning.calibration import measure_trained
 from beamplan_ros.learning.distributed import Processes
 from beamplan_ros.learning.preparation import prepare
 from beamplan_ros.learning.progress import Progress, restore_progress, resume_path, save_progress
 from beamplan_ros.learning.settings import TrainingSettings
+from beamplan_ros.learning.transitions import Transitions
 from beamplan_ros.models.checkpoint import load_model, save_model
+from beamplan_ros.models.compact import Compact
 from beamplan_ros.models.model import Model
 from beamplan_ros.search.device import without_denormals
 
@@ -152,6 +155,10 @@ class Training:
     def _finish(self) -> None:
         model = self.model
         model.load_state_dict(self._best)
+        if isinstance(model, Compact) and isinstance(self._batches, Transitions):
+            random = np.random.default_rng(0)
+            drawn = random.integers(self._training_steps, self._steps, 4 * model.batch_size)
+            measure_trained(model, self._batches.batch(drawn, random))
         record = {"steps": self.progress.best_step, "held_out_loss": self.progress.best_loss}
         model.info = replace(model.info, training={**model.info.training, **record})
         if self._processes.rank == 0:

@@ -4,7 +4,8 @@ A state token is a bin of a value's change. An action token is a bin of a *move*
 itself or, for a relative command, its change from the last one.
 """
 
-from typing import ClassVar, NamedTuple
+from dataclasses import replace
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -23,7 +24,7 @@ from beamplan_ros.tokens.tokenizer import Tokenizer
 ACTION_WIDTH = 64
 PROPOSAL_POOL = 256
 _RARE = -6.0  # A logit.
-_LOG_SPREADS = (-4.0, 1.0)  # The bounds of a move's, at unit scale.
+LOG_SPREADS = (-4.0, 1.0)  # The bounds of a move's, at unit scale.
 
 
 class Batch(NamedTuple):
@@ -99,7 +100,7 @@ class Policy(nn.Module):
     def normal(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         """Map the network's output [rows, 64] to the moves' mean and spread [rows, M]."""
         mean, log_spread = self.normal_head(hidden.relu()).chunk(2, dim=1)
-        spread = log_spread.clamp(*_LOG_SPREADS).exp()
+        spread = log_spread.clamp(*LOG_SPREADS).exp()
         return self.move_mean.addcmul(mean, self.move_scale), spread * self.move_scale
 
     def forward(self, hidden: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
@@ -169,6 +170,10 @@ class Compact(Model):
         self.register_buffer("logged_moves", torch.zeros(PROPOSAL_POOL, layout.action_dim))
         self.register_buffer("usual_move_change", torch.ones(layout.action_dim))
 
+    def update_profile(self, **changes: Any) -> None:
+        self.profile = replace(self.profile, **changes)
+        self.info = replace(self.info, profile=self.profile)
+
     def forward(self, batch: Batch, asked: Tensor) -> tuple[Tensor, Tensor]:
         """Return the log-probabilities of the tokens `asked` [k, rows, D], each given the targets
         before it, and the losses [rows, D + 1] of the numbers on which the networks place them."""
@@ -209,6 +214,12 @@ class Compact(Model):
     def commands(self, windows: Tensor, moves: Tensor) -> Tensor:
         """Map windows [rows, W] and moves [rows, M] to commands [rows, M], with no limits."""
         return moves + self.window.last_command(windows) * self.relative
+
+    def moves(self, windows: Tensor, commands: Tensor) -> Tensor:
+        """The inverse of `commands`."""
+        if not any(self.profile.relative):
+            return commands
+        return commands - self.window.last_command(windows) * self.relative
 
     def decode(self, tokens: Tensor, slots: slice) -> Tensor:
         """Return the values [rows, slots] of those slots of transitions' tokens [rows, D]."""

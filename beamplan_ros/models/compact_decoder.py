@@ -1,7 +1,8 @@
-"""Format 2's networks token by token, for the beam search and for drawing proposals."""
+"""Format 2's networks token by token, for the beam search."""
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -18,33 +19,35 @@ class Heads:
 
     def __init__(self, model: Compact) -> None:
         self._model, policy = model, model.policy
-        self._action_heads = policy.heads.frozen()
-        self._move_tables = policy.bins.tables().detach().unbind()  # M of [V, V]
-        # N and then 2 of [V, V]: for the state's changes, the reward and the reward-to-go.
+        # [D, V, V]: log-probabilities for each slot and peak. An absolute command's go unused.
         self.tables = torch.cat(
-            [model.dynamics.bins.tables(), model.outcome.bins.tables()]
+            [it.bins.tables() for it in (model.dynamics, policy, model.outcome)]
         ).detach()
-        inputs = policy.scaled_moves[..., None] * policy.token_inputs.detach()[:, None]
-        self._token_inputs = inputs.unbind()  # M of [V, 64]
-        peaks = torch.column_stack([policy.peaks.weight, policy.peaks.bias]).detach()
-        self._peaks = [(row[:-1], row[-1:]) for row in peaks * policy.move_scale[:, None]]
-        self._edges = policy.bins.edges.unbind()
+        self.token_inputs = policy.scaled_moves[..., None] * policy.token_inputs.detach()[:, None]
+        # For each action token, the weight and the bias of its logits, or of a relative one's peak.
+        self.layers = policy.heads.frozen()
+        for index in np.flatnonzero(model.profile.relative):
+            peak = (
+                it.detach()[index, None] * policy.move_scale[index]
+                for it in policy.peaks.parameters()
+            )
+            self.layers[index] = next(peak), next(peak)
 
     def begin_action(self, windows: Tensor) -> Tensor:
         """Return the policy's hidden state [rows, 64] before an action's first token."""
         policy = self._model.policy
         return policy.net(policy.features(windows[:, : self._model.window.observed]))
 
-    def action_logits(self, hidden: Tensor, index: int) -> Tensor:
+    def action_log_probs(self, hidden: Tensor, index: int) -> Tensor:
         """Return a new tensor [rows, V] for the action's token `index`."""
-        if not self._model.profile.relative[index]:
-            return functional.linear(hidden.relu(), *self._action_heads[index])
-        weight, bias = self._peaks[index]
-        peaks = torch.bucketize(bias.addmv(hidden.relu(), weight), self._edges[index], right=True)
-        return self._move_tables[index].index_select(0, peaks)
+        model, outputs = self._model, functional.linear(hidden.relu(), *self.layers[index])
+        if not model.profile.relative[index]:
+            return outputs.log_softmax(dim=1)
+        peaks = torch.bucketize(outputs[:, 0], model.policy.bins.edges[index], right=True)
+        return self.tables[model.layout.state_dim + index].index_select(0, peaks)
 
     def after_token(self, hidden: Tensor, index: int, tokens: Tensor) -> Tensor:
-        return self._token_inputs[index].index_select(0, tokens).add_(hidden)
+        return self.token_inputs[index].index_select(0, tokens).add_(hidden)
 
 
 class CompactDecoder(Continuations):
@@ -55,8 +58,16 @@ class CompactDecoder(Continuations):
     """
 
     def __init__(
-        self, model: Compact, heads: Heads, window: Tensor, actuator: Actuator, context_size: int
+        self,
+        model: Compact,
+        heads: Heads,
+        window: Tensor,
+        actuator: Actuator,
+        context_size: int,
+        violates: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
+        """`violates` marks [rows] the windows that end a hypothesis, unless all of them do."""
+        self._violates, self._live = violates, window.new_ones(1, dtype=torch.bool)
         self._model, self._heads, self._layout = model, heads, model.layout
         self._actuator, self._context_size = actuator, context_size
         self._tokens = window.new_zeros((1, model.layout.size), dtype=torch.long)
@@ -68,10 +79,11 @@ class CompactDecoder(Continuations):
         layout, slot, heads = self._layout, self._slot, self._heads
         if not layout.state_dim <= slot < layout.reward_slot:
             index = slot if slot < layout.state_dim else slot - layout.action_dim
-            return heads.tables[index].index_select(0, self._to_rows(self._peaks[index]))
-        logits = heads.action_logits(self._hidden, slot - layout.state_dim)
-        is_table = self._model.profile.relative[slot - layout.state_dim]
-        return logits if is_table else logits.log_softmax(dim=1)
+            return heads.tables[slot].index_select(0, self._to_rows(self._peaks[index]))
+        log_probs = heads.action_log_probs(self._hidden, slot - layout.state_dim)
+        if self._violates and slot == layout.state_dim:
+            log_probs = log_probs.where(self._live[:, None], -torch.inf)
+        return log_probs
 
     def select(self, rows: Tensor) -> None:
         self._tokens = self._tokens.index_select(0, rows)
@@ -104,6 +116,9 @@ class CompactDecoder(Continuations):
         changes = self._model.decode(self._tokens, self._layout.state_slots)
         self._windows = self._model.window.slide(windows, commands, changes, self._context_size)
         self._hidden, self._origin = self._heads.begin_action(self._windows), None
+        if self._violates:
+            violating = self._violates(self._windows)
+            self._live = ~violating | violating.all()
 
     def _to_rows(self, made: Tensor) -> Tensor:
         return made if self._origin is None else made.index_select(0, self._origin)

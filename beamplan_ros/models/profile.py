@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 MAX_STRIDE = 100
+MAX_STOP_TICKS = 100
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,10 @@ class RobotProfile:
     dynamics_inputs: list[bool]  # [N]: the values that affect how the robot moves.
     stride: int
     has_ends: bool  # Some logged episode ended by itself.
+    td_spread: float  # Of one step's temporal-difference error, in the reward's unit.
+    caution: float  # What `auto` means.
+    stop_ticks: int = 0  # In which it comes to rest once it is told to; 0 if it never does.
+    usual_error: float | None = None  # Of its predictions on held-out logs: see `prediction_error`.
 
     def check(self, state_dim: int, action_dim: int) -> None:
         for values, shape in (
@@ -32,13 +37,25 @@ class RobotProfile:
         if not all(isinstance(flag, bool) for flag in (*self.relative, *self.dynamics_inputs)):
             raise ValueError("its robot profile has a flag that is neither true nor false")
         whole = isinstance(self.stride, int) and 1 <= self.stride <= MAX_STRIDE
-        if not whole or min(self.usual_travel) <= 0 or min(self.pairing_error) < 0:
+        whole &= isinstance(self.stop_ticks, int) and 0 <= self.stop_ticks <= MAX_STOP_TICKS
+        sizes = np.array([*self.pairing_error, self.td_spread, self.caution, self.usual_error or 0])
+        if not (whole and min(self.usual_travel) > 0 and (np.isfinite(sizes) & (sizes >= 0)).all()):
             raise ValueError("its robot profile is out of range")
+
+    @property
+    def tolerance_ticks(self) -> float:
+        """The usual travel of so many ticks is the default tolerance of a goal."""
+        return self.stride / 3
 
     def paired_command(self, states: np.ndarray) -> np.ndarray:
         """Return the commands [..., M] that the logs pair with states [..., N]."""
         pairing = np.array(self.pairing)
         return states @ pairing[:-1] + pairing[-1]
+
+    def prediction_error(self, errors: np.ndarray) -> float:
+        """Sum up errors [ticks, N] in the next state: their mean size, in usual travels."""
+        # Capped, or an angle that wraps round would outweigh all else.
+        return float(np.minimum(np.abs(errors) / self.usual_travel, 1).mean())
 
     def held_command(self, state: np.ndarray, last: np.ndarray | None) -> np.ndarray:
         """Return the command [M] that a robot in `state` [N] holds, if `last` may be out of date.

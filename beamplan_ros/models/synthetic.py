@@ -49,6 +49,9 @@ def random_model(
             dynamics_inputs=[True] * state_dim,
             stride=4,
             has_ends=has_reward,
+            td_spread=_STEP,
+            caution=0.3,
+            stop_ticks=3,
         )
     info = ModelInfo(
         kind=kind,

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from beamplan_ros.models.compact import Compact
@@ -20,19 +21,19 @@ class Limiter:
         lead = np.where(profile.relative, lead, np.inf)
         pairing = np.array(profile.pairing)
 
-        def tensor(values: np.ndarray) -> Tensor:
+        def tensor(values: ArrayLike) -> Tensor:
             return torch.tensor(np.array(values), device=model.device, dtype=torch.float32)
 
-        self._low, self._high = map(tensor, action_range)
-        self._pairing = tensor(pairing[:-1])
-        self._lead_bounds = tensor(pairing[-1] - lead), tensor(pairing[-1] + lead)
+        self.low, self.high = map(tensor, action_range)
+        self.pairing = tensor(pairing[:-1])
+        self.lead_bounds = tensor(pairing[-1] - lead), tensor(pairing[-1] + lead)
 
     def __call__(self, windows: Tensor, moves: Tensor, max_change: Tensor) -> Tensor:
         """Map windows [rows, W] and moves [rows, M] to commands [rows, M]. max_change: [M]."""
         model = self._model
-        last = model.window.last_command(windows).contiguous()
+        last = model.window.last_command(windows)
         if any(model.profile.relative):
             state = model.window.state(windows)
-            bounds = (bound.addmm(state, self._pairing) for bound in self._lead_bounds)
+            bounds = (bound.addmm(state, self.pairing) for bound in self.lead_bounds)
             moves = moves.addcmul(last, model.relative).clamp_(*bounds)
-        return moves.clamp(last - max_change, last + max_change).clamp_(self._low, self._high)
+        return moves.clamp(last - max_change, last + max_change).clamp_(self.low, self.high)

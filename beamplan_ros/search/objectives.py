@@ -1,4 +1,4 @@
-"""How `reward` and `goal` score a planned step. They only read what the rollout has predicted."""
+"""How a planned step is scored. An objective only reads what the rollout has predicted."""
 
 from typing import NamedTuple, Protocol
 
@@ -6,20 +6,28 @@ import torch
 from torch import Tensor
 
 from beamplan_ros.models.compact import Compact
+from beamplan_ros.search.request import Request
+from beamplan_ros.search.settings import SearchSettings
 
-_TICKS_AFTER_PLAN = 10  # For which the last distance counts again.
-_EFFORT = 0.1  # What a usual move costs, as a distance in ticks of travel.
-_ENDING_COST = 100.0  # The same for an episode that has ended.
-_UNLIKELY_ENDING = 0.05  # Below this, the predicted chance of an ending is noise.
+TICKS_AFTER_PLAN = 10  # For which the last tick's cost counts again.
+ENDING_COST = 100.0  # For each tick after an episode has ended, as a distance in ticks of travel.
+UNLIKELY_ENDING = 0.05  # Below this, the predicted chance of an ending is noise.
+_EFFORT = 0.1  # What a usual move costs.
+_ROUGHNESS = 0.5  # What a usual change of move costs, at a smoothness of 1.
+_NEARNESS = 20.0  # What it costs to touch a constraint.
+# Judged by its last estimate alone, a plan can put off what must be done; planned again at every
+# tick, it then never does it.
+_REWARD_LAMBDA = 0.85
 
 
 class Step(NamedTuple):
     """One planned step in each row."""
 
-    windows: Tensor  # [ticks + 1, rows, W]: before the step, and after each of its ticks.
-    moves: Tensor  # [rows, M]: the move at its last tick, within the limits.
-    last_moves: Tensor  # [rows, M]: the same for the step before.
-    log_probs: Tensor | None  # [rows]: of its action, if the policy proposed that.
+    before: Tensor  # [rows, W]: the window at its last tick,
+    commands: Tensor  # [rows, M]: and that tick's command.
+    windows: list[Tensor]  # [rows, W] after each of its ticks.
+    last_moves: Tensor  # [rows, M]: at the tick before it.
+    costs: Tensor | None  # [ticks, rows]: the user's.
     ticks_left: int  # In the plan, after it.
 
 
@@ -35,55 +43,51 @@ class Objective(Protocol):
     # Each step's terminal value completes an estimate of the plan's worth. They are averaged as in
     # TD(λ), where 1 takes the last estimate alone.
     td_lambda: float
+    nearness_cost: float  # For each tick at the edge of a constraint.
 
-    def score(self, step: Step) -> Score: ...
+    def score(self, step: Step, request: Request[Tensor]) -> Score: ...
 
 
 class RewardObjective:
     """Discounted predicted rewards, and then the reward-to-go."""
 
-    # Judged by its last estimate alone, a plan can put off what must be done; planned again at
-    # every tick, it then never does it.
-    td_lambda = 0.85
-
     def __init__(self, model: Compact) -> None:
-        self._model = model
+        self._model, self.td_lambda = model, _REWARD_LAMBDA
+        self.nearness_cost = model.profile.td_spread
 
-    def score(self, step: Step) -> Score:
-        model = self._model
-        reward, value, end_logit = _outcome(model, step).unbind(dim=1)
-        going_on = end_logit.neg().sigmoid()
-        return Score(reward, value, model.info.discount * going_on)
+    def score(self, step: Step, request: Request[Tensor]) -> Score:
+        reward, value, end_logit = self._model.outcome(step.before, step.commands).unbind(dim=1)
+        return Score(reward, value, self._model.info.discount / (1 + end_logit.exp()))
 
 
-class GoalObjective:
-    """The distance to a goal at every tick, and small costs on the size and change of a move.
+class CostObjective:
+    """A cost at every tick, and small ones on the size and the change of a move.
 
-    The distance is not squared, so the last centimetre pulls as hard as the first metre.
+    It is the user's cost, or else the distance to the goal. That is not squared, so the last
+    centimetre pulls as hard as the first metre.
     """
 
-    td_lambda = 1.0
+    td_lambda, nearness_cost = 1.0, _NEARNESS
 
-    def __init__(self, model: Compact, goal: Tensor, scale: Tensor, smoothness: float) -> None:
-        """goal, scale: [N]. The scale turns a distance into ticks of travel, or is 0 if free."""
-        self._model, self._goal, self._scale = model, goal, scale
-        self._effort = _EFFORT / model.policy.move_scale / model.layout.action_dim
-        self._roughness = smoothness * 0.5 / model.usual_move_change**2 / model.layout.action_dim
+    def __init__(self, model: Compact, settings: SearchSettings) -> None:
+        self._model, self._to_goal = model, settings.objective == "goal"
+        actions = model.layout.action_dim
+        smoothness = 1.0 if settings.smoothness is None else settings.smoothness
+        self.effort = _EFFORT / model.policy.move_scale / actions  # [M]
+        self.roughness = smoothness * _ROUGHNESS / model.usual_move_change**2 / actions  # [M]
 
-    def score(self, step: Step) -> Score:
-        model, ticks = self._model, len(step.windows) - 1
-        errors = (model.window.state(step.windows[1:]) - self._goal) * self._scale
-        distances = torch.linalg.vector_norm(errors, dim=2)  # [ticks, rows]
-        ticks_to_come = step.ticks_left + _TICKS_AFTER_PLAN
-        cost = distances.sum(dim=0)
-        cost = cost.addmv_(step.moves.abs(), self._effort, alpha=ticks)
-        cost = cost.addmv_((step.moves - step.last_moves).square_(), self._roughness)
+    def score(self, step: Step, request: Request[Tensor]) -> Score:
+        model, costs = self._model, step.costs
+        if self._to_goal or costs is None:
+            errors = model.window.state(torch.stack(step.windows)) - request.goal
+            costs = torch.linalg.vector_norm(errors * request.goal_scale, dim=2)
+        moves = model.moves(step.before, step.commands)
+        own = (moves - step.last_moves).square_() @ self.roughness
+        own = own.addmv_(moves.abs(), self.effort, alpha=len(costs))
+        ticks_to_come = step.ticks_left + TICKS_AFTER_PLAN
         if model.profile.has_ends:
-            ending = _outcome(model, step)[:, 2].sigmoid()
-            cost += (ending - _UNLIKELY_ENDING).relu_() * (_ENDING_COST * ticks_to_come)
-        return Score(-cost, -ticks_to_come * distances[-1], 1.0)
-
-
-def _outcome(model: Compact, step: Step) -> Tensor:
-    """Return the outcome network's hidden state for the step's last tick."""
-    return model.outcome(step.windows[-2], model.window.last_command(step.windows[-1]))
+            ending = model.outcome(step.before, step.commands)[:, 2].sigmoid()
+            own += (ending - UNLIKELY_ENDING).relu_() * (ENDING_COST * ticks_to_come)
+        # A long path's remainder is large beside the differences between two beams.
+        costs = costs.double()
+        return Score(-(costs.sum(dim=0) + own), -ticks_to_come * costs[-1], 1.0)

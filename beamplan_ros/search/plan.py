@@ -1,13 +1,24 @@
 """What the search is asked and what it answers. Importing this needs no torch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from beamplan_ros.search.costs.scene import Scene
 from beamplan_ros.tokens.window import Transition
 
-ActionRange = tuple[np.ndarray, np.ndarray]
+ActionRange = tuple[ArrayLike, ArrayLike]  # The least and the greatest command [M].
+
+
+class Limits(NamedTuple):
+    """What the controller around a search imposes on every plan."""
+
+    action_range: ActionRange | None = None  # None is the logs' own.
+    delay_steps: int = 0
+    braking_ticks: int = 0  # In which the rate limit lets any command return to rest.
 
 
 @dataclass(frozen=True)
@@ -18,10 +29,11 @@ class Situation:
     history: Sequence[Transition] = ()  # Oldest first.
     committed: Sequence[np.ndarray] = ()  # delay_steps commands [M], forced into the plan's start.
     goal: Sequence[float | None] | None = None  # [N]; None leaves a dimension free.
-    # Format 1 reads none of these three.
+    # Format 1 reads none of these four.
     last_command: np.ndarray | None = None  # [M]: what the robot holds, if there is no history.
     max_change: np.ndarray | None = None  # [M]: the rate limit, for one tick.
     last_plan: Sequence[np.ndarray] = ()  # Its commands [M], from this tick on.
+    scene: Scene = field(default_factory=Scene)
 
 
 @dataclass(frozen=True)
@@ -37,12 +49,20 @@ class Plan:
     score: float  # By the objective's own measure.
     beam_states: np.ndarray  # [a few, horizon, N]: a spread of the surviving beams, best first.
     commands: np.ndarray  # [horizon * stride, M]: the action at every tick.
-    reached: bool = False  # The measured state is within `goal_tolerance` of the goal.
+    violation: float = 0.0  # By how much it fails the constraints, summed over its ticks.
+    reached: bool = (
+        False  # The measured state is within `goal_tolerance` of the goal or path's end.
+    )
 
     @property
     def action(self) -> np.ndarray:
         """The first action [M]."""
         return self.actions[0]
+
+    @property
+    def feasible(self) -> bool:
+        """Whether the constraints hold at every tick, and while the robot stops after the last."""
+        return self.violation == 0
 
     @property
     def stride(self) -> int:
@@ -53,11 +73,3 @@ class Plan:
 def goal_vector(goal: Sequence[float | None] | None, size: int) -> np.ndarray:
     """Return the goal [N], with NaN where a value is free."""
     return np.full(size, np.nan) if goal is None else np.array(goal, float)
-
-
-def has_reached(
-    state: np.ndarray, goal: Sequence[float | None] | None, tolerance: np.ndarray
-) -> bool:
-    """Whether the goal names some value, and each that it names is within its tolerance [N]."""
-    error = np.abs(state - goal_vector(goal, len(state)))
-    return not (np.isnan(error).all() or (error > tolerance).any())

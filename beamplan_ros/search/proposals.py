@@ -1,4 +1,8 @@
-"""The moves that a rollout tries: those the logs would make, or a wide choice."""
+"""The moves that a rollout tries: those the logs would make, or a wide choice.
+
+Row r of a step tries `gains[r] * centre + offsets[r] * spread`, where the centre and the spread
+belong to the beam that it continues.
+"""
 
 from typing import NamedTuple, Protocol
 
@@ -7,42 +11,64 @@ from torch import Tensor
 
 from beamplan_ros.models.compact import Compact
 
-# Of the likeliest token's probability. Below it, the model has seen too little to be trusted. It is
-# low because a saturated command has a bin to itself, which dwarfs the many narrow ones beside it.
-LEAST_SHARE = 0.01
 _POOL_SHARE = 0.4  # Of wide proposals; the others lie near the beam's last move.
 _ZERO_SHARE = 0.1
 _FINEST = 1 / 30  # The least factor by which a move is scaled down.
+_SWITCH_SHARE = 0.3  # Of steps, at which a protected beam takes another move.
+_HOTTEST = 1.5  # The widest draw from the policy, in its own spreads.
 
 
-class Proposal(NamedTuple):
-    moves: Tensor  # [rows, M]
-    log_probs: Tensor | None = None  # [rows], under the policy.
-    repeated: Tensor | None = None  # [rows] bool: an earlier row tries the same from the same beam.
+class Draws(NamedTuple):
+    """One plan's random choices."""
+
+    gains: Tensor  # [steps, rows, M]
+    offsets: Tensor  # [steps, rows, M]
+    penalties: Tensor  # [steps, rows]: taken from the stage reward.
+
+
+class Parents(NamedTuple):
+    windows: Tensor  # [beams, W]
+    last_moves: Tensor  # [beams, M]
+    of_row: Tensor  # [rows]: the beam that each row continues.
 
 
 class Proposer(Protocol):
-    # So many of the first rows each continue their own beam, which is never pruned.
-    protected: int
+    protected: int  # So many of the first rows each continue their own beam, which is never pruned.
+    noise_per_row: int
+    bounds: tuple[Tensor, Tensor]  # [M] each, for the moves.
 
-    def propose(self, step: int, windows: Tensor, last_moves: Tensor, parents: Tensor) -> Proposal:
-        """Return a move for each of `parents` [rows], given the beams' windows and last moves."""
+    def draw(self, noise: Tensor, last_plan: Tensor) -> Draws:
+        """noise: [steps, rows, noise_per_row], uniform in [0, 1). last_plan: [steps, M] moves."""
+
+    def moves(self, gains: Tensor, offsets: Tensor, beams: Parents) -> Tensor:
+        """Return one step's moves [rows, M]."""
 
 
 class LikelyProposals:
-    protected = 0
+    """Draws from the policy's normal distribution, at temperatures from zero up.
 
-    def __init__(self, model: Compact, noise: Tensor) -> None:
-        self._model = model
-        rows = noise.shape[2]
-        t = torch.linspace(0, 1, rows, device=noise.device)[:, None]
-        self._draws = (2 * noise.mT - 1).clamp(-0.999, 0.999).erfinv() * 2**0.5 * t
+    The first beam follows its mean throughout, so plain imitation is always among the plans.
+    """
 
-    def propose(self, step: int, windows: Tensor, last_moves: Tensor, parents: Tensor) -> Proposal:
-        p = self._model.policy
-        mean, spread = p.normal(p.net(p.features(windows[:, : self._model.window.observed])))
-        d = self._draws[step]
-        return Proposal(mean[parents] + spread[parents] * d, -0.5 * d.square().sum(1))
+    def __init__(self, model: Compact, beam_width: int, caution: float) -> None:
+        self._model, self._caution = model, caution * model.profile.td_spread
+        self.protected, self.noise_per_row = min(1, beam_width - 1), model.layout.action_dim
+        self._temperatures = torch.linspace(0, _HOTTEST, 2 * beam_width, device=model.device)
+        self.bounds = model.policy.move_mean - torch.inf, model.policy.move_mean + torch.inf
+
+    def draw(self, noise: Tensor, last_plan: Tensor) -> Draws:
+        normal = (2 * noise - 1).clamp_(-0.999, 0.999).erfinv_()
+        offsets = normal.mul_(2**0.5 * self._temperatures[:, None])
+        # The negative log-probability, less that of the mean.
+        penalties = offsets.square().sum(dim=2).mul_(self._caution / 2)
+        return Draws(torch.ones_like(offsets), offsets, penalties)
+
+    def moves(self, gains: Tensor, offsets: Tensor, beams: Parents) -> Tensor:
+        policy, observed = self._model.policy, self._model.window.observed
+        mean, spread = policy.normal(policy.net(policy.features(beams.windows[:, :observed])))
+        return mean.index_select(0, beams.of_row).addcmul_(
+            offsets, spread.index_select(0, beams.of_row)
+        )
 
 
 class WideProposals:
@@ -50,43 +76,42 @@ class WideProposals:
 
     Pruning at every step would drop a manoeuvre that only pays later, such as turning round. So a
     quarter of the beams are whole sequences, chosen beforehand, from which the others may branch:
-    the last plan, rest, variations of the last plan, and logged moves held for several steps.
+    the last plan, rest, the last plan cut short, variations of it, and logged moves that are held.
     """
 
-    @staticmethod
-    def noise_per_row(action_dim: int) -> int:
-        return action_dim + 3
+    def __init__(self, model: Compact, beam_width: int) -> None:
+        self._pool = pool = model.logged_moves
+        self.bounds = pool.amin(dim=0).clamp(max=0), pool.amax(dim=0).clamp(min=0)
+        self.protected, self.noise_per_row = beam_width // 4, model.layout.action_dim + 3
 
-    def __init__(self, model: Compact, last_plan: Tensor, noise: Tensor) -> None:
-        """last_plan: [steps, M] moves. noise: [steps, M + 3, rows], uniform in [0, 1)."""
-        pool, rows = model.logged_moves, noise.shape[2]
-        self._low, self._high = pool.amin(dim=0).clamp(max=0), pool.amax(dim=0).clamp(min=0)
-        self.protected = int(rows // 2 * 0.25)
-        pick, size, kind, each = noise.mT.tensor_split([1, 2, 3], dim=2)  # [steps, rows, ...]
-        logged = pool[(pick[..., 0] * len(pool)).long()]
+    def draw(self, noise: Tensor, last_plan: Tensor) -> Draws:
+        (steps, rows, _), (low, high) = noise.shape, self.bounds
+        pick, size, kind, each = noise.tensor_split([1, 2, 3], dim=2)
+        logged = self._pool[(pick[..., 0] * len(self._pool)).long()]
         fine = _FINEST ** (2 * size - 1).relu()  # Half of them keep their size.
-        nudges = (2 * each - 1) * (self._high - self._low) / 2 * _FINEST ** (1.5 * size)
+        nudges = (2 * each - 1) * (high - low) / 2 * _FINEST ** (1.5 * size)
         nonzero = (each * 97).frac() >= _ZERO_SHARE  # Its lower digits are as good as a new draw.
         from_pool = kind < _POOL_SHARE
-        self._moves = torch.where(from_pool, logged * fine, nudges) * nonzero
-        self._of_last_move = (~from_pool & nonzero).float()
+        offsets = torch.where(from_pool, logged * fine, nudges) * nonzero
+        gains = (~from_pool & nonzero).float()
 
         # Each row keeps one draw until a step at which it switches to the next.
-        switches = (kind < 0.3).cumsum(dim=0).clamp(max=len(noise) - 1)
+        switches = (kind < _SWITCH_SHARE).cumsum(dim=0).clamp(max=steps - 1)
         held_moves, held_nudges = (
             it.gather(0, switches.expand_as(it)) for it in (logged * fine[:1] * nonzero, nudges)
         )
-        half = self.protected // 2
+        order, half = torch.arange(steps, device=noise.device)[:, None], self.protected // 2
+        cut_short = [last_plan * (order < end) for end in (steps, 0, steps - 1, steps // 2)]
         chosen = [
-            last_plan[:, None],
-            torch.zeros_like(last_plan[:, None]),
+            torch.stack(cut_short, dim=1),
             last_plan[:, None] + held_nudges[:, :half],
             held_moves[:, half : self.protected],
         ]
         fixed = min(max(self.protected, 2), rows - 1)
-        self._moves[:, :fixed] = torch.cat(chosen, dim=1)[:, :fixed]
-        self._of_last_move[:, :fixed] = 0
+        offsets[:, :fixed], gains[:, :fixed] = torch.cat(chosen, dim=1)[:, :fixed], 0
+        return Draws(gains, offsets, torch.zeros_like(pick[..., 0]))
 
-    def propose(self, step: int, windows: Tensor, last_moves: Tensor, parents: Tensor) -> Proposal:
-        moves = self._moves[step].addcmul(self._of_last_move[step], last_moves[parents])
-        return Proposal(moves.clamp_(self._low, self._high))
+    def moves(self, gains: Tensor, offsets: Tensor, beams: Parents) -> Tensor:
+        return offsets.addcmul(gains, beams.last_moves.index_select(0, beams.of_row)).clamp_(
+            *self.bounds
+        )

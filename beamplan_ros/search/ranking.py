@@ -5,10 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 SHOWN_BEAMS = 16
-_HASH_BASE = 1_000_003
 
 
 def best_entries(scores: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -52,14 +50,3 @@ def trace_back(parents: Sequence[Tensor], choices: Sequence[Tensor]) -> Tensor:
         path.append(choices[step].index_select(0, rows))
         rows = parents[step].index_select(0, rows)
     return torch.stack(path[::-1], dim=1)
-
-
-def repeats(parents: Tensor, actions: Tensor) -> Tensor:
-    """Mark [rows] the actions [rows, M] that an earlier row drew for the same parent [rows]."""
-    # A 64-bit hash: a collision would only cost one proposal.
-    keys = parents
-    for tokens in actions.T:
-        keys = torch.add(tokens, keys, alpha=_HASH_BASE)
-    keys, order = keys.sort(stable=True)
-    same = functional.pad(keys[1:] == keys[:-1], (1, 0))
-    return torch.empty_like(same).scatter_(0, order, same)

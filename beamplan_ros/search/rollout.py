@@ -8,16 +8,22 @@ from torch import Tensor
 
 from beamplan_ros.models.compact import Compact
 from beamplan_ros.models.compact_decoder import Actuator
+from beamplan_ros.search.costs.tensors import Evaluator
 from beamplan_ros.search.objectives import Objective, Step
-from beamplan_ros.search.proposals import Proposer
+from beamplan_ros.search.proposals import Parents, Proposer
 from beamplan_ros.search.ranking import best_entries, spread_of_rows
+from beamplan_ros.search.request import Request
+
+# Any feasible plan ranks above all others, and those rank by their violation before their score.
+INFEASIBLE, PER_VIOLATION = 1e12, 1e7
 
 
 class Beams(NamedTuple):
-    """A few of the plans, best first. A dead row scores -inf."""
+    """A few of the plans, best first."""
 
     windows: Tensor  # [ticks, shown, W]: after each tick.
     scores: Tensor  # [shown]
+    violations: Tensor  # [shown]
 
 
 class Rollout(NamedTuple):
@@ -26,73 +32,96 @@ class Rollout(NamedTuple):
     model: Compact
     actuator: Actuator
     context_size: int
+    evaluate: Evaluator | None = None  # The user's cost and constraints.
+    stop_ticks: int = 0  # After a plan, in which the robot must be able to come to rest.
 
     def tick(self, windows: Tensor, commands: Tensor) -> Tensor:
         """Return the windows [rows, W] a tick after commands [rows, M]."""
         changes = self.model.dynamics(windows, commands)
         return self.model.window.slide(windows, commands, changes, self.context_size)
 
-    def hold(self, windows: Tensor, moves: Tensor, ticks: int) -> Tensor:
-        """Make moves [rows, M] at each tick. Return windows [ticks + 1, rows, W], from these on."""
+    def hold(self, windows: Tensor, moves: Tensor, ticks: int) -> tuple[list[Tensor], Tensor]:
+        """Make moves [rows, M] at each tick. Return all the windows, and the last commands."""
         path = [windows]
         for _ in range(ticks):
-            path.append(self.tick(path[-1], self.actuator(path[-1], moves)))
-        return torch.stack(path)
+            commands = self.actuator(path[-1], moves)
+            path.append(self.tick(path[-1], commands))
+        return path, commands
 
-    def last_moves(self, path: Tensor) -> Tensor:
-        """Return the moves [rows, M] that the limits let through at the last tick of `path`."""
-        before, after = self.model.window.last_command(path[-2:])
-        return after - before * self.model.relative
+    def violation_in_stopping(self, windows: Tensor, progress: Tensor) -> Tensor | float:
+        if self.evaluate is None or not self.stop_ticks:
+            return 0.0
+        rest = torch.zeros_like(self.model.window.last_command(windows))
+        path, _ = self.hold(windows, rest, self.stop_ticks)
+        return self.evaluate(torch.stack(path[1:]), progress).violation
+
+
+def parents_of_rows(beam_width: int, protected: int, device: torch.device) -> Tensor:
+    """Return the beam that each of the 2 * beam_width rows continues, after the first step."""
+    rows = torch.arange(2 * beam_width, device=device)
+    return rows.where(rows < protected, protected + (rows - protected) % (beam_width - protected))
 
 
 def best_rollouts(
     rollout: Rollout,
     proposer: Proposer,
     objective: Objective,
+    request: Request[Tensor],
+    noise: Tensor,
     start: tuple[Tensor, Tensor],
     step_ticks: Sequence[int],
-    beam_width: int,
 ) -> Beams:
-    """Plan from `start`, a window [1, W] and its last move [1, M], in steps of so many ticks."""
-    windows, last_moves = start
-    protected, trail = proposer.protected, []
-    rows = torch.arange(2 * beam_width, device=windows.device)
-    scores = earned = windows.new_zeros(1)
+    """Plan in steps of so many ticks from `start`: a window [1, W] and its progress [1]."""
+    (windows, progress), last_moves = start, request.last_move[None]
+    beam_width, protected, trail = noise.shape[1] // 2, proposer.protected, []
+    later_parents = parents_of_rows(beam_width, protected, windows.device)
+    parents = torch.zeros_like(later_parents)
+    earned = violations = windows.new_zeros(1)
     weight = windows.new_ones(1)  # How much this step counts.
-    for index, ticks in enumerate(step_ticks):
-        if index == 0:
-            parents = torch.zeros_like(rows)
-        else:
-            # The live beams come first among the unprotected, and share the proposals.
-            live = (scores[protected:] > -torch.inf).sum().clamp(min=1)
-            parents = torch.cat(
-                [rows[:protected], protected + rows[: len(rows) - protected] % live]
+    ticks_left = sum(step_ticks)
+    draws = proposer.draw(noise, request.last_plan)
+    for ticks, gains, offsets, penalty in zip(step_ticks, *draws, strict=True):
+        ticks_left -= ticks
+        moves = proposer.moves(gains, offsets, Parents(windows, last_moves, parents))
+        path, commands = rollout.hold(windows.index_select(0, parents), moves, ticks)
+        costs = None
+        if rollout.evaluate:
+            costs, nearness, violation, progress = rollout.evaluate(
+                torch.stack(path[1:]), progress.take(parents)
             )
-        proposal = proposer.propose(index, windows, last_moves, parents)
-        path = rollout.hold(windows.index_select(0, parents), proposal.moves, ticks)
-        moves, ticks_left = rollout.last_moves(path), sum(step_ticks[index + 1 :])
+            penalty = penalty + objective.nearness_cost * nearness.sum(dim=0)
+            violations = violations.take(parents) + violation
+            if not ticks_left:
+                violations = violations + rollout.violation_in_stopping(path[-1], progress)
         step = Step(
-            path, moves, last_moves.index_select(0, parents), proposal.log_probs, ticks_left
+            path[-2], commands, path[1:], last_moves.index_select(0, parents), costs, ticks_left
         )
-        score = objective.score(step)
+        score = objective.score(step, request)
 
         weight = weight.take(parents)
-        earned = earned.take(parents) + weight * score.stage_reward
+        earned = earned.take(parents) + weight * (score.stage_reward - penalty)
         weight = weight * score.discount
-        scores = earned + weight * score.terminal_value
+        ranks = scores = earned + weight * score.terminal_value
         earned, weight = scores.lerp(earned, objective.td_lambda), objective.td_lambda * weight
-        if proposal.repeated is not None:
-            scores = scores.masked_fill(proposal.repeated, -torch.inf)
+        if rollout.evaluate:
+            ranks = scores - (violations > 0) * (INFEASIBLE + PER_VIOLATION * violations.double())
 
         unpruned = protected if ticks_left else 0
-        kept = torch.cat([rows[:unpruned], best_entries(scores[:, None], beam_width - unpruned)[1]])
-        scores, earned, weight = (part.take(kept) for part in (scores, earned, weight))
-        windows, last_moves = path[-1].index_select(0, kept), moves.index_select(0, kept)
+        best = best_entries(ranks[:, None], beam_width - unpruned)[1]
+        kept = torch.cat([later_parents[:unpruned], best])
+        earned, weight = earned.take(kept), weight.take(kept)
+        if rollout.evaluate:
+            violations, progress = violations.take(kept), progress.take(kept)
+        windows = path[-1].index_select(0, kept)
+        last_moves = rollout.model.moves(path[-2], commands).index_select(0, kept)
         trail.append((path[1:], kept, parents))
+        parents = later_parents
 
-    beams, paths = rows[spread_of_rows(beam_width)], []
-    scores = scores.take(beams)
-    for path, kept, parents in reversed(trail):
-        paths.append(path.index_select(1, kept.take(beams)))
-        beams = parents.take(kept.take(beams))
-    return Beams(torch.cat(paths[::-1]), scores)
+    shown = spread_of_rows(beam_width)
+    beams, paths = torch.arange(beam_width, device=windows.device)[shown], []
+    for path, kept_then, parents in reversed(trail):
+        rows = kept_then.take(beams)
+        paths += [tick.index_select(0, rows) for tick in reversed(path)]
+        beams = parents.take(rows)
+    violations = violations.expand(beam_width)[shown]
+    return Beams(torch.stack(paths[::-1]), scores.take(kept[shown]).float(), violations)

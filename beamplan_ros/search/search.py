@@ -1,6 +1,5 @@
 """From a situation to a plan, with all preparation done beforehand."""
 
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -11,15 +10,20 @@ from beamplan_ros.models.bf16 import round_networks
 from beamplan_ros.models.compact import Compact
 from beamplan_ros.models.model import Model
 from beamplan_ros.models.token_model import TokenModel
+from beamplan_ros.search.backends.native import NativeBackend, instruction_sets
+from beamplan_ros.search.backends.on_torch import TorchBackend
+from beamplan_ros.search.costs.scene import NEAR_OBSTACLES
+from beamplan_ros.search.costs.surroundings import Surroundings
 from beamplan_ros.search.device import choose_device, free_bytes, without_denormals
 from beamplan_ros.search.legacy.program import LegacyProgram
-from beamplan_ros.search.plan import ActionRange, Plan, Situation, goal_vector, has_reached
+from beamplan_ros.search.plan import Limits, Plan, Situation, goal_vector
 from beamplan_ros.search.program import SearchProgram
-from beamplan_ros.search.recording import Program, record
+from beamplan_ros.search.progress import distance_left
 from beamplan_ros.search.settings import SearchSettings
 from beamplan_ros.tokens.window import Transition
 
 _MOST_TRACED_TOKENS = 2000  # Tracing a longer plan on the CPU would hold up the start.
+NO_LIMITS = Limits()
 
 
 class Search:
@@ -32,52 +36,50 @@ class Search:
         settings: SearchSettings,
         device: str = "auto",
         seed: int = 0,
-        action_range: ActionRange | None = None,
-        delay_steps: int = 0,
+        limits: Limits = NO_LIMITS,
     ) -> None:
-        settings.check_against(model.info, delay_steps)
+        settings.check_against(model.info, limits.delay_steps)
         self.device = choose_device(device)
-        self.settings, self._seed, self._delay_steps = settings, seed, delay_steps
+        self.settings, self._seed, self._delay_steps = settings, seed, limits.delay_steps
         self.warnings: list[str] = []
-        self._tolerance = settings.tolerance_for(model.info)
-        ticks = settings.horizon * settings.stride_for(model.info)
-        _refuse_unless_it_fits(model, settings, ticks, self.device)
+        _refuse_unless_it_fits(model, settings, self.device)
 
         self.model = model.for_planning(self.device)
-        self.program = build_program(self.model, settings, action_range, delay_steps)
+        self.program = build_program(self.model, settings, limits)
         self._generator = torch.Generator(self.device)
         self.noise = torch.zeros(self.program.noise_shape, device=self.device)
-        self._replays: dict[int, Program] = {}  # By the length of the request.
-        short = ticks * model.layout.size <= _MOST_TRACED_TOKENS
-        if self.device.type == "cuda" or (
-            self.program.one_shape and short and settings.precision == "fp32"
-        ):
-            self._record()
+        self.backend = self._fastest_backend()
+        # These two objectives only try what the logs would do, which may all break a constraint.
+        self._evasion: Search | None = None
+        if settings.constraints and not settings.proposes_widely:
+            least_effort = replace(settings, objective="cost", cost="0", stride=1)
+            self._evasion = Search(model, least_effort, device, seed, limits)
         self.plan(self.example(settings.context_size - 1))
         self.reseed()
 
     def reseed(self, seed: int | None = None) -> None:
         """Start the proposals' random numbers again, by default from the first seed."""
         self._generator.manual_seed((self._seed if seed is None else seed) % 2**63)
+        if self._evasion:
+            self._evasion.reseed(seed)
 
     @torch.inference_mode()
     def plan(self, situation: Situation) -> Plan:
-        aimless = np.isnan(goal_vector(situation.goal, len(situation.state))).all()
-        if self.settings.objective == "goal" and aimless:
+        settings = self.settings
+        if settings.objective == "goal" and np.isnan(goal_vector(situation.goal, 1)).all():
             raise InputError("The objective 'goal' needs a goal for at least one state value.")
         request = self.program.request(situation)
-        with self._on_device(), without_denormals():
-            if self.settings.objective != "likelihood":
+        with without_denormals():
+            if settings.objective != "likelihood":
                 self.noise.uniform_(generator=self._generator)
-            if replay := self._replays.get(len(request)):
-                answer = replay(request, self.noise)
-            else:
-                answer = self.program(request.to(self.device), self.noise)
-        beams = answer.cpu().numpy()
+            beams = self.backend(request, self.noise)
         if not np.isfinite(beams[0]).all():
             raise RuntimeError("The search found no plan with a finite score.")
         plan = self.program.read(beams[np.isfinite(beams[:, -1])], situation)
-        return replace(plan, reached=has_reached(situation.state, situation.goal, self._tolerance))
+        if self._evasion and not plan.feasible:
+            plan = min(plan, self._evasion.plan(situation), key=lambda it: it.violation)
+        left = distance_left(self.model.info, settings, situation)
+        return replace(plan, reached=True) if left is not None and left <= 1 else plan
 
     @torch.inference_mode()
     def surprise(self, situation: Situation) -> float | None:
@@ -88,55 +90,58 @@ class Search:
 
     def example(self, history_length: int, seed: int = 0) -> Situation:
         """Return a made-up situation inside the training range, to warm up or time with."""
-        info, random = self.model.info, np.random.default_rng(seed)
+        info, settings, random = self.model.info, self.settings, np.random.default_rng(seed)
         state, goal = random.uniform(info.state_min, info.state_max, (2, len(info.state_min)))
         action = random.uniform(info.action_min, info.action_max)
         history = [Transition(state, action, None)] * history_length
-        return Situation(state, history, [action] * self._delay_steps, list(goal))
+        surroundings = Surroundings()
+        surroundings.obstacles = random.normal(0, 3, (360, 2))
+        surroundings.follow(random.normal(0, 1, (4, 2)))
+        scene = surroundings.scene(info, settings, state, settings.variables)
+        return Situation(state, history, [action] * self._delay_steps, list(goal), scene=scene)
 
-    def _on_device(self) -> AbstractContextManager[object]:
-        return torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext()
-
-    def _record(self) -> None:
-        """Record the search for each length of request, and check it on one that it never saw."""
-        lengths = [0] if self.program.one_shape else range(self.settings.context_size)
+    def _fastest_backend(self) -> NativeBackend | TorchBackend:
+        program, settings = self.program, self.settings
+        on_cpu, exact = self.device.type == "cpu", settings.precision == "fp32"
+        if on_cpu and exact and isinstance(program, SearchProgram) and instruction_sets():
+            return NativeBackend(program, instruction_sets()[0])
+        backend = TorchBackend(program, self.device)
+        tokens = settings.horizon * settings.stride_for(self.model.info) * self.model.layout.size
+        if on_cpu and not (program.one_shape and exact and tokens <= _MOST_TRACED_TOKENS):
+            return backend
+        whole = settings.context_size
+        lengths = [(0, whole)] if program.one_shape else [(it, it) for it in range(whole)]
+        examples = (
+            (program.request(self.example(first)), program.request(self.example(second, seed=1)))
+            for first, second in lengths
+        )
         try:
-            with self._on_device(), without_denormals():
-                for length in lengths:
-                    first = self.program.request(self.example(length)).to(self.device)
-                    replay = record(self.program, first, self.noise)
-                    other_length = self.settings.context_size if self.program.one_shape else length
-                    second = self.program.request(self.example(other_length, seed=1)).to(
-                        self.device
-                    )
-                    self.noise.uniform_(generator=self._generator)
-                    expected = self.program(second, self.noise)[0]
-                    if not torch.allclose(replay(second, self.noise)[0], expected, 1e-3, 1e-3):
-                        raise RuntimeError("its plan differs from the plain path's")
-                    self._replays[len(first)] = replay
+            with without_denormals():
+                backend.record(examples, self.noise.uniform_(generator=self._generator))
         except RuntimeError as error:
-            self._replays.clear()
             self.warnings.append(f"Planning without a recorded graph, which is slower: {error}")
+        return backend
 
 
 def build_program(
-    model: Model, settings: SearchSettings, action_range: ActionRange | None, delay_steps: int
+    model: Model, settings: SearchSettings, limits: Limits
 ) -> SearchProgram | LegacyProgram:
     """Return the search of the model's format. It takes `model` for its own."""
     if isinstance(model, TokenModel):
-        return LegacyProgram(model, settings, action_range, delay_steps)
+        return LegacyProgram(model, settings, limits)
     assert isinstance(model, Compact)
     if settings.precision == "bf16":
         round_networks(model)
-    return SearchProgram(model, settings, action_range, delay_steps)
+    return SearchProgram(model, settings, limits)
 
 
-def _refuse_unless_it_fits(
-    model: Model, settings: SearchSettings, ticks: int, device: torch.device
-) -> None:
-    rows, tokens = settings.rows, ticks * model.layout.size
+def _refuse_unless_it_fits(model: Model, settings: SearchSettings, device: torch.device) -> None:
+    info, rows, stride = model.info, settings.rows, settings.stride_for(model.info)
     needed = model.decoder_bytes(rows, settings.context_size)
-    needed += rows * (32 * tokens + 40 * model.info.bins)
+    needed += rows * (32 * settings.horizon * stride * model.layout.size + 40 * info.bins)
+    if info.profile and (formula := settings.formula_for(info)):
+        ticks = max(stride, info.profile.stop_ticks)
+        needed += 4 * rows * ticks * (len(formula.instructions) + NEAR_OBSTACLES)
     free = free_bytes(device)
     if needed > free:
         raise InputError(

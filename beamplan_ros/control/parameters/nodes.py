@@ -11,7 +11,7 @@ from beamplan_ros.search.settings import (
     MAX_BEAM_WIDTH,
     MAX_CONTEXT_SIZE,
     MAX_HORIZON,
-    MAX_SMOOTHNESS,
+    MAX_WEIGHT,
     OBJECTIVES,
     PRECISIONS,
     SearchSettings,
@@ -74,7 +74,7 @@ class PlannerParameters(Table):
         AUTO,
         "What it costs `goal` to change a command. auto is 1, which suits the logs' own pace.",
         kind=float,
-        within=(0.0, MAX_SMOOTHNESS),
+        within=(0.0, MAX_WEIGHT),
         words=(AUTO,),
         live=True,
     )

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from beamplan_ros.search.plan import Plan, Situation
+from beamplan_ros.search.plan import Limits, Plan, Situation
 from beamplan_ros.search.settings import SearchSettings
 from beamplan_ros.tokens.window import Transition
 
@@ -22,16 +22,13 @@ class Job:
     model: str
     device: str
     seed: int
-    delay_steps: int
-    action_range: Any  # (low [M], high [M]) as lists, or None for the logs' own.
+    limits: Limits  # With lists for arrays.
     settings: SearchSettings
 
     def search(self, model: "Model") -> "Search":
         from beamplan_ros.search.search import Search  # The node itself never loads torch.
 
-        return Search(
-            model, self.settings, self.device, self.seed, self.action_range, self.delay_steps
-        )
+        return Search(model, self.settings, self.device, self.seed, self.limits)
 
 
 class Answer(NamedTuple):
@@ -59,7 +56,9 @@ def encode_job(job: Job) -> bytes:
 
 def decode_job(message: dict[str, Any]) -> Job:
     job = message["job"]
-    return Job(**{**job, "settings": SearchSettings(**job["settings"])})
+    return Job(
+        **{**job, "limits": Limits(*job["limits"]), "settings": SearchSettings(**job["settings"])}
+    )
 
 
 def encode_situation(situation: Situation, *, details: bool, surprise: bool) -> bytes:

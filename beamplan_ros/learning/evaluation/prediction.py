@@ -8,8 +8,8 @@ import torch
 
 from beamplan_ros.models.compact import Compact
 from beamplan_ros.models.model import Model
-from beamplan_ros.search.plan import Situation
-from beamplan_ros.search.program import window_of
+from beamplan_ros.search.plan import Limits, Situation
+from beamplan_ros.search.request import window_of
 from beamplan_ros.search.rollout import Rollout
 from beamplan_ros.search.search import Search
 from beamplan_ros.search.settings import SearchSettings
@@ -27,7 +27,7 @@ class Predictor:
         self._model, self._context_size = model, context_size
         if not isinstance(model, Compact):
             greedy = SearchSettings(1, ticks + 1, "likelihood", context_size)
-            self._search = Search(model, greedy, device, delay_steps=ticks)
+            self._search = Search(model, greedy, device, limits=Limits(delay_steps=ticks))
 
     def __call__(self, situations: Iterable[Situation]) -> Prediction:
         if isinstance(self._model, Compact):

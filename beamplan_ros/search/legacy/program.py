@@ -11,7 +11,7 @@ from beamplan_ros.models.token_model import TokenModel
 from beamplan_ros.search.beam import likeliest_sequences
 from beamplan_ros.search.legacy.objectives import GoalObjective, Objective, RewardObjective
 from beamplan_ros.search.legacy.rollout import Beams, best_rollouts
-from beamplan_ros.search.plan import ActionRange, Plan, Situation, goal_vector
+from beamplan_ros.search.plan import ActionRange, Limits, Plan, Situation, goal_vector
 from beamplan_ros.search.ranking import spread_of_rows
 from beamplan_ros.search.settings import SearchSettings
 from beamplan_ros.tokens.window import Transition
@@ -24,12 +24,11 @@ class LegacyProgram:
         self,
         model: TokenModel,
         settings: SearchSettings,
-        action_range: ActionRange | None,
-        delay_steps: int,
+        limits: Limits,
     ) -> None:
-        self._settings, self._delay_steps = settings, delay_steps
+        self._settings, self._delay_steps = settings, limits.delay_steps
         self._model, self._layout = model, model.layout
-        self._masks = _action_masks(model, action_range).to(model.device)
+        self._masks = _action_masks(model, limits.action_range).to(model.device)
         self._decoder, self._one_row = self.new_decoder(settings.rows), self.new_decoder(1)
         self.one_shape = model.one_shape
         self.noise_shape = (settings.horizon, model.layout.action_dim, 2 * settings.beam_width, 1)

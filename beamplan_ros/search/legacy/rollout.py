@@ -7,8 +7,8 @@ from torch import Tensor
 
 from beamplan_ros.models.decoder import Decoder
 from beamplan_ros.search.legacy.objectives import Objective
-from beamplan_ros.search.legacy.proposals import propose
-from beamplan_ros.search.ranking import best_entries, repeats, trace_back
+from beamplan_ros.search.legacy.proposals import propose, repeats
+from beamplan_ros.search.ranking import best_entries, trace_back
 
 # Each step's outlook completes an estimate of the plan's worth, and the score is their mean, with
 # this share of the weight passed on at each step. Judged by its last outlook alone, a plan can put

@@ -1,0 +1,7 @@
+#ifdef __x86_64__
+#pragma GCC target("avx2,fma")
+#define LANES 8
+#define SUMS 4
+#define SEARCH search_avx2
+#include "program.h"
+#endif

@@ -1,0 +1,196 @@
+/* beam.py and models/compact_decoder.py: the beam search over tokens. */
+
+enum { HIDDEN = 64 };
+
+/* Each network runs once a transition. Its results stay where they were made, in `origin`'s row. */
+typedef struct {
+  float score;
+  int origin, parent, token;
+} Hypothesis;
+
+typedef struct {
+  Hypothesis *trail; /* [tokens + 1, beam_width] */
+  int made, count;   /* The tokens so far, and the hypotheses that are kept. */
+  float *rows[2];    /* [beam_width, W + M], for even and odd passes. */
+  int pass;
+  float *hidden;     /* [beam_width, HIDDEN], before the action's first token. */
+  int *peaks;        /* [beam_width, D] */
+  int *is_live;      /* [beam_width] */
+  float *costs;      /* [beam_width, V]: negative log-probabilities; infinite once taken. */
+  Entry *heap;
+} Decoder;
+
+static Hypothesis *hypothesis(Tile *t, Decoder *d, int made, int row) {
+  return d->trail + (size_t)made * t->program->beam_width + row;
+}
+
+/* Set the values that a hypothesis's last `count` tokens stand for, which began at `slot`. */
+static void decode(Tile *t, Decoder *d, int made, int row, int slot, int count, float *values, int stride) {
+  for (int k = count - 1; k >= 0; k--, made--) {
+    Hypothesis *it = hypothesis(t, d, made, row);
+    values[k * stride] = t->program->centres[(slot + k) * t->program->bins + it->token], row = it->parent;
+  }
+}
+
+static int bin_of(const Program *p, int slot, float value) {
+  const float *edges = p->edges + slot * (p->bins - 1);
+  int bin = 0;
+  for (int i = 0; i < p->bins - 1; i++) bin += edges[i] <= value;
+  return bin;
+}
+
+/* Load a tile of hypotheses from `first` on, with their last `count` tokens' values in `values`. */
+static void load_tile(Tile *t, Decoder *d, int first, int slot, int count, Column *values) {
+  EACH_ROW {
+    int row = smaller(first + r, d->count - 1), origin = hypothesis(t, d, d->made, row)->origin;
+    load(t->x, r, d->rows[d->pass % 2] + (size_t)origin * t->row_size, t->row_size);
+    decode(t, d, d->made, row, slot, count, &values[0][r], TILE);
+  }
+}
+
+static void end_pass(Tile *t, Decoder *d) {
+  for (int row = 0; row < d->count; row++) hypothesis(t, d, d->made, row)->origin = row;
+  d->pass++;
+}
+
+static void finish_state(Tile *t, Decoder *d) {
+  int any_live = 0;
+  for (int first = 0; first < d->count; first += TILE) {
+    load_tile(t, d, first, 0, d->made ? t->program->states : 0, t->change);
+    EACH_ROW t->violations[r] = 0;
+    if (d->made) slide(t), evaluate(t);
+    Column *hidden = run(t, t->program->policy, t->x);
+    for (int r = 0, row = first; row < smaller(first + TILE, d->count); r++, row++) {
+      store(t->x, r, d->rows[(d->pass + 1) % 2] + (size_t)row * t->row_size, t->row_size);
+      store(hidden, r, d->hidden + (size_t)row * HIDDEN, HIDDEN);
+      any_live |= d->is_live[row] = !(t->violations[r] > 0);
+    }
+  }
+  for (int row = 0; row < d->count; row++) d->is_live[row] |= !any_live;
+  end_pass(t, d);
+}
+
+static void finish_action(Tile *t, Decoder *d) {
+  const Program *p = t->program;
+  int size = p->states + p->actions + 2;
+  for (int first = 0; first < d->count; first += TILE) {
+    load_tile(t, d, first, p->states, p->actions, t->moves);
+    limit(t), predict_change(t);
+    Column *outcome = run(t, p->outcome, t->x);
+    for (int r = 0, row = first; row < smaller(first + TILE, d->count); r++, row++) {
+      int *peaks = d->peaks + (size_t)row * size;
+      store(t->x, r, d->rows[(d->pass + 1) % 2] + (size_t)row * t->row_size, t->row_size);
+      for (int n = 0; n < p->states; n++) peaks[n] = bin_of(p, n, t->change[n][r]);
+      for (int k = 0; k < 2; k++) peaks[size - 2 + k] = bin_of(p, size - 2 + k, outcome[k][r]);
+    }
+  }
+  end_pass(t, d);
+}
+
+static void copy_table(const Program *p, int slot, int peak, float *restrict costs) {
+  const float *log_probs = p->tables + ((size_t)slot * p->bins + peak) * p->bins;
+  for (int v = 0; v < p->bins; v++) costs[v] = fabsf(log_probs[v]);
+}
+
+/* Set the costs of the action's token `m` for a tile of hypotheses. */
+static void predict_action(Tile *t, Decoder *d, int first, int m) {
+  const Program *p = t->program;
+  Column *in = t->scratch[0], *out = t->scratch[1], highest, total = {0};
+  EACH_ROW {
+    int row = smaller(first + r, d->count - 1);
+    float hidden[HIDDEN];
+    memcpy(hidden, d->hidden + (size_t)hypothesis(t, d, d->made, row)->origin * HIDDEN, sizeof hidden);
+    for (int k = m - 1, made = d->made; k >= 0; k--, made--) {
+      Hypothesis *it = hypothesis(t, d, made, row);
+      for (int i = 0; i < HIDDEN; i++) hidden[i] += p->token_inputs[(k * p->bins + it->token) * HIDDEN + i];
+      row = it->parent;
+    }
+    for (int i = 0; i < HIDDEN; i++) hidden[i] = at_least(hidden[i], 0);
+    load(in, r, hidden, HIDDEN);
+  }
+  apply(p->heads.layers + m, in, out);
+  if (!p->relative[m]) {
+    EACH_ROW highest[r] = out[0][r];
+    for (int v = 1; v < p->bins; v++) EACH_ROW highest[r] = at_least(out[v][r], highest[r]);
+    for (int v = 0; v < p->bins; v++) EACH_ROW total[r] += exponential(out[v][r] - highest[r]);
+    EACH_ROW total[r] = highest[r] + logf(total[r]);
+    for (int v = 0; v < p->bins; v++) EACH_ROW out[v][r] = fabsf(total[r] - out[v][r]);
+  }
+  for (int r = 0; r < smaller(TILE, d->count - first); r++) {
+    float *costs = d->costs + (size_t)(first + r) * p->bins;
+    if (p->relative[m]) copy_table(p, p->states + m, bin_of(p, p->states + m, out[0][r]), costs);
+    else store(out, r, costs, p->bins);
+  }
+}
+
+/* Take the likeliest token that a hypothesis has left. Positive floats sort as their bits do. */
+static Entry take_likeliest(Tile *t, Decoder *d, int row) {
+  typedef int32_t __attribute__((may_alias)) Bits;
+  int bins = t->program->bins, token = bins - 1;
+  float *costs = d->costs + (size_t)row * bins;
+  int32_t least = INT32_MAX;
+  for (int v = 0; v < bins; v++) least = smaller(least, ((Bits *)costs)[v]);
+  for (int v = 0; v < bins; v++) token = smaller(token, ((Bits *)costs)[v] == least ? v : bins);
+  Entry entry = {hypothesis(t, d, d->made, row)->score - costs[token], row, token};
+  costs[token] = INFINITY;
+  return entry;
+}
+
+/* Keep the best extensions of all. No token raises a score, and the hypotheses are in order, so
+   one is not looked at while a better extension is waiting. */
+static void extend_by_token(Tile *t, Decoder *d, int slot) {
+  const Program *p = t->program;
+  int m = slot - p->states, size = 0, kept = 0;
+  for (int row = 0; kept < p->beam_width; kept++) {
+    for (; row < d->count && (!size || hypothesis(t, d, d->made, row)->score > d->heap[0].key); row++) {
+      size_t peak = (size_t)hypothesis(t, d, d->made, row)->origin * (p->states + p->actions + 2) + slot;
+      if (m < 0 || m >= p->actions) copy_table(p, slot, d->peaks[peak], d->costs + (size_t)row * p->bins);
+      else if (row % TILE == 0) predict_action(t, d, row, m);
+      if (m != 0 || d->is_live[row]) heap_add(d->heap, size++, take_likeliest(t, d, row));
+    }
+    Entry best = d->heap[0];
+    if (kept && best.key == -INFINITY) break;
+    int origin = hypothesis(t, d, d->made, best.row)->origin;
+    *hypothesis(t, d, d->made + 1, kept) = (Hypothesis){best.key, origin, best.row, best.column};
+    heap_replace_top(d->heap, size, take_likeliest(t, d, best.row));
+  }
+  d->made++, d->count = kept;
+}
+
+/* Return how many plans are shown. */
+static int likeliest_sequences(Tile *t, Start start, Chosen *shown, int most_shown) {
+  const Program *p = t->program;
+  size_t width = p->beam_width;
+  int size = p->states + p->actions + 2, length = p->steps * size - p->states;
+  Decoder d = {
+      .trail = allocate(t, (length + 1) * width, sizeof(Hypothesis)),
+      .count = 1,
+      .rows = {allocate(t, width * t->row_size, sizeof(float)), allocate(t, width * t->row_size, sizeof(float))},
+      .hidden = allocate(t, width * HIDDEN, sizeof(float)),
+      .peaks = allocate(t, width * size, sizeof(int)),
+      .is_live = allocate(t, width, sizeof(int)),
+      .costs = allocate(t, width * p->bins, sizeof(float)),
+      .heap = allocate(t, width, sizeof(Entry)),
+  };
+  if (t->out_of_memory) return 0;
+  d.trail[0] = (Hypothesis){0};
+  memcpy(d.rows[0], start.window, t->row_size * sizeof(float));
+  while (d.made < length) {
+    int slot = (p->states + d.made) % size;
+    if (slot == p->states) finish_state(t, &d);
+    if (slot == size - 2) finish_action(t, &d);
+    extend_by_token(t, &d, slot);
+  }
+
+  int count = 0, every = (d.count + most_shown - 1) / most_shown;
+  for (int last = 0; last < d.count; last += every, count++) {
+    shown[count].score = hypothesis(t, &d, length, last)->score, shown[count].violation = 0;
+    for (int made = length, row = last; made > 0; made--) {
+      int step = (made - 1) / size, slot = (p->states + made - 1) % size;
+      if (slot < p->states) decode(t, &d, made, row, slot, 1, shown[count].changes + step * p->states + slot, 1);
+      else if (slot < size - 2) decode(t, &d, made, row, slot, 1, shown[count].moves + step * p->actions + slot - p->states, 1);
+      row = hypothesis(t, &d, made, row)->parent;
+    }
+  }
+  return count;
+}

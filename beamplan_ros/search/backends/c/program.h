@@ -1,0 +1,82 @@
+/* program.py: from a request to some of the beams. The including file names the entry SEARCH. */
+
+#include "tile.h"
+
+#include "formula.h"
+#include "ranking.h"
+
+#include "likelihood.h"
+#include "rollout.h"
+
+enum { SHOWN = 16 };
+
+/* Write the state, the command and the reward of `count` rows, which lie `stride` apart. */
+static void write_tick(Tile *t, float *answer, size_t stride, int count) {
+  const Program *p = t->program;
+  Column *outcome = p->has_reward && count ? run(t, p->outcome, t->x) : NULL;
+  for (int r = 0; r < count; r++, answer += stride) {
+    store(t->x, r, answer, p->states);
+    store(t->x + t->window_size, r, answer + p->states, p->actions);
+    answer[p->states + p->actions] = outcome ? outcome[0][r] : 0;
+  }
+}
+
+static void step_committed(Tile *t, float *answer, size_t stride, int count) {
+  const Program *p = t->program;
+  memset(t->x, 0, t->row_size * sizeof(Column));
+  EACH_ROW load(t->x, r, t->request->window, t->window_size), t->progress[r] = 0, t->violations[r] = 0;
+  for (int i = 0; i < p->delay_steps; i++) {
+    EACH_ROW load(t->x + t->window_size, r, t->request->committed + i * p->actions, p->actions);
+    write_tick(t, answer + i * (p->states + p->actions + 1), stride, count);
+    tick(t);
+  }
+  if (p->delay_steps) keep_progress(t);
+}
+
+/* Step `count` chosen plans once more, and write each of their ticks. */
+static void replay(Tile *t, Chosen *plans, int count, float *answer, size_t stride) {
+  const Program *p = t->program;
+  int by_likelihood = p->objective == LIKELIHOOD, size = p->states + p->actions + 1;
+  step_committed(t, answer, stride, count);
+  answer += p->delay_steps * size;
+  for (int step = 0; step < p->steps; step++) {
+    EACH_ROW load(t->moves, r, plans[smaller(r, count - 1)].moves + step * p->actions, p->actions);
+    for (int i = 0; i < p->step_ticks[step]; i++, answer += size) {
+      limit(t);
+      write_tick(t, answer, stride, count);
+      if (!by_likelihood || step == p->steps - 1) predict_change(t);
+      else EACH_ROW load(t->change, r, plans[smaller(r, count - 1)].changes + step * p->states, p->states);
+      slide(t);
+      if (by_likelihood) evaluate(t);
+    }
+  }
+  if (by_likelihood) add_violation_in_stopping(t);
+  for (int r = 0; r < count; r++, answer += stride)
+    answer[0] = t->violations[r] + plans[r].violation, answer[1] = plans[r].score;
+}
+
+/* answer: [SHOWN, stride]. Return how many of its rows are filled, or 0 if memory ran out. */
+int SEARCH(const Program *p, const Request *request, float *answer, size_t stride) {
+  Tile tile = {.program = p, .request = request, .observed = p->states * (1 + p->memory)}, *t = &tile;
+  t->window_size = t->observed + p->commands * p->actions, t->row_size = t->window_size + p->actions;
+  Column **buffers[] = {&t->x, &t->moves, &t->features, &t->change, t->scratch, t->scratch + 1};
+  for (int i = 0; i < 6; i++) *buffers[i] = allocate(t, p->widest, sizeof(Column));
+  t->results = allocate(t, p->instruction_count, sizeof(Column));
+  Start start = {.window = allocate(t, t->row_size, sizeof(float))};
+  size_t plan_size = (size_t)p->steps * (p->actions + p->states);
+  float *plans = allocate(t, SHOWN * plan_size, sizeof(float));
+
+  int count = 0;
+  if (!t->out_of_memory) {
+    Chosen shown[SHOWN];
+    for (int i = 0; i < SHOWN; i++, plans += plan_size)
+      shown[i] = (Chosen){.moves = plans, .changes = plans + p->steps * p->actions};
+    step_committed(t, answer, stride, 0);
+    store(t->x, 0, start.window, t->row_size), start.progress = t->progress[0];
+    count = p->objective == LIKELIHOOD ? likeliest_sequences(t, start, shown, SHOWN) : best_rollouts(t, start, shown);
+    for (int first = 0; first < count; first += TILE)
+      replay(t, shown + first, smaller(TILE, count - first), answer + first * stride, stride);
+  }
+  while (t->allocated) free(t->allocations[--t->allocated]);
+  return count;
+}

@@ -1,0 +1,49 @@
+/* What Python hands over. ../native.py declares the same records, and checks every size. */
+
+#include <stdint.h>
+
+enum { BLOCK = 8 }; /* A layer's outputs are padded to a multiple of this. */
+
+/* clamp(weights * input + bias, low, high). weights: [outputs / BLOCK, inputs, BLOCK]. */
+typedef struct {
+  int inputs, outputs;
+  const float *weights, *bias, *low, *high;
+} Layer;
+
+typedef struct {
+  int count;
+  const Layer *layers;
+} Network;
+
+enum Objective { LIKELIHOOD, REWARD, GOAL, COST };
+
+/* In the order of costs/formula.py's OPERATIONS, and then its two ways to load a value. */
+enum Operation {
+  ADD, SUBTRACT, MULTIPLY, DIVIDE, REMAINDER, POW, MINIMUM, MAXIMUM,
+  LESS, LESS_EQUAL, EQUAL, WHERE, ATAN2,
+  ABS, COS, EXP, LOG, SIN, SQRT, TAN, TANH,
+  CLEARANCE, PROJECT, PATH_DISTANCE, PATH_REMAINING,
+  SIGNAL, SCALAR
+};
+
+/* The model and the settings. The names and shapes are those of ../../program.py. */
+typedef struct {
+  int states, actions, bins, memory, commands, context_size, widest, has_reward, has_ends;
+  int objective, beam_width, protected, shown_every, delay_steps, steps, stop_ticks;
+  int instruction_count, cost, margin_count, projection, path_size, segments;
+  Network features, line, residual, policy, outcome;
+  Network heads; /* One layer for each action token: its logits, or a relative one's peak. */
+  const int *relative, *step_ticks, *instructions, *margins;
+  const float *pairing, *lead_low, *lead_high, *action_low, *action_high;
+  const float *move_low, *move_high, *effort, *roughness;
+  const float *edges, *centres, *tables, *token_inputs;
+  double discount, td_lambda, nearness_cost, ticks_after_plan, ending_cost, unlikely_ending;
+  double infeasible, per_violation, largest_cost, free_space, later_segment;
+} Program;
+
+typedef struct {
+  const float *window, *max_change, *committed, *last_move, *last_plan, *goal, *goal_scale;
+  const float *cost_scale, *scalars, *bands, *known_circle, *obstacles, *path;
+  const float *gains, *offsets, *penalties;
+  int obstacle_count;
+} Request;

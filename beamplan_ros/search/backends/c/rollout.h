@@ -1,0 +1,155 @@
+/* rollout.py and objectives.py: the beam search that prunes once a planned step. */
+
+typedef struct {
+  double earned, weight, score;
+  float violation;
+  int progress;
+  float values[]; /* The window [W], the command [M], then a move's centre [M] and spread [M]. */
+} Beam;
+
+static Beam *beam_at(Tile *t, void *beams, int index) {
+  int values = t->row_size + 2 * t->program->actions;
+  return (Beam *)((char *)beams + index * (sizeof(Beam) + sizeof(float) * (values + values % 2)));
+}
+
+/* With no formula, `reward` reads no next state, so only the beams that are kept are stepped. */
+static int steps_late(const Program *p) { return p->objective == REWARD && !p->instruction_count; }
+
+static void ask_policy(Tile *t, Beam **beams, int count, int is_first) {
+  const Program *p = t->program;
+  for (int first = 0; first < count; first += TILE) {
+    EACH_ROW load(t->x, r, beams[smaller(first + r, count - 1)]->values, t->row_size);
+    if (steps_late(p) && !is_first) predict_change(t), slide(t);
+    Column *normal = run(t, p->policy, t->x);
+    for (int m = p->actions; m < 2 * p->actions; m++) EACH_ROW normal[m][r] = exponential(normal[m][r]);
+    for (int r = 0; r < smaller(TILE, count - first); r++) {
+      store(t->x, r, beams[first + r]->values, t->window_size);
+      store(normal, r, beams[first + r]->values + t->row_size, 2 * p->actions);
+    }
+  }
+}
+
+static void set_distances(Tile *t) {
+  Column squares = {0};
+  for (int n = 0; n < t->program->states; n++) {
+    float goal = t->request->goal[n], scale = t->request->goal_scale[n];
+    EACH_ROW squares[r] += (t->x[n][r] - goal) * scale * ((t->x[n][r] - goal) * scale);
+  }
+  EACH_ROW t->costs[r] = sqrtf(squares[r]);
+}
+
+/* Continue each of `parents` by the tile's moves for one planned step, into `children`. */
+static void extend(Tile *t, Beam **parents, Beam **children, const float *penalties, int ticks, int ticks_left) {
+  const Program *p = t->program;
+  double stage[TILE], terminal[TILE], discount[TILE], to_come = ticks_left + p->ticks_after_plan;
+  EACH_ROW stage[r] = -penalties[r], terminal[r] = 0, discount[r] = 1;
+  for (int tick_index = 1; tick_index <= ticks; tick_index++) {
+    limit(t);
+    if (tick_index == ticks && p->objective == REWARD) {
+      Column *outcome = run(t, p->outcome, t->x);
+      EACH_ROW stage[r] += outcome[0][r], terminal[r] = outcome[1][r];
+      EACH_ROW discount[r] = p->discount / (1 + exponential(outcome[2][r]));
+    } else if (tick_index == ticks) {
+      for (int m = 0; m < p->actions; m++) EACH_ROW {
+        float move = t->x[t->window_size + m][r] - p->relative[m] * t->x[t->observed + m][r];
+        float change = move - parents[r]->values[t->row_size + m];
+        stage[r] -= change * change * p->roughness[m] + ticks * fabsf(move) * p->effort[m];
+        children[r]->values[t->row_size + m] = move, children[r]->values[t->row_size + p->actions + m] = 1;
+      }
+      Column *outcome = p->has_ends ? run(t, p->outcome, t->x) : NULL;
+      if (outcome) EACH_ROW {
+        float ending = 1 / (1 + exponential(-outcome[2][r]));
+        stage[r] -= at_least(ending - p->unlikely_ending, 0) * p->ending_cost * to_come;
+      }
+    }
+    if (steps_late(p)) break;
+    tick(t);
+    if (p->objective == GOAL) set_distances(t);
+    EACH_ROW stage[r] -= t->costs[r] + p->nearness_cost * t->nearness[r];
+  }
+  if (p->objective != REWARD) EACH_ROW terminal[r] = -to_come * t->costs[r];
+  keep_progress(t);
+  EACH_ROW store(t->x, r, children[r]->values, t->row_size);
+  if (!ticks_left) add_violation_in_stopping(t);
+  EACH_ROW {
+    Beam *child = children[r];
+    double earned = parents[r]->earned + parents[r]->weight * stage[r];
+    double weight = parents[r]->weight * discount[r];
+    child->score = earned + weight * terminal[r];
+    child->earned = child->score + p->td_lambda * (earned - child->score);
+    child->weight = p->td_lambda * weight;
+    child->violation = t->violations[r], child->progress = t->progress[r];
+  }
+}
+
+static int parent_of(const Program *p, int step, int row) {
+  if (step == 0 || row < p->protected) return step ? row : 0;
+  return p->protected + (row - p->protected) % (p->beam_width - p->protected);
+}
+
+/* Return how many plans are shown. */
+static int best_rollouts(Tile *t, Start start, Chosen *shown) {
+  const Program *p = t->program;
+  const Request *q = t->request;
+  int width = p->beam_width, rows = 2 * width, actions = p->actions, ticks_left = 0;
+  size_t bank_size = (size_t)beam_at(t, NULL, rows + TILE);
+  void *banks[2] = {allocate(t, 1, bank_size), allocate(t, 1, bank_size)};
+  Beam **beams = allocate(t, width, sizeof *beams);
+  Entry *heap = allocate(t, rows, sizeof *heap);
+  float *wanted = allocate(t, (size_t)p->steps * rows * actions, sizeof *wanted);
+  int *kept = allocate(t, (size_t)p->steps * width, sizeof *kept);
+  if (t->out_of_memory) return 0;
+
+  Beam *root = beams[0] = beam_at(t, banks[1], 0);
+  *root = (Beam){.weight = 1, .progress = start.progress};
+  memcpy(root->values, start.window, t->row_size * sizeof(float));
+  for (int m = 0; m < actions; m++)
+    root->values[t->row_size + m] = q->last_move[m], root->values[t->row_size + actions + m] = 1;
+  for (int step = 0; step < p->steps; step++) ticks_left += p->step_ticks[step];
+
+  for (int step = 0; step < p->steps; step++) {
+    ticks_left -= p->step_ticks[step];
+    if (p->objective == REWARD) ask_policy(t, beams, step ? width : 1, step == 0);
+    for (int first = 0; first < rows; first += TILE) {
+      Beam *parents[TILE], *children[TILE];
+      Column penalties;
+      EACH_ROW {
+        int row = smaller(first + r, rows - 1);
+        size_t draw = (size_t)step * rows + row;
+        Beam *parent = parents[r] = beams[parent_of(p, step, row)];
+        const float *centre = parent->values + t->row_size, *spread = centre + actions;
+        for (size_t m = 0, at = draw * actions; m < (size_t)actions; m++, at++) {
+          float move = q->gains[at] * centre[m] + q->offsets[at] * spread[m];
+          t->moves[m][r] = wanted[at] = clamp(move, p->move_low[m], p->move_high[m]);
+        }
+        load(t->x, r, parent->values, t->window_size);
+        t->progress[r] = parent->progress, t->violations[r] = parent->violation;
+        children[r] = beam_at(t, banks[step % 2], first + r), penalties[r] = q->penalties[draw];
+      }
+      extend(t, parents, children, penalties, p->step_ticks[step], ticks_left);
+    }
+
+    for (int row = 0; row < rows; row++) {
+      Beam *beam = beam_at(t, banks[step % 2], row);
+      double demotion = beam->violation > 0 ? p->infeasible + p->per_violation * beam->violation : 0;
+      heap_add(heap, row, (Entry){beam->score - demotion, row, 0});
+    }
+    for (int place = 0, size = rows; place < width; place++) {
+      int row = place;
+      if (place >= p->protected || !ticks_left)
+        row = heap[0].row, size--, heap_replace_top(heap, size, heap[size]);
+      kept[(size_t)step * width + place] = row, beams[place] = beam_at(t, banks[step % 2], row);
+    }
+  }
+
+  int count = 0;
+  for (int last = 0; last < width; last += p->shown_every, count++) {
+    shown[count].score = beams[last]->score, shown[count].violation = beams[last]->violation;
+    for (int step = p->steps - 1, place = last; step >= 0; step--) {
+      int row = kept[(size_t)step * width + place];
+      memcpy(shown[count].moves + step * actions, wanted + ((size_t)step * rows + row) * actions, actions * sizeof(float));
+      place = parent_of(p, step, row);
+    }
+  }
+  return count;
+}

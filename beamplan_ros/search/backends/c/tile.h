@@ -1,0 +1,127 @@
+/* A tile of rows, which passes through all of a network's layers while it is in the L1 cache.
+
+   Rows lie along the vectors, so all that is done to one row is done to a whole tile by a plain
+   loop. The including file defines LANES, and SUMS: the outputs whose sums fit in registers. */
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "records.h"
+
+enum { TILE = 2 * LANES, MOST_ALLOCATIONS = 32 };
+#define EACH_ROW for (int r = 0; r < TILE; r++)
+
+typedef float Vector __attribute__((vector_size(4 * LANES), may_alias));
+typedef float Column[TILE]; /* One value of every row. */
+
+typedef struct {
+  const Program *program;
+  const Request *request;
+  int observed, window_size, row_size;
+  Column *x;                /* [W + M]: the window, and then the command. */
+  Column *moves;            /* [M] */
+  Column *features, *change, *scratch[2], *results;
+  int progress[TILE];       /* Along the path, at the start of the planned step. */
+  Column costs, nearness;   /* At the last tick. */
+  Column violations;        /* Summed. */
+  void *allocations[MOST_ALLOCATIONS];
+  int allocated, out_of_memory;
+} Tile;
+
+static void *allocate(Tile *t, size_t count, size_t size) {
+  void *memory = aligned_alloc(64, (count * size / 64 + 1) * 64);
+  t->out_of_memory |= !memory;
+  return t->allocations[t->allocated++] = memory;
+}
+
+/* Unlike fminf and fmaxf, these are one instruction each. A NaN in `a` stays. */
+static inline float at_least(float a, float b) { return b > a ? b : a; }
+static inline float at_most(float a, float b) { return b < a ? b : a; }
+static inline float clamp(float a, float low, float high) { return at_most(at_least(a, low), high); }
+static inline int smaller(int a, int b) { return a < b ? a : b; }
+
+/* expf to 2e-7, in a form that vectorises. */
+static inline float exponential(float x) {
+  float twos = clamp(x, -80, 80) * 1.44269504f;
+  int whole = (int)(twos + 128.5f) - 128;
+  float f = (twos - whole) * 0.693147181f;
+  union { int32_t bits; float value; } power = {(whole + 127) << 23};
+  return power.value * (1 + f * (1 + f * (1 / 2.f + f * (1 / 6.f + f * (1 / 24.f + f * (1 / 120.f + f / 720))))));
+}
+
+static void apply(const Layer *layer, Column *restrict in, Column *restrict out) {
+  for (int j = 0; j < layer->outputs; j += SUMS) {
+    const float *weights = layer->weights + (size_t)(j - j % BLOCK) * layer->inputs + j % BLOCK;
+    Vector sums[SUMS][2];
+    for (int k = 0; k < SUMS; k++) sums[k][0] = sums[k][1] = layer->bias[j + k] - (Vector){0};
+    for (int i = 0; i < layer->inputs; i++, weights += BLOCK) {
+      Vector first = ((Vector *)in[i])[0], second = ((Vector *)in[i])[1];
+      for (int k = 0; k < SUMS; k++) {
+        sums[k][0] += first * weights[k];
+        sums[k][1] += second * weights[k];
+      }
+    }
+    for (int k = 0; k < SUMS; k++)
+      for (int half = 0; half < 2; half++) ((Vector *)out[j + k])[half] = sums[k][half];
+    for (int k = j; k < j + SUMS; k++) {
+      float low = layer->low[k], high = layer->high[k];
+      EACH_ROW out[k][r] = clamp(out[k][r], low, high);
+    }
+  }
+}
+
+/* The result lasts until the next network runs. */
+static Column *run(Tile *t, Network network, Column *in) {
+  for (int i = 0; i < network.count; in = t->scratch[i++ % 2])
+    apply(network.layers + i, in, t->scratch[i % 2]);
+  return in;
+}
+
+static void load(Column *columns, int r, const float *row, int size) {
+  for (int i = 0; i < size; i++) columns[i][r] = row[i];
+}
+
+static void store(Column *columns, int r, float *row, int size) {
+  for (int i = 0; i < size; i++) row[i] = columns[i][r];
+}
+
+/* limiter.py: from the wanted moves to the command. */
+static void limit(Tile *t) {
+  const Program *p = t->program;
+  for (int m = 0; m < p->actions; m++) {
+    float *last = t->x[t->observed + m], step = t->request->max_change[m];
+    float low = p->action_low[m], high = p->action_high[m];
+    Column wanted, paired = {0};
+    memcpy(wanted, t->moves[m], sizeof wanted);
+    if (p->relative[m]) {
+      for (int n = 0; n < p->states; n++) EACH_ROW paired[r] += t->x[n][r] * p->pairing[n * p->actions + m];
+      EACH_ROW wanted[r] = clamp(wanted[r] + last[r], paired[r] + p->lead_low[m], paired[r] + p->lead_high[m]);
+    }
+    EACH_ROW wanted[r] = clamp(clamp(wanted[r], last[r] - step, last[r] + step), low, high);
+    memcpy(t->x[t->window_size + m], wanted, sizeof wanted);
+  }
+}
+
+static void predict_change(Tile *t) {
+  apply(t->program->features.layers, t->x, t->features);
+  apply(t->program->line.layers, t->features, t->change);
+  Column *restrict change = t->change, *restrict residual = run(t, t->program->residual, t->features);
+  for (int n = 0; n < t->program->states; n++) EACH_ROW change[n][r] += residual[n][r];
+}
+
+static void push(Column *entries, int count, int size, Column *newest, int context_size) {
+  for (int k = count - 1; k >= 0; k--) {
+    int age = smaller(k, context_size - 2);
+    memmove(entries + k * size, age ? entries + (age - 1) * size : newest, size * sizeof(Column));
+  }
+}
+
+/* models/window.py: move the window on by `change` and the command. */
+static void slide(Tile *t) {
+  const Program *p = t->program;
+  Column *restrict state = t->x, *restrict change = t->change;
+  for (int n = 0; n < p->states; n++) EACH_ROW state[n][r] += change[n][r];
+  push(t->x + p->states, p->memory, p->states, t->change, p->context_size);
+  push(t->x + t->observed, p->commands, p->actions, t->x + t->window_size, p->context_size);
+}

@@ -1,0 +1,62 @@
+"""Format 2's networks as chains of one kind of layer, with their fixed scales folded in."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from beamplan_ros.models.compact import LOG_SPREADS, Compact
+from beamplan_ros.models.features import Features
+
+
+class Affine(NamedTuple):
+    """clamp(input @ weight + bias, low, high)"""
+
+    weight: Tensor  # [inputs, outputs]
+    bias: Tensor  # [outputs], like the two below.
+    low: Tensor
+    high: Tensor
+
+    @staticmethod
+    def of(weight: Tensor, bias: Tensor, low: float = -torch.inf) -> "Affine":
+        """weight: [outputs, inputs], as torch keeps it."""
+        return Affine(weight.T, bias, torch.full_like(bias, low), torch.full_like(bias, torch.inf))
+
+    def scaled(self, factor: Tensor, offset: Tensor | float = 0.0) -> "Affine":
+        """Return the layer whose outputs are these times a positive `factor`, plus `offset`."""
+        return Affine(self.weight * factor, *(it * factor + offset for it in self[1:]))
+
+
+class Layers:
+    def __init__(self, model: Compact) -> None:
+        dynamics, policy, outcome = model.dynamics, model.policy, model.outcome
+        self.features = [_of_features(dynamics.features)]
+        self.line = [Affine.of(dynamics.line.T, dynamics.intercept)]
+        *hidden, last = _of_mlp(dynamics.net)
+        self.residual = [*hidden, last.scaled(dynamics.residual_scale)]
+        *hidden, last = _of_mlp(outcome.net)
+        self.outcome = [
+            _of_features(outcome.features),
+            *hidden,
+            last.scaled(outcome.scale, outcome.mean),
+        ]
+        self.policy_hidden = [_of_features(policy.features), *_of_mlp(policy.net)]
+
+        # The moves' means, and then the logarithms of their spreads.
+        head, scale = (
+            Affine.of(policy.normal_head.weight, policy.normal_head.bias),
+            policy.move_scale,
+        )
+        head.low[len(scale) :], head.high[len(scale) :] = LOG_SPREADS
+        head = head.scaled(torch.cat([scale, scale**0]), torch.cat([policy.move_mean, scale.log()]))
+        *hidden, last = self.policy_hidden
+        self.policy_normal = [*hidden, last._replace(low=torch.zeros_like(last.low)), head]
+
+
+def _of_features(features: Features) -> Affine:
+    return Affine(features.weight, features.bias, features.low, features.high)
+
+
+def _of_mlp(net: nn.Sequential) -> list[Affine]:
+    linears = [layer for layer in net if isinstance(layer, nn.Linear)]
+    return [Affine.of(it.weight, it.bias, -torch.inf if it is linears[-1] else 0) for it in linears]

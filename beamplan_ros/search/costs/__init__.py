@@ -1,0 +1,1 @@
+"""What the user asks at run time: a cost, constraints, obstacles and a path."""

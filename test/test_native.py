@@ -1,0 +1,98 @@
+"""The search in C against the one in Python."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from toys import random_model
+
+from beamplan_ros import SearchSettings
+from beamplan_ros.search.backends.native import NativeBackend, instruction_sets
+from beamplan_ros.search.plan import Limits
+from beamplan_ros.search.search import Search
+from beamplan_ros.search.settings import OBJECTIVES
+
+pytestmark = pytest.mark.skipif(not instruction_sets(), reason="there was no C compiler")
+COSTS = [
+    "path_remaining(state_0, state_1) + 10 * path_distance(state_0, state_1)",
+    "hypot(state_0 - pace, wrap(3 * state_1)) + action_0 ** 2 + exp(-clearance(state_0, state_1))",
+    "sin(state_0) * cos(state_1) + tan(tanh(action_0)) + atan2(state_0, 2) + abs(state_1) ** 1.5",
+    "log(state_0 + 0.8) / 3 + (pace if state_0 > 5 or not state_1 <= 7 else min(state_1, 0.5) % 9)",
+    "sqrt(clip(state_1, 0.1, 2)) + (state_0 == 9) + (1 < 2 != 3 and pace)",
+]
+CONSTRAINTS = [
+    [],
+    ["clearance(state_0, state_1) > 0.15"],
+    ["-0.7 < state_0 < 0.7 or action_0 >= 0.9", "not action_0 < -0.8"],
+    ["path_distance(state_0, state_1) < 1"],
+]
+
+
+@pytest.mark.parametrize("objective", OBJECTIVES)
+@settings(max_examples=25)
+@given(random=st.randoms(use_true_random=True))
+@torch.inference_mode()
+def test_it_finds_the_references_best_plan(objective, random):
+    states, actions = random.choice([2, 3, 9]), random.choice([1, 2, 5])
+    model = random_model(
+        "compact",
+        states,
+        actions,
+        bins=random.choice([2, 7, 100]),
+        has_reward=objective == "reward" or random.random() < 0.5,
+        relative=[index for index in range(min(states, actions)) if random.random() < 0.4],
+        width=random.choice([4, 12, 44]),
+        memory=random.choice([0, 1, 4]),
+        seed=random.randrange(100),
+    )
+    chosen = SearchSettings(
+        beam_width=random.choice([1, 2, 5, 17, 40]),
+        horizon=random.choice([3, 4]),
+        objective=objective,
+        context_size=random.choice([2, 3, 5]),
+        stride=random.choice([1, 3]),
+        cost=random.choice(COSTS),
+        constraints=random.choice([[], *CONSTRAINTS]),
+        variables={"pace": 0.3},
+    )
+    action_range = random.choice([None, ([-0.5] * actions, [0.9] * actions)])
+    search = Search(model, chosen, "cpu", limits=Limits(action_range, random.choice([0, 0, 2])))
+    situation = replace(
+        search.example(random.randrange(5), seed=random.randrange(100)),
+        max_change=random.choice([None, np.full(actions, 0.3)]),
+        last_plan=list(np.random.default_rng(0).uniform(-1, 1, (random.choice([0, 5]), actions))),
+    )
+    request, noise = (
+        search.program.request(situation),
+        search.noise.uniform_(generator=torch.Generator().manual_seed(0)),
+    )
+    expected = search.program(request, noise).numpy()
+    for name in instruction_sets():
+        found = NativeBackend(search.program, name)(request, noise)
+        assert found.shape == expected.shape or chosen.constraints
+        np.testing.assert_allclose(found[0, -2:], expected[0, -2:], atol=1e-3, rtol=1e-5)
+        # Tokens on either side of a peak tie exactly, and rounding then decides between plans.
+        if objective != "likelihood":
+            np.testing.assert_allclose(found[0], expected[0], atol=1e-3, rtol=1e-5)
+
+
+@torch.inference_mode()
+def test_likelihood_replays_the_references_tokens():
+    search = Search(
+        random_model(width=12, relative=[0], action_dim=2), SearchSettings(20, 4), "cpu"
+    )
+    request = search.program.request(search.example(4))
+    expected = search.program(request, search.noise)
+    np.testing.assert_allclose(search.backend(request, search.noise)[0], expected[0], atol=1e-3)
+
+
+def test_it_is_the_default_and_a_request_of_another_size_never_reaches_it():
+    search = Search(random_model(width=8), SearchSettings(4, 2, "reward"), "cpu")
+    assert search.backend.name == f"native {instruction_sets()[0]}"
+    request = search.program.request(search.example(0))
+    for arguments in ((request[1:], search.noise), (request, search.noise[1:])):
+        with pytest.raises(ValueError, match="another shape"):
+            search.backend(*arguments)
