@@ -12,6 +12,7 @@ ROS_WHEELS = [
     "ros-nav-msgs",
     "ros-sensor-msgs",
     "ros-std-msgs",
+    "ros-visualization-msgs",
 ]
 
 # A plain library, which ctypes loads. Where it cannot be compiled, the search runs on torch.
@@ -45,6 +46,7 @@ setup(
         "matplotlib>=3.7",
         "numpy>=1.26",
         "pandas>=2.1",
+        "pillow>=9",
         "psutil>=5.9",
         "pyyaml>=5.4",
         "rich>=13",
@@ -63,9 +65,9 @@ setup(
     entry_points={
         "console_scripts": [
             "beamplan = beamplan_ros.cli.main:main",
-            "planner_node = beamplan_ros.ros.planner_node:main",
-            "simulator_node = beamplan_ros.ros.simulator_node:main",
-            "watchdog_node = beamplan_ros.ros.watchdog_node:main",
+            "planner_node = beamplan_ros.ros.main:planner",
+            "simulator_node = beamplan_ros.ros.main:simulator",
+            "watchdog_node = beamplan_ros.ros.main:watchdog",
         ],
     },
 )

@@ -14,7 +14,7 @@ BAD_INPUT = 2
 
 
 def end_all_on_bad_input(event, context):
-    # On any other exit the watchdog must stay: that is its hour.
+    # On any other exit, keep the watchdog running, so that it sends the fallback.
     return (
         [Shutdown(reason="A node refused its parameters.")] if event.returncode == BAD_INPUT else []
     )
@@ -38,6 +38,7 @@ def nodes(context):
         Node(
             package="beamplan_ros",
             executable=f"{name}_node",
+            namespace=LaunchConfiguration("namespace").perform(context) or None,
             parameters=[str(config), *([overrides] if overrides else [])],
             output="screen",
             on_exit=end_all_on_bad_input,
@@ -51,6 +52,7 @@ def generate_launch_description():
     arguments = [
         ("config", shipped, "The parameter file."),
         ("model", "", "A model to use instead of the file's."),
+        ("namespace", "", "For the nodes and their relative topics, where several robots run."),
         ("simulate", "false", "Also run the file's Gymnasium task, `env`."),
         ("lockstep", "false", "Let that task wait for every command."),
         ("use_sim_time", "false", "Follow /clock."),

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from control_rig import FALLBACK, MS, PERIOD_MS, Rig
 
-from beamplan_ros.control.health import Level, judge
+from beamplan_ros.control.diagnostics import Level, judge
 from beamplan_ros.errors import InputError
 
 
@@ -17,7 +17,7 @@ def test_a_command_leaves_as_soon_as_its_search_ends():
     rig = Rig(search_ms=12).started()
     rig.run(1.0, 2.0)
     assert rig.sent == [(1062, 1.0), (1112, 2.0)]
-    assert (rig.controller.tally.ticks, rig.controller.tally.missed_ticks) == (2, 0)
+    assert (rig.controller.statistics.ticks, rig.controller.statistics.missed_ticks) == (2, 0)
 
 
 def test_a_late_search_is_covered_within_the_tick_by_the_last_plans_next_action():
@@ -28,7 +28,7 @@ def test_a_late_search_is_covered_within_the_tick_by_the_last_plans_next_action(
     rig.search_ms = 10
     rig.run(3.0)
     assert rig.sent == [(1060, 1.0), (1143, 1.01), (1160, 3.0)]
-    assert rig.controller.tally.missed_ticks == 1
+    assert rig.controller.statistics.missed_ticks == 1
 
 
 @pytest.mark.parametrize("delay", [1, 2, 3])
@@ -40,7 +40,7 @@ def test_with_a_delay_commands_leave_on_the_tick_and_commitments_are_kept(delay)
     for tick in range(1, 10 - delay):
         committed = [action.item() for action in rig.situations[tick].committed]
         assert committed == pytest.approx(rig.values[tick - 1 : tick - 1 + delay])
-    assert rig.controller.tally.missed_ticks == 0
+    assert rig.controller.statistics.missed_ticks == 0
 
 
 def test_a_reset_under_a_delay_is_neither_a_fault_nor_a_miss():
@@ -49,7 +49,7 @@ def test_a_reset_under_a_delay_is_neither_a_fault_nor_a_miss():
     rig.controller.reset()
     rig.run(8.0, 9.0)
     assert rig.values == [0.01, 0.0, 8.01]
-    assert rig.controller.active and rig.controller.tally.missed_ticks == 0
+    assert rig.controller.active and rig.controller.statistics.missed_ticks == 0
 
 
 def test_a_plan_from_before_a_reset_is_never_followed():
@@ -217,7 +217,7 @@ def test_an_overrun_is_not_followed_by_a_burst():
     rig.wait(PERIOD_MS)
     rig.run(3.0, 4.0)
     assert min(gaps(rig)) >= PERIOD_MS
-    assert rig.controller.tally.missed_ticks >= 6
+    assert rig.controller.statistics.missed_ticks >= 6
 
 
 def test_a_clock_as_coarse_as_the_ticks_cannot_starve_the_robot_of_commands():

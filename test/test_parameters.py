@@ -9,8 +9,9 @@ from control_rig import INFO, configuration
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from beamplan_ros.control.configuration import Configuration, values_to_restore
+from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.control.parameters import reference
+from beamplan_ros.control.parameters.changes import values_to_restore
 from beamplan_ros.control.parameters.nodes import TABLES, PlannerParameters
 from beamplan_ros.control.parameters.spelling import check_names
 from beamplan_ros.errors import InputError
@@ -111,9 +112,9 @@ def test_shipped_files_hold_only_known_names_and_name_their_fallback(path):
 def test_a_search_that_cannot_be_built_takes_no_unrelated_limit_back_with_it():
     proven = {"horizon": 5, "state_max": 9.0}
     refused = {"horizon": 5, "state_max": 1.0, "beam_width": 9999}
-    assert values_to_restore(proven, refused) == {"beam_width": 256}
+    assert values_to_restore(proven, refused, False) == {"beam_width": 256}
     refused = {"horizon": 5, "state_max": [1.0, 2.0], "model": "other"}
-    assert values_to_restore(proven, refused) == {"model": "pendulum", "state_max": 9.0}
+    assert values_to_restore(proven, refused, True) == {"model": "pendulum", "state_max": 9.0}
 
 
 def test_another_nodes_name_is_let_through_but_a_misspelt_one_is_not():

@@ -7,7 +7,7 @@ examples:
 
 import math
 from argparse import ArgumentParser, Namespace
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -30,7 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace, console: Console) -> dict[str, Any]:
     from beamplan_ros.cli.visualization.check_report import render_report
-    from beamplan_ros.control.parameters.nodes import PlannerParameters
+    from beamplan_ros.control.parameters.nodes import PlannerParameters, variables_in
     from beamplan_ros.learning.evaluation.check import check_model
     from beamplan_ros.models.checkpoint import load_model
 
@@ -42,7 +42,10 @@ def run(arguments: Namespace, console: Console) -> dict[str, Any]:
     # The search is the one that the node would run with this file.
     given = {"context_size": info.context_size, **read_config(arguments)}
     parameters = PlannerParameters.from_values(given)
-    settings = parameters.search_settings
+    settings = parameters.search_settings(variables_in(given))
+    settings = replace(
+        settings, cost=None, constraints=(), objective="likelihood"
+    )  # Logs hold no scene.
     logs = load_logs(arguments, default_rate=info.time_step and 1 / info.time_step)
     print_notes(console, logs.notes)
 

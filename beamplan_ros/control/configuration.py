@@ -1,19 +1,20 @@
 """The planner's parameters, checked as a whole against the model and the mapping."""
 
-from dataclasses import dataclass, fields, replace
-from math import isclose
+from dataclasses import dataclass, field, replace
+from math import ceil, isclose
 from typing import Any
 
 import numpy as np
 
 from beamplan_ros.control.limits import ActionLimits, Box, Fallback, training_box
-from beamplan_ros.control.parameters.nodes import AUTO, PlannerParameters
+from beamplan_ros.control.model_file import ModelFile
+from beamplan_ros.control.parameters.nodes import AUTO, PlannerParameters, variables_in
 from beamplan_ros.control.worker.protocol import Job
 from beamplan_ros.errors import InputError
-from beamplan_ros.models.info import ModelInfo, read_info
+from beamplan_ros.models.info import ModelInfo
+from beamplan_ros.models.profile import MAX_STOP_TICKS
 from beamplan_ros.search.plan import Limits
-from beamplan_ros.search.settings import SearchSettings
-from beamplan_ros.signals.mapping import Mapping
+from beamplan_ros.signals.mapping import Mapping, check_signals
 from beamplan_ros.signals.names import suggest
 
 DEFAULT_RATE = 20.0  # For a model whose logs stated no time step.
@@ -28,6 +29,10 @@ class Configuration:
     parameters: PlannerParameters
     info: ModelInfo
     mapping: Mapping
+    variables: dict[str, float] = field(default_factory=dict)
+    model: ModelFile | None = None  # That `info` was read from.
+    # What `auto` means for action_min and action_max, if a model was swapped in under way.
+    logged_range: tuple[list[float], list[float]] | None = None
 
     def __post_init__(self) -> None:
         self.mapping.check_model(self.info)
@@ -38,7 +43,8 @@ class Configuration:
             action_names=formulas.action_names(0) or self.info.action_names,
         )
         parameters, info = self.parameters, self.info
-        parameters.search_settings.check_against(info, parameters.delay_steps)
+        self.settings = parameters.search_settings(self.variables)
+        self.settings.check_against(info, parameters.delay_steps)
         period_s = 1 / _control_rate(parameters, info)
         shortest_s = (parameters.delay_steps + 1) * period_s
         if parameters.state_timeout < shortest_s:
@@ -47,21 +53,35 @@ class Configuration:
                 "or a plan expires before it is used."
             )
         self.period_ns = round(period_s * 1e9)
-        self.budget_ns = round(self.period_ns * (parameters.delay_steps or SEARCH_SHARE))
         self.timeout_ns = round(parameters.state_timeout * 1e9)
-        self.limits = ActionLimits(parameters, info, period_s)
+        # One search runs at a time, so a plan must last through its own search and the next.
+        lasts = min(
+            parameters.horizon * self.settings.stride_for(info), self.timeout_ns // self.period_ns
+        )
+        self.budget_ticks = min(parameters.delay_steps, max(lasts // 2, 1))
+        self.budget_ns = round(self.period_ns * (self.budget_ticks or SEARCH_SHARE))
+        logged_range = self.logged_range or (info.action_min, info.action_max)
+        self.limits = ActionLimits(parameters, info.action_names, logged_range, period_s)
         self.fallback = Fallback(parameters.fallback, info.action_names)
         self.bounds = Box.checked(
             "state", info.state_names, parameters.state_min, parameters.state_max
         )
-        self.training_box = training_box(info, parameters.objective)
+        self.training_box = training_box(info, self.settings)
         self.path_columns = _path_columns(parameters, info.state_names)
+        self.heading_columns = _heading_columns(parameters.path_heading, info.state_names)
+        if len(parameters.scan_mount) != 3 or not np.isfinite(parameters.scan_mount).all():
+            raise InputError("scan_mount must be three finite numbers: x, y and yaw.")
         if parameters.lockstep and parameters.fallback in ("hold", "silence"):
             raise InputError("lockstep needs numbers as its fallback: the simulator waits for one.")
 
     @classmethod
-    def from_values(cls, values: dict[str, Any], *, remapped: bool = False) -> "Configuration":
-        """Read a node's flat parameters. `remapped` says that its command topic was remapped."""
+    def from_values(
+        cls, values: dict[str, Any], *, remapped: bool = False, model: ModelFile | None = None
+    ) -> "Configuration":
+        """Read a node's flat parameters, and their model file unless `model` stands for it.
+
+        `remapped` says that its command topic was remapped.
+        """
         parameters, mapping = PlannerParameters.from_values(values), Mapping.from_parameters(values)
         wired = remapped or mapping.command.topic != Mapping.from_parameters({}).command.topic
         if wired and parameters.fallback == AUTO:
@@ -71,15 +91,46 @@ class Configuration:
             )
         if parameters.lockstep and not values.get("use_sim_time"):
             raise InputError("lockstep needs use_sim_time: true.")
-        try:
-            info = read_info(parameters.model)
-        except (OSError, RuntimeError) as error:  # From the path itself: too long, or ~nobody.
-            raise InputError(f"model is not a usable path: {error}") from None
-        return cls(parameters, info, mapping)
+        model = model or ModelFile.read(parameters.model)
+        return cls(parameters, model.info, mapping, variables_in(values), model)
 
-    def with_live_values(self, values: dict[str, Any]) -> "Configuration":
-        """The same model and mapping under other parameters. No file is read."""
-        return replace(self, parameters=PlannerParameters.from_values(values))
+    def with_live_values(
+        self, values: dict[str, Any], model: ModelFile | None = None
+    ) -> "Configuration":
+        """The same mapping under other parameters, and perhaps another model of the same robot."""
+        parameters, variables = PlannerParameters.from_values(values), variables_in(values)
+        if model is None or model == self.model:
+            return replace(self, parameters=parameters, variables=variables)
+        check_signals(model.info, self.info.state_names, self.info.action_names)
+        old, new = (it.time_step or self.period_ns / 1e9 for it in (self.info, model.info))
+        if not isclose(old, new, rel_tol=0.01):
+            raise InputError(
+                f"'{model.name}' was trained at {1 / new:g} Hz, and the model in control at "
+                f"{1 / old:g} Hz. Deactivate the node to change the rate."
+            )
+        same = {
+            name: vars(self.info)[name] for name in ("state_names", "action_names", "time_step")
+        }
+        logged_range = self.logged_range or (self.info.action_min, self.info.action_max)
+        return Configuration(
+            parameters, replace(model.info, **same), self.mapping, variables, model, logged_range
+        )
+
+    @property
+    def warnings(self) -> list[str]:
+        parameters, found = self.parameters, []
+        if self.info.time_step is None and not parameters.control_rate:
+            found.append(
+                f"The model states no time step, so it runs at {1e9 / self.period_ns:g} Hz. "
+                "Set control_rate to the rate of its logs."
+            )
+        if self.budget_ticks < parameters.delay_steps:
+            found.append(
+                f"A search may take {self.budget_ticks} ticks, not delay_steps "
+                f"({parameters.delay_steps}), or the plan before it runs out. Let the horizon and "
+                f"state_timeout each span {2 * parameters.delay_steps} ticks."
+            )
+        return found
 
     def next_command(
         self, planned: np.ndarray | None, previous: np.ndarray | None
@@ -97,10 +148,14 @@ class Configuration:
             last = np.where(profile.relative, profile.paired_command(state), self.fallback.values)
         return profile.held_command(state, last)
 
+    def bounds_problem(self, state: np.ndarray) -> str | None:
+        outside = self.bounds.outside(state)
+        return f"the state is out of bounds: {outside[0]}" if outside else None
+
     def state_problem(self, state: np.ndarray) -> str | None:
         """Say why `state` [N] is a fault."""
-        if outside := self.bounds.outside(state):
-            return f"the state is out of bounds: {outside[0]}"
+        if problem := self.bounds_problem(state):
+            return problem
         if self.parameters.outside_training == "fallback" and (
             outside := self.training_box.outside(state)
         ):
@@ -124,34 +179,26 @@ class Configuration:
 
     @property
     def job(self) -> Job:
-        parameters, box = self.parameters, self.limits.box
+        parameters, limits, info = self.parameters, self.limits, self.info
+        is_the_models = (
+            parameters.action_min == parameters.action_max == AUTO and not self.logged_range
+        )
+        action_range = (
+            None if is_the_models else (limits.box.low.tolist(), limits.box.high.tolist())
+        )
+        braking_ticks = 0
+        if self.settings.constraints and info.profile:
+            largest = np.maximum(-np.array(info.action_min), info.action_max)
+            ticks = np.where(info.profile.relative, 0, largest / limits.step).max()
+            braking_ticks = min(ceil(ticks), MAX_STOP_TICKS)
         return Job(
-            model=parameters.model,
+            names=[info.state_names, info.action_names],
             device=parameters.device,
             seed=parameters.seed,
-            limits=Limits(
-                None
-                if parameters.action_min == parameters.action_max == AUTO
-                else (box.low.tolist(), box.high.tolist()),
-                parameters.delay_steps,
-            ),
-            settings=parameters.search_settings,
+            limits=Limits(action_range, parameters.delay_steps, braking_ticks),
+            # Their values come with each situation, so that changing one builds nothing.
+            settings=replace(self.settings, variables=dict.fromkeys(self.variables, 0.0)),
         )
-
-
-def values_to_restore(proven: dict[str, Any], refused: dict[str, Any]) -> dict[str, Any]:
-    """Return the old value of each change that may be why a search could not be built.
-
-    Other changes stand, such as a tighter limit, unless they may have been made for a new model.
-    """
-    before = {**PlannerParameters.defaults(), **proven}
-    changed = [name for name, value in refused.items() if before.get(name) != value]
-    suspects = {
-        "action_min",
-        "action_max",
-        *(it.name for it in fields(Job) + fields(SearchSettings)),
-    }
-    return {name: before.get(name) for name in changed if name in suspects or "model" in changed}
 
 
 def _path_columns(parameters: PlannerParameters, state_names: list[str]) -> list[int]:
@@ -163,6 +210,17 @@ def _path_columns(parameters: PlannerParameters, state_names: list[str]) -> list
         if name not in state_names:
             raise InputError(f"{key} '{name}' is not in the state. {suggest(name, state_names)}")
     return [state_names.index(name) for name in chosen.values()]
+
+
+def _heading_columns(name: str, state_names: list[str]) -> list[int]:
+    """Where the heading stands in the state: as a cosine and a sine, as an angle, or not at all."""
+    for names in ([f"cos({name})", f"sin({name})"], [name], *([] if name else [[]])):
+        if all(it in state_names for it in names):
+            return [state_names.index(it) for it in names]
+    raise InputError(
+        f"path_heading '{name}' is not in the state, alone or as both its cos and its sin. "
+        + suggest(name, state_names)
+    )
 
 
 def _control_rate(parameters: PlannerParameters, info: ModelInfo) -> float:

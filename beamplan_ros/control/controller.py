@@ -1,21 +1,27 @@
 """What to send at each tick."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
 
+from beamplan_ros.control.clocks import ClockMonitor
 from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.control.follower import Follower, Request
 from beamplan_ros.control.observation_buffer import STALE, ObservationBuffer
-from beamplan_ros.control.tally import Tally
+from beamplan_ros.control.state_machine import Event, State, StateMachine
+from beamplan_ros.control.statistics import TickStatistics
+from beamplan_ros.control.task import Task
 from beamplan_ros.control.tick_scheduler import TickScheduler
 from beamplan_ros.control.worker.protocol import Answer
 from beamplan_ros.errors import InputError
 from beamplan_ros.search.plan import Situation
+from beamplan_ros.search.settings import SearchSettings
 from beamplan_ros.signals.topics import Input
 
 QUIET_NS = 1_000_000_000  # Another controller has let go once it is silent for this long.
+EXPIRED = "the plan has expired: the search has hung, or needs a smaller beam_width"
+DEAD_CLOCK = "/clock has ceased while states keep coming"
 
 
 class Searcher(Protocol):
@@ -25,7 +31,7 @@ class Searcher(Protocol):
     busy: bool
 
     @property
-    def needs_goal(self) -> bool: ...
+    def serving(self) -> SearchSettings | None: ...
     def submit(self, situation: Situation) -> None: ...
     def poll(self) -> Answer | None: ...
 
@@ -37,30 +43,32 @@ class Outputs(Protocol):
 
 
 class Controller:
-    """Call `advance` after any event, and at `wake_ns`. Nothing here waits."""
+    """Call `advance` after any event and at `wake_ns`, and `supervise` often. Nothing waits."""
 
     def __init__(
         self,
         configuration: Configuration,
         searcher: Searcher,
         outputs: Outputs,
+        machine: StateMachine,
         now_ns: Callable[[], int],
+        clock_monitor: ClockMonitor | None = None,
     ) -> None:
-        self.configuration = configuration
+        """`clock_monitor` is for simulated time."""
+        self.configuration, self.machine = configuration, machine
         self.observations = ObservationBuffer(configuration)
-        self.tally = Tally()
-        self.active = False
-        self.fault: str | None = None  # Why it fell back; kept until it follows a plan again.
+        self.task = Task()
+        self.statistics = TickStatistics()
         self.tick = 0
         self._searcher, self._outputs, self._now_ns = searcher, outputs, now_ns
+        self._clock_monitor = clock_monitor
         self._scheduler = TickScheduler(configuration.period_ns)
         self._follower = Follower()
-        self._goal: list[float | None] | None = None
         self._state_arrived = False
         self._searched = False  # This tick's state has gone to the search.
         self._deadline_ns: int | None = None  # By when this tick's command must leave, if owed.
         self._competed_ns: int | None = None
-        self._advanced_ns = now_ns()
+        self._advanced_ns = self._ticked_ns = now_ns()
 
     @property
     def wake_ns(self) -> int | None:
@@ -68,83 +76,115 @@ class Controller:
             return self._scheduler.due_ns
         return self._deadline_ns
 
+    @property
+    def is_feasible(self) -> bool:
+        return self._follower.feasible
+
+    @property
+    def has_competitor(self) -> bool:
+        return self._competed_ns is not None and self._advanced_ns - self._competed_ns < QUIET_NS
+
+    def check_retune(self, configuration: Configuration) -> None:
+        settings, before = configuration.settings, self._needs(self.configuration)
+        if self.machine.is_active and (needed := self._needs(configuration)) and needed != before:
+            what = "a goal. Publish one first" if "no goal" in needed else f"more: {needed}"
+            raise InputError(
+                f"The objective '{settings.objective}' with these settings needs {what}."
+            )
+
     def retune(self, configuration: Configuration) -> None:
         """Take a configuration that differs only in live parameters."""
-        if self.active and configuration.parameters.objective == "goal" and self._goal is None:
-            raise InputError("The objective 'goal' needs a goal. Publish one on `goal` first.")
-        self.configuration = configuration
+        self.check_retune(configuration)
+        self.configuration = self.observations.configuration = configuration
 
     def inherit_state(self, old: "Controller") -> None:
-        """Keep the goal and the last command of the controller before, where they still apply."""
+        """Keep the task and the last command of the controller before, where they still apply."""
         ours, theirs = self.configuration, old.configuration
         if ours.info.state_names == theirs.info.state_names:
-            self._goal = old._goal
+            self.task.goal = old.task.goal
+        if ours.parameters.path_frame == theirs.parameters.path_frame:
+            self.task.surroundings.path = old.task.surroundings.path
         same_topic = ours.mapping.command.topic == theirs.mapping.command.topic
         if same_topic and ours.info.action_names == theirs.info.action_names:
-            self._competed_ns, now_ns = old._competed_ns, self._now_ns()
-            if (command := old.observations.command_in_force(now_ns)) is not None:
-                self.observations.note_command(command, now_ns)
+            self._competed_ns = old._competed_ns
+            self.observations.inherit_command(old.observations)
 
-    def receive_state(self, source: Input, message: Any) -> None:
-        self._state_arrived |= self.observations.receive(source, message, self._read_clock())
+    def receive_state(self, source: Input, message: Any, received_ns: int) -> None:
+        self._read_clock()
+        self._state_arrived |= self.observations.receive(source, message, received_ns)
+        if self._clock_monitor:
+            self._clock_monitor.hear_state(self.configuration.timeout_ns)
 
-    def receive_goal(self, values: Sequence[float]) -> None:
-        goal, size = np.array(values, dtype=float), self.configuration.info.layout.state_dim
-        if len(goal) != size or np.isinf(goal).any() or np.isnan(goal).all():
-            raise InputError(
-                f"goal: it must have {size} values, each finite or else NaN to leave it free, "
-                "and not all NaN."
-            )
-        self._goal = [None if np.isnan(value) else value for value in goal.tolist()]
+    def overhear(self, action: np.ndarray | None) -> None:
+        """Take a command [M] that another controller sent, or None if it cannot be read."""
+        self._competed_ns = now_ns = self._read_clock()
+        self.machine.handle(Event.OTHER_CONTROLLER)
+        if self.machine.is_active:
+            return
+        if action is None:
+            self.observations.assume_command(None, now_ns)
+        else:
+            self.observations.note_command(action, now_ns)
 
-    def overhear(self, action: np.ndarray) -> None:
-        """Take a command [M] that another controller sent."""
-        self._competed_ns = self._read_clock()
-        self.observations.note_command(action, self._competed_ns)
-
-    def reset(self) -> None:
-        self.observations.reset()
+    def reset(self, received_ns: int) -> None:
+        self._read_clock()
+        self.observations.reset(received_ns)
+        self.task.reset()
         self._follower.clear()
 
     def problem(self) -> str | None:
-        """Say why there is no plan to follow, or to wait for."""
-        now_ns, timeout_ns = self._advanced_ns, self.configuration.timeout_ns
-        if blocked := self._blocked():
+        """Say what fault there is, if any."""
+        configuration, sample, now_ns = (
+            self.configuration,
+            self.observations.sample,
+            self._advanced_ns,
+        )
+        if blocked := self._fault_before_search():
             return blocked
-        if self.observations.sample and now_ns - self.observations.sample.received_ns > timeout_ns:
+        if sample and now_ns - sample.received_ns > configuration.timeout_ns:
             return STALE  # Since the tick began.
-        if self._follower.expired(self.tick, now_ns, timeout_ns):
-            return "the plan has expired: the search has hung, or needs a smaller beam_width"
+        # This tick's own plan may still come.
+        last_owed = self.tick - (configuration.parameters.delay_steps == 0)
+        if self._follower.is_too_old(now_ns, configuration.timeout_ns) or self._follower.is_used_up(
+            last_owed
+        ):
+            return EXPIRED
         return None
 
+    def missing_aim(self) -> str | None:
+        """Say what the search must be told before it has anything to do."""
+        settings = filter(None, (self._searcher.serving, self.configuration.settings))
+        return next(
+            filter(None, (self.task.missing_aim(self.configuration, it) for it in settings)), None
+        )
+
     def activation_blocker(self) -> str | None:
-        """Say what keeps it from activating."""
         now_ns, configuration = self._read_clock(), self.configuration
-        if problem := self.problem():
+        if problem := self.problem() or self.missing_aim():
             return problem
         if self._follower.source is None:
             return "the first plan is not ready"
-        if self._competed_ns is not None and now_ns - self._competed_ns < QUIET_NS:
+        if self.has_competitor:
             return f"another controller is commanding on {configuration.mapping.command.topic}"
         return configuration.start_problem(self._rate_origin(now_ns))
 
     def activate(self) -> None:
-        if activation_blocker := self.activation_blocker():
-            raise InputError(f"Cannot activate: {activation_blocker}.")
-        self.active, self.fault = True, None
+        if blocker := self.activation_blocker():
+            raise InputError(f"Cannot activate: {blocker}.")
+        now_ns = self._advanced_ns
+        self.observations.assume_command(self._command_in_force(now_ns), now_ns)
+        self.machine.handle(Event.ACTIVATE)
         if self.configuration.parameters.lockstep:
-            self._deadline_ns = self._now_ns()  # The simulator is waiting on this very tick.
+            self._deadline_ns = now_ns  # The simulator is waiting on this very tick.
 
     def deactivate(self) -> None:
-        """Leave the active state, with the fallback as the last word."""
-        if self.active:
-            self.active, self.fault, self._deadline_ns = False, None, None
-            self._send(self.fallback_command())
+        was_active, self._deadline_ns = self.machine.is_active, None
+        self.machine.handle(Event.DEACTIVATE)
+        if was_active:
+            self._send_fallback()
 
     def fallback_command(self) -> np.ndarray | None:
-        return self.configuration.fallback.command(
-            self.observations.command_in_force(self._now_ns())
-        )
+        return self.configuration.fallback.command(self._command_in_force(self._now_ns()))
 
     def advance(self) -> None:
         now_ns = self._read_clock()
@@ -155,15 +195,34 @@ class Controller:
         if self._deadline_ns is not None:
             self._command_if_ready(now_ns, self._deadline_ns)
         self._request_plan(now_ns)
-        if steps and self.observations.sample:
-            self._outputs.state(self.observations.sample.state)
+        if steps and self.observations.opening:
+            self._outputs.state(self.observations.opening.state)
+
+    def supervise(self) -> None:
+        """Do what cannot wait for a tick, since simulated time may bring none."""
+        self.machine.pass_time()
+        if self.machine.state is State.STOPPING:
+            self._send_fallback()
+        elif self.machine.is_active and self._clock_is_dead():
+            self._fall_back(DEAD_CLOCK)
+
+    def _needs(self, configuration: Configuration) -> str | None:
+        task, settings = self.task, configuration.settings
+        return task.missing_aim(configuration, settings) or task.sensor_problem(
+            configuration, settings, self._advanced_ns
+        )
+
+    def _clock_is_dead(self) -> bool:
+        monitor = self._clock_monitor
+        return monitor is not None and monitor.is_dead(self.configuration.timeout_ns)
 
     def _read_clock(self) -> int:
         now_ns = self._now_ns()
         if now_ns < self._advanced_ns:
-            self.observations.rewind(now_ns)
+            for part in (self.observations, self.task, self._scheduler):
+                part.rewind(now_ns)
             self._follower.clear()
-            self._scheduler.rewind(now_ns)
+            self._follower.unanswered_since_ns = now_ns
             self._deadline_ns, self._state_arrived = None, False
             if self._competed_ns is not None:
                 self._competed_ns += now_ns - self._advanced_ns
@@ -172,93 +231,135 @@ class Controller:
 
     def _collect_plan(self) -> None:
         if answer := self._searcher.poll():
-            self.tally.note_plan(answer.plan_ms)
-            if request := self._follower.adopt(answer.commands):
+            self.statistics.note_plan(answer.plan_ms)
+            if request := self._follower.adopt(answer):
                 self._outputs.plan(answer, request)
+        if not self._searcher.busy:
+            self._follower.unanswered_since_ns = None
 
     def _begin_tick(self, now_ns: int, steps: int) -> None:
         configuration = self.configuration
-        self.tick += steps
-        self.observations.tick(configuration, now_ns, after_gap=steps > 1)
-        self._searched = False
-        if self._blocked():
+        self.tick, self._ticked_ns, self._searched = self.tick + steps, now_ns, False
+        self.observations.tick(now_ns, after_gap=steps > 1)
+        if self._fault_before_search() or self.missing_aim():
             self._follower.clear()
-        if self.active:
+        if self.machine.is_active:
             # A command that is overtaken by the next tick is dropped, never sent late in a burst.
             overtaken = self._deadline_ns is not None
-            self.tally.note_ticks(steps - 1 + overtaken, missed=True)
+            self.statistics.note_ticks(steps - 1 + overtaken, missed=True)
             waits = configuration.parameters.delay_steps == 0 and not overtaken
             self._deadline_ns = now_ns + waits * configuration.budget_ns
 
-    def _blocked(self) -> str | None:
-        """Say why no search can start."""
-        aimless = self._goal is None and self._searcher.needs_goal
-        no_goal = "the objective is 'goal', and no goal has come" if aimless else None
-        return self.observations.problem or self._searcher.problem or no_goal
+    def _fault_before_search(self) -> str | None:
+        if problem := self.observations.problem or self._searcher.problem:
+            return problem
+        if self._clock_is_dead():
+            return DEAD_CLOCK
+        settings = self._searcher.serving or self.configuration.settings
+        return self.task.sensor_problem(self.configuration, settings, self._advanced_ns)
 
     def _command_if_ready(self, now_ns: int, deadline_ns: int) -> None:
-        parameters, source = self.configuration.parameters, self._follower.source
-        problem, planned = self.problem(), source is not None and source.tick == self.tick
+        parameters, follower = self.configuration.parameters, self._follower
+        problem, is_idle = self.problem(), self.missing_aim() is not None
+        planned = follower.source is not None and follower.source.tick == self.tick
         may_wait = (
             self.observations.opening is not None if parameters.lockstep else now_ns < deadline_ns
         )
-        if may_wait and not (problem or planned):
+        if may_wait and not (problem or planned or is_idle):
             return
-        self._deadline_ns, self.fault = None, problem
-        if problem:
-            self.tally.note_ticks(1, missed=True)
-            self.active = parameters.autostart
-            self._send(self.fallback_command())
+        self._deadline_ns = None
+        if problem := problem or (EXPIRED if follower.is_used_up(self.tick) else None):
+            self.statistics.note_ticks(1, missed=True)
+            self._fall_back(problem)
             return
-        self.tally.note_ticks(1, missed=self._follower.late(self.tick, parameters.delay_steps))
-        self._send(self._command_for(self.tick, self._rate_origin(now_ns)))
+        self.machine.handle(Event.FAULT_CLEARED)
+        self.statistics.note_ticks(1, missed=follower.is_late(self.tick, parameters.delay_steps))
+        if is_idle:
+            follower.clear()
+        action = self._command_for(self.tick, self._rate_origin(now_ns))
+        self._send(action, planned=self._follows_plan(self.tick))
+
+    def _fall_back(self, fault: str) -> None:
+        resumes, self._deadline_ns = self.configuration.parameters.autostart, None
+        self.machine.handle(Event.RECOVERABLE_FAULT if resumes else Event.FAULT, fault)
+        self._send_fallback()
+
+    def _rejects_plan(self) -> bool:
+        return not self.is_feasible and self.configuration.parameters.on_infeasible == "fallback"
+
+    def _follows_plan(self, tick: int) -> bool:
+        return self._follower.action(tick) is not None and not self._rejects_plan()
 
     def _command_for(self, tick: int, previous: np.ndarray | None) -> np.ndarray | None:
-        """The plan's action or, until there is one, a move toward the fallback; within limits."""
+        if self._rejects_plan():
+            return self.configuration.fallback.command(previous)
         return self.configuration.next_command(self._follower.action(tick), previous)
 
+    def _command_in_force(self, now_ns: int) -> np.ndarray | None:
+        return self.observations.command_in_force(now_ns, may_lapse=not self.machine.arms_watchdog)
+
     def _rate_origin(self, now_ns: int) -> np.ndarray | None:
-        """The last command; a robot that never got one is taken to rest at a fixed fallback."""
-        last = self.observations.command_in_force(now_ns)
+        """The last command; a robot with none is taken to rest at a fixed fallback."""
+        last = self._command_in_force(now_ns)
         return self.configuration.fallback.values if last is None else last
 
     def _request_plan(self, now_ns: int) -> None:
-        sample = self.observations.opening
-        if self._searched or self._searcher.busy or sample is None or self._blocked():
+        configuration, sample, searcher = (
+            self.configuration,
+            self.observations.opening,
+            self._searcher,
+        )
+        if self._searched or searcher.busy or sample is None:
+            return
+        settings = searcher.serving or configuration.settings
+        if (
+            self._fault_before_search()
+            or self.missing_aim()
+            or self.task.awaits_scan(configuration, settings)
+        ):
+            return
+        # A search that would end too late for this tick's state does better with the next one's.
+        lasts_ns, left_ns = (
+            self.statistics.last_plan_ms * 1e6,
+            self._ticked_ns + configuration.budget_ns - now_ns,
+        )
+        if configuration.budget_ticks > 1 and left_ns < lasts_ns < configuration.budget_ns:
             return
         expected, committed = self._commitments(now_ns)
-        history = [*self.observations.window]
+        situation = Situation(
+            sample.state,
+            [*self.observations.window],
+            expected,
+            self.task.goal,
+            self._rate_origin(now_ns),
+            configuration.limits.step,
+            self._follower.rest_of_plan(self.tick),
+            self.task.scene(configuration, settings, sample.state, now_ns),
+        )
         self._searched = True
-        self._follower.ask(Request(self.tick, sample.received_ns, committed, not history))
-        self._searcher.submit(
-            Situation(
-                sample.state,
-                history,
-                expected,
-                self._goal,
-                self._rate_origin(now_ns),
-                self.configuration.limits.step,
-                self._follower.rest_of_plan(self.tick),
-            )
+        self._follower.ask(Request(self.tick, sample.received_ns, committed, situation))
+        searcher.submit(situation)
+        self.task.note_progress(
+            configuration, situation if self.machine.is_active else None, now_ns
         )
 
     def _commitments(self, now_ns: int) -> tuple[list[np.ndarray], list[np.ndarray | None]]:
         """The commands expected during the delay, and those of them that a plan stands behind."""
-        command = self._rate_origin(now_ns)
+        command, size = self._rate_origin(now_ns), self.configuration.info.layout.action_dim
         expected: list[np.ndarray] = []
         committed: list[np.ndarray | None] = []
         for tick in range(self.tick, self.tick + self.configuration.parameters.delay_steps):
-            ours = self.active and (tick > self.tick or self._deadline_ns is not None)
+            ours = self.machine.is_active and (tick > self.tick or self._deadline_ns is not None)
             if ours and (upcoming := self._command_for(tick, command)) is not None:
                 command = upcoming
-            known = (
-                np.zeros(self.configuration.info.layout.action_dim) if command is None else command
-            )
-            expected.append(known)
-            committed.append(known if ours and self._follower.action(tick) is not None else None)
+            expected.append(np.zeros(size) if command is None else command)
+            committed.append(expected[-1] if ours and self._follows_plan(tick) else None)
         return expected, committed
 
-    def _send(self, action: np.ndarray | None) -> None:
+    def _send_fallback(self) -> None:
+        self._send(self.fallback_command(), planned=False)
+
+    def _send(self, action: np.ndarray | None, *, planned: bool) -> None:
         if action is not None:
             self._outputs.command(action)
-            self.observations.note_command(action, self._now_ns())
+            self.observations.note_command(action, self._now_ns(), planned)

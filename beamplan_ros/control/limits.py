@@ -8,6 +8,7 @@ from beamplan_ros.control.parameters.nodes import AUTO, PlannerParameters
 from beamplan_ros.control.parameters.table import Numbers
 from beamplan_ros.errors import InputError
 from beamplan_ros.models.info import ModelInfo
+from beamplan_ros.search.settings import SearchSettings
 from beamplan_ros.signals.names import listed
 
 # Logs only come near a signal's true extremes, so "outside" starts this share of the range beyond.
@@ -48,6 +49,10 @@ class Box:
                 )
         return box
 
+    @property
+    def is_unbounded(self) -> bool:
+        return not (np.isfinite(self.low).any() or np.isfinite(self.high).any())
+
     def outside(self, values: np.ndarray) -> list[str]:
         """Describe each value that lies outside."""
         return [
@@ -56,13 +61,13 @@ class Box:
         ]
 
 
-def training_box(info: ModelInfo, objective: str) -> Box:
+def training_box(info: ModelInfo, settings: SearchSettings) -> Box:
     """The states that the model knows, as far as this objective relies on it."""
     low, high = np.array(info.state_min), np.array(info.state_max)
     margin = TRAINING_MARGINS[info.format_version] * (high - low)
     margin += 1e-6 * np.abs(high)  # Logs are float32.
-    if info.profile and objective == "goal":
-        # It reads only the dynamics, and a base moves alike wherever it is.
+    if info.profile and settings.proposes_widely:
+        # These read only the dynamics, and a base moves alike wherever it is.
         margin = np.where(info.profile.dynamics_inputs, margin, np.inf)
     return Box(info.state_names, low - margin, high + margin)
 
@@ -70,15 +75,21 @@ def training_box(info: ModelInfo, objective: str) -> Box:
 class ActionLimits:
     """The range of each action and how far it may move in one tick."""
 
-    def __init__(self, parameters: PlannerParameters, info: ModelInfo, period_s: float) -> None:
+    def __init__(
+        self,
+        parameters: PlannerParameters,
+        names: list[str],
+        logged_range: tuple[list[float], list[float]],
+        period_s: float,
+    ) -> None:
         low, high = parameters.action_min, parameters.action_max
         self.box = Box.checked(
             "action",
-            info.action_names,
-            info.action_min if isinstance(low, str) else low,
-            info.action_max if isinstance(high, str) else high,
+            names,
+            logged_range[0] if isinstance(low, str) else low,
+            logged_range[1] if isinstance(high, str) else high,
         )
-        rate = per_signal("action_rate_limit", parameters.action_rate_limit, info.action_names)
+        rate = per_signal("action_rate_limit", parameters.action_rate_limit, names)
         if (rate <= 0).any():
             raise InputError("action_rate_limit must be above 0; .inf lifts the limit.")
         self.step = rate * period_s

@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from beamplan_ros.control.configuration import Configuration
+from beamplan_ros.control.parameters.nodes import VARIABLES
 from beamplan_ros.control.parameters.spelling import check_names, unknown_name
+from beamplan_ros.control.worker.process import search_for
 from beamplan_ros.errors import InputError
 from beamplan_ros.models.checkpoint import load_model
 from beamplan_ros.search.costs.scene import checked_points
@@ -52,14 +54,17 @@ class Planner:
 
         Keywords replace the file's values. `plan.action` is the command for the present tick.
         """
+        variables = checked_variables(overrides.pop("variables", None))
         given = {name: str(it) if isinstance(it, Path) else it for name, it in overrides.items()}
+        given |= {VARIABLES + name: it for name, it in variables.items()}
         for name in check_names(given):
             raise InputError(unknown_name(name))
         values = {**read_parameters(path), **given}
         check_names(values)
         configuration = Configuration.from_values(values)
-        job = configuration.job
-        return cls(job.search(load_model(job.model)), configuration)
+        assert configuration.model
+        job = replace(configuration.job, settings=configuration.settings)
+        return cls(search_for(job, load_model(configuration.model.path)), configuration)
 
     def reset(self, seed: int | None = None) -> None:
         """Begin a new episode, with `seed` or else the first. A seed repeats its plans exactly."""
@@ -149,4 +154,9 @@ class Planner:
         commands = plan.commands.copy()
         for tick in range(len(committed), len(commands)):
             commands[tick] = command = limits.apply(commands[tick], command)
+        if not plan.feasible and configuration.parameters.on_infeasible == "fallback":
+            fallback = configuration.fallback.command(held)
+            if fallback is None:
+                raise InputError("No plan meets the constraints, so the node would be silent here.")
+            commands[:] = fallback
         return replace(plan, commands=commands, actions=commands[:: plan.stride])

@@ -16,6 +16,7 @@ _RIDGE = (
 )
 _OUTLIER_SHARE = 0.02
 _UNUSED_SCALE = 1e-9
+_DELIBERATE = 0.2  # A share of the actions' variance.
 _STILL, _DRIFT = 0.03, 0.15
 _LEAST_MOVE_CHANGE = 0.07  # Of a move's spread, or very smooth logs would make `goal` sluggish.
 
@@ -50,12 +51,19 @@ def calibrate(model: Compact, steps: Steps, rewards_to_go: np.ndarray) -> None:
 
 
 @torch.no_grad()
-def measure_trained(model: Compact, batch: Batch) -> None:
+def measure_trained(model: Compact, batch: Batch, most_caution: float = 3.0) -> None:
     """Add to the profile what only the trained dynamics can tell. `batch` is held out."""
     travel = batch.windows.new_tensor(model.profile.usual_travel)
     errors = (model.dynamics(batch.windows, batch.commands) - batch.changes).cpu().numpy()
     taught = batch.weights[:, 0].cpu().numpy() > 0
-    usual_error = model.profile.prediction_error(errors[taught]) if taught.any() else None
+    usual_errors = model.profile.error_sizes(errors[taught]).tolist() if taught.any() else None
+
+    # Caution is needed where the logs' driver chose by the state, leaving other actions untried.
+    policy = model.policy
+    mean, _ = policy.normal(policy.net(policy.features(batch.windows[:, : model.window.observed])))
+    left = (batch.moves - mean).square().mean(dim=0) / batch.moves.var(dim=0).clamp(min=1e-20)
+    explained = float((1 - left).clamp(min=0).mean())
+    model.update_profile(caution=round(most_caution * min(explained / _DELIBERATE, 1), 2))
 
     rollout = Rollout(model, model.commands, model.info.context_size)
     path, _ = rollout.hold(batch.windows, torch.zeros_like(batch.commands), MAX_STOP_TICKS)
@@ -65,7 +73,7 @@ def measure_trained(model: Compact, batch: Batch) -> None:
     still = speeds <= max(_STILL, 2 * float(speeds[-1]))
     stops = bool(speeds[MAX_STOP_TICKS // 2 :].max() < _DRIFT or speeds[-1] < _STILL)
     model.update_profile(
-        stop_ticks=stops * (int(still.int().argmax()) + 1), usual_error=usual_error
+        stop_ticks=stops * (int(still.int().argmax()) + 1), usual_errors=usual_errors
     )
 
 

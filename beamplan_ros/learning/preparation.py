@@ -108,7 +108,7 @@ def _prepare_compact(
         columns += [steps.rewards, targets.rewards_to_go]
         model = build_model(info, Tokenizer.fit(columns, settings.bins, settings.spacing))
     assert isinstance(model, Compact)
-    model.update_profile(td_spread=float(targets.td_spread), caution=1.0)
+    model.update_profile(td_spread=float(targets.td_spread))
     transitions = Transitions(model, steps, kinds, labels, targets.rewards_to_go)
     if start is None:
         calibrate(model, steps, targets.rewards_to_go)

@@ -6,6 +6,7 @@ import numpy as np
 
 MAX_STRIDE = 100
 MAX_STOP_TICKS = 100
+_NO_ERROR = 0.02
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class RobotProfile:
     td_spread: float  # Of one step's temporal-difference error, in the reward's unit.
     caution: float  # What `auto` means.
     stop_ticks: int = 0  # In which it comes to rest once it is told to; 0 if it never does.
-    usual_error: float | None = None  # Of its predictions on held-out logs: see `prediction_error`.
+    usual_errors: list[float] | None = None  # [N]: the `error_sizes` on held-out logs.
 
     def check(self, state_dim: int, action_dim: int) -> None:
         for values, shape in (
@@ -31,6 +32,7 @@ class RobotProfile:
             (self.pairing_error, (action_dim,)),
             (self.usual_travel, (state_dim,)),
             (self.dynamics_inputs, (state_dim,)),
+            (self.usual_errors or self.usual_travel, (state_dim,)),
         ):
             if np.shape(values) != shape or not np.isfinite(values).all():
                 raise ValueError("its robot profile does not match its signals")
@@ -38,8 +40,12 @@ class RobotProfile:
             raise ValueError("its robot profile has a flag that is neither true nor false")
         whole = isinstance(self.stride, int) and 1 <= self.stride <= MAX_STRIDE
         whole &= isinstance(self.stop_ticks, int) and 0 <= self.stop_ticks <= MAX_STOP_TICKS
-        sizes = np.array([*self.pairing_error, self.td_spread, self.caution, self.usual_error or 0])
-        if not (whole and min(self.usual_travel) > 0 and (np.isfinite(sizes) & (sizes >= 0)).all()):
+        sizes = np.array([*self.pairing_error, self.td_spread, self.caution])
+        if not (
+            whole
+            and min(self.usual_travel + (self.usual_errors or [])) > 0
+            and (np.isfinite(sizes) & (sizes >= 0)).all()
+        ):
             raise ValueError("its robot profile is out of range")
 
     @property
@@ -52,10 +58,14 @@ class RobotProfile:
         pairing = np.array(self.pairing)
         return states @ pairing[:-1] + pairing[-1]
 
-    def prediction_error(self, errors: np.ndarray) -> float:
-        """Sum up errors [ticks, N] in the next state: their mean size, in usual travels."""
+    def error_sizes(self, errors: np.ndarray) -> np.ndarray:
+        """Sum up errors [ticks, N] in the next state as root mean squares [N], in usual travels."""
         # Capped, or an angle that wraps round would outweigh all else.
-        return float(np.minimum(np.abs(errors) / self.usual_travel, 1).mean())
+        return np.sqrt(np.square(errors / self.usual_travel).clip(_NO_ERROR**2, 1).mean(axis=0))
+
+    def error_ratio(self, errors: np.ndarray) -> float:
+        """Return the greatest factor by which errors [ticks, N] exceed those in training."""
+        return float(np.max(self.error_sizes(errors) / (self.usual_errors or 1)))
 
     def held_command(self, state: np.ndarray, last: np.ndarray | None) -> np.ndarray:
         """Return the command [M] that a robot in `state` [N] holds, if `last` may be out of date.

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import rclpy
@@ -38,6 +39,9 @@ class ClientNode(Node):
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._spinner.shutdown()
         self.destroy_node()
         self.context.try_shutdown()
@@ -47,7 +51,7 @@ class ClientNode(Node):
 
 
 class PlannerClient(ClientNode):
-    """Use it in a `with`, inside `local.private_domain`. It hears only while it spins."""
+    """Use it in a `with`, inside `private_domain`. It hears only while it spins."""
 
     def __init__(self) -> None:
         super().__init__("beamplan_remote")
@@ -98,11 +102,17 @@ class PlannerClient(ClientNode):
 
     def _on_diagnostics(self, array: DiagnosticArray) -> None:
         for status in array.status:
-            values = {entry.key: json.loads(entry.value.lower()) for entry in status.values}
+            values = {entry.key: _parsed(entry.value) for entry in status.values}
             self.planner = {**values, "level": ord(status.level), "message": status.message}
 
     def _on_status(self, message: String) -> None:
         self.simulator = json.loads(message.data)
+
+
+def _parsed(text: str) -> Any:
+    with suppress(ValueError):
+        return json.loads(text.lower())
+    return text
 
 
 class ViewListener:

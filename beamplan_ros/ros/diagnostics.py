@@ -1,4 +1,4 @@
-"""/diagnostics, once a second and whenever the level or the mode changes."""
+"""The planner's condition: on /diagnostics once a second and at any change, and in the log."""
 
 import math
 import os
@@ -7,11 +7,11 @@ import time
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.node import Node
 
-from beamplan_ros.control.health import Level, judge
-from beamplan_ros.control.worker.client import Worker
+from beamplan_ros.control.diagnostics import Level, status_of, warnings_of
 from beamplan_ros.ros.session import Session
 
 INTERVAL_S = 1.0
+_REPEAT_S = 10.0  # A warning that comes and goes is not logged more often.
 
 
 class Diagnostics:
@@ -21,26 +21,43 @@ class Diagnostics:
         self._shown: tuple[Level, bool] | None = None
         self._due_s = 0.0
         self._missed_ticks, self._missed_s = 0, -math.inf
+        self._fault: str | None = None
+        self._last_true_s: dict[str, float] = {}  # Of each warning.
 
-    def update(self, session: Session, worker: Worker) -> None:
-        controller, now_s = session.controller, time.monotonic()
-        if controller.tally.missed_ticks > self._missed_ticks:
+    def log_faults(self, session: Session) -> None:
+        machine = session.controller.machine
+        before, self._fault = self._fault, machine.fault and _kind_of(machine.fault)
+        if before == self._fault:
+            return
+        if machine.fault:
+            self._node.get_logger().error(f"Falling back: {machine.fault}.")
+        elif machine.is_active and session.controller.configuration.parameters.autostart:
+            self._node.get_logger().info("Following plans again.")
+        self.update(session)
+
+    def update(self, session: Session, activation_blocker: str | None = None) -> None:
+        controller, worker, now_s = session.controller, session.worker, time.monotonic()
+        self._log_warnings(session, activation_blocker, now_s)
+        if controller.statistics.missed_ticks > self._missed_ticks:
             self._missed_s = now_s
-        self._missed_ticks = controller.tally.missed_ticks
-        verdict = judge(controller, recently_missed=now_s - self._missed_s < INTERVAL_S)
+        self._missed_ticks = controller.statistics.missed_ticks
+        recently_missed = now_s - self._missed_s < INTERVAL_S
+        level, message = status_of(
+            controller, recently_missed=recently_missed, error_ratio=worker.error_ratio
+        )
         if now_s >= self._due_s:
             self._due_s = max(self._due_s + INTERVAL_S, now_s + INTERVAL_S / 2)
-        elif (verdict.level, controller.active) == self._shown:
+        elif (level, controller.machine.is_active) == self._shown:
             return
-        self._shown = verdict.level, controller.active
+        self._shown = level, controller.machine.is_active
         status = DiagnosticStatus(
-            level=bytes([verdict.level]),
+            level=bytes([level]),
             name=f"{self._node.get_fully_qualified_name().lstrip('/')}: planner",
-            message=verdict.message,
+            message=message,
             hardware_id=worker.device,
             values=[
                 KeyValue(key=key, value=f"{value:.4g}" if isinstance(value, float) else str(value))
-                for key, value in _values(session, worker).items()
+                for key, value in _values(session).items()
                 if value is not None
             ],
         )
@@ -48,24 +65,50 @@ class Diagnostics:
         array.header.stamp = self._node.get_clock().now().to_msg()
         self._publisher.publish(array)
 
+    def _log_warnings(self, session: Session, blocker: str | None, now_s: float) -> None:
+        controller, worker, logger = session.controller, session.worker, self._node.get_logger()
+        while worker.warnings:
+            logger.warning(worker.warnings.pop(0))
+        warnings = [
+            f"{it[0].upper()}{it[1:]}." for it in warnings_of(controller, worker.error_ratio)
+        ]
+        for text in (*warnings, *controller.configuration.warnings):
+            if self._is_news(text, now_s):
+                logger.warning(text)
+        if blocker and self._is_news(blocker, now_s):
+            logger.info(f"Waiting to activate: {blocker}.")
 
-def _values(session: Session, worker: Worker) -> dict[str, object]:
-    controller = session.controller
-    observations, tally = controller.observations, controller.tally
-    age_ns = (
-        None if observations.received_ns is None else session.now_ns() - observations.received_ns
-    )
+    def _is_news(self, text: str, now_s: float) -> bool:
+        before_s = self._last_true_s.get(_kind_of(text), -math.inf)
+        self._last_true_s[_kind_of(text)] = now_s
+        return now_s - before_s > _REPEAT_S
+
+
+def _kind_of(reason: str) -> str:
+    """Leave out the figures, which stand after a colon."""
+    return reason.partition(":")[0]
+
+
+def _values(session: Session) -> dict[str, object]:
+    controller, worker = session.controller, session.worker
+    observations, statistics = controller.observations, controller.statistics
+    received_ns, window = observations.received_ns, observations.window
     return {
-        "active": controller.active,
-        "ticks": tally.ticks,
-        "missed_ticks": tally.missed_ticks,
-        **tally.plan_times(),
+        "state": controller.machine.state.value,
+        "active": controller.machine.is_active,
+        "ticks": statistics.ticks,
+        "missed_ticks": statistics.missed_ticks,
+        **statistics.plan_times(),
         "budget_ms": controller.configuration.budget_ns / 1e6,
-        "state_age_ms": None if age_ns is None else age_ns / 1e6,
+        "backend": worker.backend or None,
+        "feasible": controller.is_feasible,
+        "stuck": controller.task.is_stuck,
+        "state_age_ms": None if received_ns is None else (session.now_ns() - received_ns) / 1e6,
         "values_outside_training": len(observations.outside_training),
         "surprise_nats": worker.surprise,
-        "last_reward": observations.window[-1].reward if observations.window else None,
-        "window_transitions": len(observations.window),
+        "prediction_error_ratio": worker.error_ratio,
+        "last_reward": window[-1].reward if window else None,
+        "window_transitions": len(window),
         "preparing_search": not worker.settled,
         "search_restarts": worker.restarts,
         "planner_pid": os.getpid(),

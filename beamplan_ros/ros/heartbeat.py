@@ -1,4 +1,4 @@
-"""The planner's word to the watchdog. It carries the fallback, so the two cannot disagree."""
+"""What the planner tells the watchdog. It carries the fallback, so the two cannot disagree."""
 
 import json
 from dataclasses import dataclass

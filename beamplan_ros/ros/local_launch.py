@@ -62,7 +62,7 @@ class NodeProcess(subprocess.Popen[bytes]):
 
     def __init__(self, name: str, parameter_file: Path, log: Path) -> None:
         self.name, self._log = name, log
-        command = [sys.executable, "-m", f"beamplan_ros.ros.{name}_node"]
+        command = [sys.executable, "-m", "beamplan_ros.ros.main", name]
         with log.open("wb") as output:
             super().__init__(
                 [*command, "--ros-args", "--params-file", str(parameter_file)],

@@ -1,7 +1,6 @@
 """What all three nodes share: their life as a process, and their ways with topics."""
 
 import gc
-import signal
 import sys
 from collections.abc import Callable
 from importlib import import_module
@@ -11,7 +10,7 @@ import rclpy
 from rclpy.clock import Clock, ClockType
 from rclpy.duration import Duration
 from rclpy.exceptions import InvalidTopicNameException
-from rclpy.executors import SingleThreadedExecutor
+from rclpy.executors import Executor, SingleThreadedExecutor
 from rclpy.logging import get_logger
 from rclpy.node import Node
 from rclpy.qos import QoSProfile, ReliabilityPolicy
@@ -19,17 +18,25 @@ from rclpy.signals import SignalHandlerOptions
 from rclpy.validate_topic_name import validate_topic_name
 
 from beamplan_ros.errors import InputError
-from beamplan_ros.ros.executor import spin_once
 
 STEADY = Clock(clock_type=ClockType.STEADY_TIME)
 BAD_INPUT = 2  # The exit code for a user's mistake.
 
 
-def run(make_node: Callable[[], Node]) -> int:
-    """Spin a node until a signal comes. Its `destroy_node` can still publish a last command."""
-    stopping: list[int] = []
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda number, _: stopping.append(number))
+class StandaloneNode(Node):
+    """A node that has a process to itself."""
+
+    def spin_once(self, executor: Executor) -> None:
+        """Wait for work and do it. Each node has a steady timer, so this always returns."""
+        executor.spin_once()
+
+    def is_ready_to_end(self) -> bool:
+        """Asked after each round, once the process has been told to end."""
+        return True
+
+
+def run(make_node: Callable[[], StandaloneNode], is_signalled: Callable[[], bool]) -> int:
+    """Spin a node until a signal comes, and return the exit code."""
     node = None
     try:
         _start_ros()
@@ -37,9 +44,8 @@ def run(make_node: Callable[[], Node]) -> int:
         executor = SingleThreadedExecutor()
         executor.add_node(node)
         gc.freeze()  # Full collections then skip the imports' objects, and stay short.
-        # Every node has a steady timer, so this loop comes round even in silence.
-        while not stopping:
-            spin_once(node, executor)
+        while not (is_signalled() and node.is_ready_to_end()):
+            node.spin_once(executor)
     except InputError as error:
         get_logger(node.get_name() if node else "beamplan").fatal(str(error))
         return BAD_INPUT

@@ -13,6 +13,7 @@ from rcl_interfaces.msg import FloatingPointRange, IntegerRange, ParameterDescri
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 
+from beamplan_ros.control.parameters.nodes import VARIABLES
 from beamplan_ros.control.parameters.table import Rule, Table
 from beamplan_ros.errors import InputError
 from beamplan_ros.signals.mapping import KEYS, owns
@@ -44,6 +45,11 @@ def declare(node: Node, table: type[Table], *, changeable: bool = False) -> dict
         text = next((text for key, text in KEYS.items() if fnmatchcase(name, key)), "")
         descriptor = ParameterDescriptor(
             description=text, dynamic_typing=True, read_only=not changeable
+        )
+        node.declare_parameter(name, None, descriptor)
+    for name in (name for name in values if changeable and name.startswith(VARIABLES)):
+        descriptor = ParameterDescriptor(
+            description="A variable of the expressions.", dynamic_typing=True
         )
         node.declare_parameter(name, None, descriptor)
     return values

@@ -4,38 +4,37 @@ import sys
 import time
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from rcl_interfaces.msg import SetParametersResult
+from rclpy.executors import Executor
 from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 from rclpy.parameter import Parameter
 from std_msgs.msg import Empty
 
-from beamplan_ros.control.configuration import Configuration, values_to_restore
+from beamplan_ros.control.configuration import Configuration
+from beamplan_ros.control.model_file import ModelFile
+from beamplan_ros.control.parameters.changes import fixed_among, values_to_restore
 from beamplan_ros.control.parameters.nodes import PlannerParameters
 from beamplan_ros.control.parameters.spelling import check_names, unknown_name
-from beamplan_ros.control.worker.client import Worker
+from beamplan_ros.control.run_recorder import RunRecorder
+from beamplan_ros.control.state_machine import Event, StateMachine
+from beamplan_ros.control.worker.client import Order, Worker
 from beamplan_ros.errors import InputError
-from beamplan_ros.ros import parameters
+from beamplan_ros.ros import executor, main, parameters
 from beamplan_ros.ros.diagnostics import Diagnostics
-from beamplan_ros.ros.node_utils import STEADY, best_effort, run
-from beamplan_ros.ros.session import Session, check_interfaces
-from beamplan_ros.signals.mapping import owns
+from beamplan_ros.ros.node_utils import STEADY, StandaloneNode, best_effort
+from beamplan_ros.ros.session import SUPERVISION_S, Session, check_interfaces
+from beamplan_ros.ros.topic_checks import CHECK_INTERVAL_S
 
-HOUSEKEEPING_S = 0.05
-DISCOVERY_S = 3.0  # How long other nodes get to appear before their absence is logged.
-
-
-@dataclass
-class _Running:
-    worker: Worker
-    session: Session
+_RECORDER_CLOSES_S = 1.0
 
 
-class PlannerNode(LifecycleNode):
+class PlannerNode(LifecycleNode, StandaloneNode):
     def __init__(self) -> None:
-        self._running: _Running | None = None  # First: ROS also destroys a half-made node.
+        self._session: Session | None = None  # First: ROS also destroys a half-made node.
+        self._recorder: RunRecorder | None = None
+        self._lifecycle_is_active = False  # It trails the state machine, and decides nothing.
         # Undeclared names are let through to `_on_set`, which can say what was meant.
         super().__init__("beamplan", allow_undeclared_parameters=True)
         parameters.check_addressees(self)
@@ -43,18 +42,20 @@ class PlannerNode(LifecycleNode):
             self.get_logger().warning(f"Ignoring a value: {unknown_name(name)}")
         self._values = parameters.declare(self, PlannerParameters, changeable=True)
         self._configuration = self._checked(self._values)
-        self._proven_values: dict[str, Any] | None = None  # The last that a search was built from.
-        self._active = False
-        self._held = False  # Somebody deactivated it, so autostart must not undo that.
-        self._logged: str | None = None
+        self._recorder = _recorder_for(self._configuration)
+        # The last values and model that a search was built from.
+        self._proven: tuple[dict[str, Any], ModelFile] | None = None
+        self._restoring: ModelFile | None = None
+        self._machine = StateMachine(time.monotonic_ns)
         self._diagnostics = Diagnostics(self)
         self._worker_spoke = self.create_guard_condition(self._advance)
         # Twice, so that a reliable `stop` is never lost and a best-effort one is still heard.
         for qos in (10, best_effort(1)):
             self.create_subscription(Empty, "stop", self._on_stop, qos)
-        self.create_timer(HOUSEKEEPING_S, self._keep_house, clock=STEADY)
-        self.create_timer(DISCOVERY_S, self._check_topics, clock=STEADY)
+        self.create_timer(SUPERVISION_S, self._supervise, clock=STEADY)
+        self.create_timer(CHECK_INTERVAL_S, self._check_topics, clock=STEADY)
         self.add_on_set_parameters_callback(self._on_set)
+        self._refuse_invalid_transitions()
         self.trigger_configure()
 
     def on_configure(self, state: Any) -> TransitionCallbackReturn:
@@ -71,9 +72,28 @@ class PlannerNode(LifecycleNode):
 
     on_shutdown = on_error = on_cleanup
 
+    def spin_once(self, stock: Executor) -> None:
+        executor.spin_once(self, stock)
+
     def destroy_node(self) -> None:
         self._release()
+        if self._recorder:
+            self._recorder.close(_RECORDER_CLOSES_S)
         super().destroy_node()
+
+    def _refuse_invalid_transitions(self) -> None:
+        """rclpy raises from its own service instead, which would end the node (rclpy#1209)."""
+        [service] = [it for it in self.services if it.srv_name.endswith("change_state")]
+        change_state: Any = service.callback
+
+        def guarded(request: Any, response: Any) -> Any:
+            try:
+                return change_state(request, response)
+            except RuntimeError as error:
+                self.get_logger().error(f"Refusing a lifecycle transition: {error}")
+                return response
+
+        service.callback = guarded
 
     def _attempt(self, step: Callable[[], None]) -> TransitionCallbackReturn:
         try:
@@ -88,118 +108,108 @@ class PlannerNode(LifecycleNode):
 
     def _build(self) -> None:
         """Start again from the configuration, keeping whatever can still serve."""
-        configuration, old = self._configuration, self._running
+        configuration, old, order = (
+            self._configuration,
+            self._session,
+            _order_for(self._configuration),
+        )
         if old:
-            old.session.close()
-        if old and old.worker.can_switch_to(configuration.job):
+            old.close()
+        if old and old.worker.order.job.device == order.job.device:
             worker = old.worker
-            worker.switch_to(configuration.job)
+            worker.switch_to(order, at_once=True)
         else:
             if old:
                 old.worker.close()
-            worker = Worker(configuration.job, time.monotonic, self._worker_spoke.trigger)
-        self._running = _Running(worker, Session(self, configuration, worker, self._after_advance))
+            worker = Worker(order, time.monotonic, self._worker_spoke.trigger)
+        self._session = Session(self, configuration, worker, self._machine, self._follow_machine)
+        self._session.controller.observations.recorder = self._recorder
         if old:
-            self._running.session.controller.inherit_state(old.session.controller)
-        if configuration.info.time_step is None and not configuration.parameters.control_rate:
-            self.get_logger().warning(
-                f"The model states no time step, so it runs at {1e9 / configuration.period_ns:g} "
-                "Hz. Set control_rate to the rate of its logs."
-            )
+            self._session.controller.inherit_state(old.controller)
 
     def _activate(self) -> None:
-        assert self._running
-        self._running.session.activate()
-        self._active, self._held, self._logged = True, False, None
+        assert self._session
+        self._session.controller.activate()
+        self._lifecycle_is_active = True
+        self._session.report_to_watchdog()
         self.get_logger().info("Active: commanding the robot.")
 
     def _deactivate(self) -> None:
-        assert self._running
-        self._running.session.deactivate()
-        self._active, self._held = False, True
+        assert self._session
+        self._lifecycle_is_active = False
+        if self._machine.is_active:  # Or else the lifecycle only follows a fault.
+            self._session.controller.deactivate()
         self.get_logger().info("Inactive: commanding nothing until activated.")
 
     def _release(self) -> None:
-        if self._running:
-            if self._active:
-                self._deactivate()
-            running, self._running = self._running, None
-            running.worker.close()
-            running.session.close()
+        self._lifecycle_is_active = False
+        if self._session:
+            session, self._session = self._session, None
+            if self._machine.is_active:
+                session.controller.deactivate()
+            session.worker.close()
+            session.close()
 
     def _on_stop(self, _: Empty) -> None:
-        self._held = True
-        if self._active:
+        if self._machine.is_active:
             self.trigger_deactivate()
             self.get_logger().warning("The cause was a message on `stop`.")
-        elif self._running:
-            self._running.session.deactivate()  # The answer that a tripped watchdog waits for.
+        self._machine.handle(Event.DEACTIVATE)
+        if self._session:
+            self._session.report_to_watchdog()  # The answer that a tripped watchdog waits for.
 
     def _advance(self) -> None:
-        if self._running:
-            self._running.session.advance()
+        if self._session:
+            self._session.advance()
 
-    def _after_advance(self) -> None:
-        if not (self._running and self._active):
-            return
-        controller = self._running.session.controller
-        if self._is_news(controller.fault):
-            if controller.fault:
-                self.get_logger().error(f"Falling back: {controller.fault}.")
-            else:
-                self.get_logger().info("Following plans again.")
-            self._diagnostics.update(self._running.session, self._running.worker)
-        if not controller.active:
+    def _follow_machine(self) -> None:
+        """Bring the log and the lifecycle in line with a fault."""
+        if self._session:
+            self._diagnostics.log_faults(self._session)
+        if self._lifecycle_is_active and not self._machine.is_active:
             self.trigger_deactivate()
 
-    def _is_news(self, reason: str | None) -> bool:
-        """Whether a reason differs from the last one, apart from the figures after its colon."""
-        before, self._logged = self._logged, reason and reason.partition(":")[0]
-        return before != self._logged
-
-    def _keep_house(self) -> None:
-        if not self._running:
+    def _supervise(self) -> None:
+        if not (session := self._session):
             return
-        session, worker = self._running.session, self._running.worker
-        session.keep_house()
-        if self._configuration.parameters.autostart and not (self._active or self._held):
-            if (activation_blocker := session.controller.activation_blocker()) is None:
-                self.trigger_activate()
-                session.advance()
-            elif self._is_news(activation_blocker):
-                self.get_logger().info(f"Waiting to activate: {activation_blocker}.")
-        self._diagnostics.update(session, worker)
-        self._mind_search(worker)
+        session.supervise()
+        wants_to_start = self._configuration.parameters.autostart and self._machine.may_autostart
+        blocker = session.controller.activation_blocker() if wants_to_start else None
+        if wants_to_start and blocker is None:
+            self.trigger_activate()
+            session.advance()
+        self._diagnostics.update(session, blocker)
+        self._revert_if_refused(session.worker)
 
     def _check_topics(self) -> None:
-        if self._running:
-            self._running.session.inputs.check_topics()
+        if self._session:
+            self._session.check_topics()
 
-    def _mind_search(self, worker: Worker) -> None:
-        """Take back a change that only the search's process could find impossible."""
-        while worker.warnings:
-            self.get_logger().warning(worker.warnings.pop(0))
-        proven, refusal = self._proven_values, worker.refusal
+    def _revert_if_refused(self, worker: Worker) -> None:
+        """Undo a change that only the search's process could find impossible."""
         if worker.settled:
-            if proven is None:
-                self.get_logger().info(f"The search is ready on {worker.device}.")
-            self._proven_values = self._values
-        elif refusal and proven is None:
+            if self._proven is None:
+                self.get_logger().info(f"The search is ready on {worker.device}: {worker.backend}.")
+            self._proven = self._values, worker.order.model
+        elif (refusal := worker.refusal) and self._proven is None:
             raise InputError(refusal)
-        elif refusal and proven is not None:
-            if before := values_to_restore(proven, self._values):
+        elif refusal and self._proven:
+            (values, model), has_new_model = self._proven, self._proven[1] != worker.order.model
+            if before := values_to_restore(values, self._values, has_new_model):
+                self._restoring = model  # Its file may hold the very model that was refused.
                 changes = [Parameter(name, value=value) for name, value in before.items()]
-                activation_blocker = self.set_parameters_atomically(changes).reason
+                obstacle = self.set_parameters_atomically(changes).reason
+                self._restoring = None
                 self.get_logger().error(
-                    f"Reverting the change of {', '.join(before)}: {refusal} {activation_blocker}"
+                    f"Reverting the change of {', '.join(before)}: {refusal} {obstacle}"
                 )
-            self._proven_values = self._values
+            self._proven = self._values, worker.order.model
 
-    def _checked(self, values: dict[str, Any]) -> Configuration:
+    def _checked(self, values: dict[str, Any], model: ModelFile | None = None) -> Configuration:
         remapped = self.resolve_topic_name("command") != self.resolve_topic_name(
             "command", only_expand=True
         )
-        configuration = Configuration.from_values(values, remapped=remapped)
+        configuration = Configuration.from_values(values, remapped=remapped, model=model)
         check_interfaces(self, configuration)
         return configuration
 
@@ -212,36 +222,50 @@ class PlannerNode(LifecycleNode):
 
     def _change(self, changes: dict[str, Any]) -> None:
         """Check the changed values whole, then apply them. A refusal changes nothing."""
-        rules, fixed = PlannerParameters.rules(), []
-        for name, value in changes.items():
-            if self.has_parameter(name) and value == parameters.plain(self.get_parameter(name)):
-                continue  # As when a dump is loaded again.
-            if name == "use_sim_time":
-                raise InputError("use_sim_time cannot change while the node runs. Restart it.")
-            if name not in rules and not owns(name):
-                raise InputError(unknown_name(name))
-            if name in rules and value is None:
-                raise InputError(f"{name} must be {rules[name].allowed}, and cannot be unset.")
-            if owns(name) or not rules[name].live:
-                fixed.append(name)
-        if fixed and self._active:
+        present = {
+            it: parameters.plain(self.get_parameter(it)) for it in changes if self.has_parameter(it)
+        }
+        fixed, old, values = (
+            fixed_among(changes, present),
+            self._configuration,
+            {**self._values, **changes},
+        )
+        if fixed and self._machine.is_active:
             raise InputError(f"{fixed[0]} cannot change while active. Deactivate the node first.")
-        values = {**self._values, **changes}
-        if fixed:
-            self._configuration, self._values = self._checked(values), values
-            if self._running:
-                self._build()
-            return
-        configuration = self._configuration.with_live_values(values)
-        if self._running:
-            self._running.session.controller.retune(configuration)
-            self._running.worker.switch_to(configuration.job)
+        model = old.model
+        if "model" in changes:
+            model = self._restoring or ModelFile.read(PlannerParameters.from_values(values).model)
+        rebuilds = fixed or (model != old.model and not self._machine.is_active)
+        configuration = (
+            self._checked(values, model) if rebuilds else old.with_live_values(values, model)
+        )
+        if self._session and not rebuilds:
+            self._session.controller.check_retune(configuration)
+        if rebuilds or configuration.parameters.record != old.parameters.record:
+            finished, self._recorder = self._recorder, _recorder_for(configuration)
+            if finished:
+                finished.close(0)
+
         self._configuration, self._values = configuration, values
+        if self._session and rebuilds:
+            self._build()
+        elif self._session:
+            self._session.controller.retune(configuration)
+            self._session.controller.observations.recorder = self._recorder
+            self._session.worker.switch_to(_order_for(configuration))
 
 
-def main() -> int:
-    return run(PlannerNode)
+def _order_for(configuration: Configuration) -> Order:
+    assert configuration.model
+    return Order(configuration.model, configuration.job)
+
+
+def _recorder_for(configuration: Configuration) -> RunRecorder | None:
+    """A run has the model's own names, which are those of the logs that it extends."""
+    assert configuration.model
+    folder, time_step = configuration.parameters.record, configuration.period_ns / 1e9
+    return RunRecorder(folder, configuration.model.info, time_step) if folder else None
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main.planner())

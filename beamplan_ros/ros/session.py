@@ -1,24 +1,31 @@
 """A configured planner: the controller, joined to its topics and its timer."""
 
+import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 from rclpy.node import Node
-from std_msgs.msg import Empty, Float64, Float64MultiArray
+from rosgraph_msgs.msg import Clock
+from std_msgs.msg import Empty, Float64
 
+from beamplan_ros.control.clocks import ClockMonitor, ReceiptClock
 from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.control.controller import Controller
 from beamplan_ros.control.follower import Request
+from beamplan_ros.control.state_machine import State, StateMachine
 from beamplan_ros.control.worker.client import Worker
 from beamplan_ros.control.worker.protocol import Answer
+from beamplan_ros.ros.command_output import CommandOutput
+from beamplan_ros.ros.displays import Displays
 from beamplan_ros.ros.inputs import Inputs
-from beamplan_ros.ros.node_utils import STEADY, message_class, resolved
-from beamplan_ros.ros.outputs import CommandOutput, Displays
+from beamplan_ros.ros.node_utils import STEADY, best_effort, message_class, resolved
+from beamplan_ros.ros.other_controllers import OtherControllers
+from beamplan_ros.ros.task_inputs import TaskInputs, sensor_topics
 
-REWARD_DEPTH = 1000  # Every reward counts, where only the newest state does.
-JOINT_STATE_DEPTH = 20  # Several publishers may each send some of the joints.
+SUPERVISION_S = 0.05
+_REWARDS = best_effort(1000)  # Every reward counts.
+_STATES = best_effort(100)  # Every state is checked, and several publishers may share a topic.
 
 
 def check_interfaces(node: Node, configuration: Configuration) -> None:
@@ -27,122 +34,135 @@ def check_interfaces(node: Node, configuration: Configuration) -> None:
     for source in (*mapping.inputs, mapping.command):
         resolved(node, source.topic)
         message_class(source.type)
-    if mapping.reward_topic:
-        resolved(node, mapping.reward_topic)
+    for topic in filter(
+        None, [mapping.reward_topic, *sensor_topics(configuration.parameters).values()]
+    ):
+        resolved(node, topic)
     mapping.command.fill(message_class(mapping.command.type)(), configuration.info.action_min)
 
 
 class Session:
-    """`after_advance` is called whenever the controller may have changed."""
+    """`on_change` is called whenever the state machine may have changed."""
 
     def __init__(
         self,
         node: Node,
         configuration: Configuration,
         worker: Worker,
-        after_advance: Callable[[], None],
+        machine: StateMachine,
+        on_change: Callable[[], None],
     ) -> None:
-        self._node, self._worker, self._after_advance = node, worker, after_advance
+        self._node, self.worker, self._machine, self._on_change = node, worker, machine, on_change
         # The wall clock can be stepped, so real time is told by the steady one.
         self._simulated = bool(node.get_parameter("use_sim_time").value)
         self._clock = node.get_clock() if self._simulated else STEADY
-        self.controller = Controller(configuration, worker, self, self.now_ns)
+        self._receipts = ReceiptClock(self.now_ns, time.monotonic_ns, simulated=self._simulated)
+        monitor = ClockMonitor(time.monotonic_ns) if self._simulated else None
+        self.controller = Controller(configuration, worker, self, machine, self.now_ns, monitor)
         self._output = CommandOutput(node, configuration)
-        self._displays = Displays(node, configuration)
+        self._displays = Displays(node, self.controller)
         self._timer = node.create_timer(1.0, self._on_timer, clock=self._clock)
         self._timer_ns: int | None = None
-        self._beaten_tick = -1
-        self.inputs = Inputs(node, self.advance)
-        self._subscribe(configuration)
-        self._overhearing: Any = None
-        self._overhear()
+        self._armed_at_tick: int | None = None
+
+        # Messages that come together are handled in this order, so a tick's state comes last.
+        self._inputs = Inputs(node, self._receipts, self.advance)
+        if monitor:
+            silence = "use_sim_time is on, so time stands still."
+            self._inputs.add(Clock, "/clock", lambda *_: monitor.hear_clock(), if_silent=silence)
+        self._inputs.add(
+            Empty, "reset", lambda _, at_ns: self.controller.reset(at_ns), advances=True
+        )
+        self._others = OtherControllers(node, self._inputs, self.controller)
+        self._task_inputs = TaskInputs(node, self._inputs, self.controller)
+        self._subscribe_to_signals(configuration)
 
     def now_ns(self) -> int:
         return self._clock.now().nanoseconds
 
     def advance(self) -> None:
-        controller = self.controller
-        controller.advance()
-        if controller.active and controller.tick != self._beaten_tick:
-            self._beat()
-        wake_ns = controller.wake_ns
+        self._receipts.note_awake()
+        self.controller.advance()
+        if self._machine.arms_watchdog and self.controller.tick != self._armed_at_tick:
+            self.report_to_watchdog()
+        wake_ns = self.controller.wake_ns
         if wake_ns is not None and wake_ns != self._timer_ns:
             self._timer_ns = wake_ns
             self._timer.timer_period_ns = max(wake_ns - self.now_ns(), 1)
             self._timer.reset()
-        self._after_advance()
+        self._on_change()
 
-    def keep_house(self) -> None:
+    def supervise(self) -> None:
         """What must go on by the steady clock, even while a simulation is paused."""
-        self._worker.wants_details = self._displays.look_for_subscribers()
+        self.worker.wants_details = self._displays.look_for_subscribers()
+        self._task_inputs.refresh()
+        if not self._machine.is_active:
+            self._others.look_for_other_types()
+        self._repeat_fallback()
         self.advance()
-        if self._simulated and self.controller.active:
-            self._beat()
 
-    def activate(self) -> None:
-        self.controller.activate()
-        self.inputs.remove(self._overhearing)
-        self._overhearing = None
-        self._beat()
+    def check_topics(self) -> None:
+        self._inputs.check_topics()
+        self._others.look_for_other_types()
 
-    def deactivate(self) -> None:
-        self.controller.deactivate()
-        self._output.disarm()
-        self._overhear()
+    def report_to_watchdog(self) -> None:
+        if self._machine.arms_watchdog:
+            self._armed_at_tick = self.controller.tick
+            self._output.arm(self.controller.fallback_command())
+        else:
+            self._armed_at_tick = None
+            self._output.disarm()
 
     def close(self) -> None:
+        """Finish stopping the robot, and then let go of every topic."""
+        while self._machine.state is State.STOPPING:
+            time.sleep(SUPERVISION_S)
+            self._repeat_fallback()
         self._node.destroy_timer(self._timer)
-        for part in (self.inputs, self._displays, self._output):
+        for part in (self._inputs, self._others, self._task_inputs, self._displays, self._output):
             part.close()
 
     def command(self, action: np.ndarray) -> None:
+        self._others.note_ours(action)
         self._output.send(action)
-        self._beaten_tick = -1  # To hold the last command, the watchdog must hear of each.
+        if self._armed_at_tick is not None:
+            self._armed_at_tick = -1  # To hold the last command, the watchdog must hear of each.
 
     def state(self, state: np.ndarray) -> None:
         self._displays.show_state(state)
 
     def plan(self, answer: Answer, request: Request) -> None:
-        self._displays.show_plan(answer, request, self.controller.observations.last_command)
+        self._displays.show_plan(answer, request)
 
     def _on_timer(self) -> None:
         self._timer_ns = None
         self.advance()
 
-    def _beat(self) -> None:
-        self._beaten_tick = self.controller.tick
-        self._output.beat(self.controller.fallback_command())
+    def _repeat_fallback(self) -> None:
+        self._others.poll()
+        self.controller.supervise()
+        # In real time the ticks send an active planner's heartbeats, so that a stuck one has none.
+        by_ticks = self._machine.is_active and not self._simulated
+        if self._armed_at_tick is not None and not by_ticks:
+            self.report_to_watchdog()
 
-    def _subscribe(self, configuration: Configuration) -> None:
-        controller, mapping, add = self.controller, configuration.mapping, self.inputs.add
-        # Messages that come together are handled in this order, so a tick's state comes last.
-        add(Empty, "reset", lambda _: controller.reset())
-        add(Float64MultiArray, "goal", lambda message: controller.receive_goal(message.data))
+    def _subscribe_to_signals(self, configuration: Configuration) -> None:
+        controller, mapping, info = self.controller, configuration.mapping, configuration.info
         if mapping.reward_topic:
-            reads_rewards = configuration.info.has_reward and configuration.info.profile is None
-            add(
+            is_used = info.has_reward and (info.profile is None or configuration.parameters.record)
+            self._inputs.add(
                 Float64,
                 mapping.reward_topic,
-                controller.observations.sampler.receive_reward,
-                depth=REWARD_DEPTH,
-                if_silent="Planning goes on without rewards." if reads_rewards else None,
+                lambda message, _: controller.observations.sampler.receive_reward(message),
+                _REWARDS,
+                if_silent="Planning goes on without rewards." if is_used else None,
             )
         for source in mapping.inputs:
-            add(
+            self._inputs.add(
                 message_class(source.type),
                 source.topic,
                 partial(controller.receive_state, source),
-                depth=JOINT_STATE_DEPTH if source.type.endswith("/JointState") else 1,
+                _STATES,
+                advances=True,
                 if_silent="The planner needs it for its state.",
-            )
-
-    def _overhear(self) -> None:
-        """Listen to the command topic, but only while inactive: then no command on it is ours."""
-        if self._overhearing is None:
-            configuration = self.controller.configuration
-            command, size = configuration.mapping.command, configuration.info.layout.action_dim
-            self._overhearing = self.inputs.add(
-                message_class(command.type),
-                command.topic,
-                lambda message: self.controller.overhear(command.read(message, size)),
             )

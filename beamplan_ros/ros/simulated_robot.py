@@ -8,7 +8,9 @@ import numpy as np
 
 from beamplan_ros.control.parameters.nodes import SimulatorParameters
 from beamplan_ros.errors import InputError
+from beamplan_ros.learning.simulators import register_robots
 from beamplan_ros.ros.node_utils import message_class
+from beamplan_ros.signals.fields import Field
 from beamplan_ros.signals.mapping import Mapping
 
 
@@ -21,7 +23,8 @@ class Task:
 
     def __init__(self, parameters: SimulatorParameters) -> None:
         self._env, self._seed = _make_env(parameters.env), parameters.seed
-        time_step = getattr(self._env.unwrapped, "dt", 0.0)
+        self.robot = self._env.unwrapped
+        time_step = getattr(self.robot, "dt", 0.0)
         if not (parameters.control_rate or time_step):
             raise InputError(f"{parameters.env} states no time step. Set control_rate.")
         self.period_ns = round(1e9 / (parameters.control_rate or 1 / time_step))
@@ -42,7 +45,7 @@ class Task:
 
     def _begin_episode(self) -> None:
         self.observation, _ = self._env.reset(seed=self._seed + len(self.returns))
-        self.action = np.zeros(self.action_dim)
+        self.action = getattr(self.robot, "held_command", np.zeros(self.action_dim))
         self.earned = 0.0
 
 
@@ -51,6 +54,7 @@ def _make_env(name: str) -> Any:
         import gymnasium
     except ImportError:
         raise InputError("The simulator needs Gymnasium: pip install gymnasium") from None
+    register_robots()
     try:
         env = gymnasium.make(name, disable_env_checker=True)
     except (gymnasium.error.Error, ImportError) as error:
@@ -59,6 +63,11 @@ def _make_env(name: str) -> Any:
         if not (isinstance(space, gymnasium.spaces.Box) and len(space.shape) == 1):
             raise InputError(f"{name} has the space {space}. It must be a continuous vector.")
     return env
+
+
+def _quaternion(path: Field) -> str | None:
+    """The field whose yaw this is."""
+    return path.text[4:-1].strip() if path.text.startswith("yaw(") else None
 
 
 class Sensors:
@@ -73,10 +82,12 @@ class Sensors:
         self._angles = [sine[1] for sine in sines if sine and f"cos({sine[1]})" in self._names]
         for source in mapping.inputs:
             for name, path in source.signals.items():
-                if name not in self._names + self._angles or not path.is_settable:
+                if name not in self._names + self._angles or not (
+                    path.is_settable or _quaternion(path)
+                ):
                     raise InputError(
                         f"The simulator cannot produce the signal '{name}'. It must be a plain "
-                        "field or a joint's, and stand in `state` alone or as both cos and sin."
+                        "field, a joint's or a yaw, and stand in `state` alone or as cos and sin."
                     )
         self.messages(observation, None)
 
@@ -90,10 +101,16 @@ class Sensors:
             message = kind()
             if stamp is not None and hasattr(message, "header"):
                 message.header.stamp = stamp
+            if hasattr(message, "child_frame_id"):
+                message.header.frame_id, message.child_frame_id = "odom", "base_link"
             if not source.signals:
                 message.data = observation.tolist()
             # By path, so that position and velocity name their joints in the same order.
             for name, path in sorted(source.signals.items(), key=lambda item: item[1].text):
-                path.write(message, values[name])
+                if quaternion := _quaternion(path):
+                    Field(f"{quaternion}.z").write(message, math.sin(values[name] / 2))
+                    Field(f"{quaternion}.w").write(message, math.cos(values[name] / 2))
+                else:
+                    path.write(message, values[name])
             messages.append(message)
         return messages

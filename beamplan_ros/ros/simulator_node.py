@@ -1,17 +1,21 @@
 """A Gymnasium task on the planner's topics, in real time or in lockstep."""
 
 import json
+import math
 import sys
 from typing import Any
 
-from rclpy.node import Node
+from geometry_msgs.msg import PoseStamped
+from rclpy.executors import Executor
 from rclpy.time import Time
 from rosgraph_msgs.msg import Clock
+from sensor_msgs.msg import LaserScan
 from std_msgs.msg import Empty, Float64, String
 
 from beamplan_ros.control.parameters.nodes import SimulatorParameters
 from beamplan_ros.errors import InputError
-from beamplan_ros.ros.node_utils import STEADY, message_class, resolved, run
+from beamplan_ros.ros import executor, main
+from beamplan_ros.ros.node_utils import STEADY, StandaloneNode, message_class, resolved
 from beamplan_ros.ros.parameters import declare
 from beamplan_ros.ros.simulated_robot import Sensors, Task
 from beamplan_ros.signals.mapping import Mapping
@@ -19,7 +23,7 @@ from beamplan_ros.signals.mapping import Mapping
 REPORT_INTERVAL_S = 0.25
 
 
-class SimulatorNode(Node):
+class SimulatorNode(StandaloneNode):
     """The robot holds still until its first command. In real time it then never waits again."""
 
     def __init__(self) -> None:
@@ -42,6 +46,9 @@ class SimulatorNode(Node):
         reward_topic = resolved(self, mapping.reward_topic or "reward")
         self._rewards = self.create_publisher(Float64, reward_topic, 100)
         self._resets = self.create_publisher(Empty, "reset", 10)
+        robot = self._task.robot
+        self._goals = hasattr(robot, "goal") and self.create_publisher(PoseStamped, "goal_pose", 1)
+        self._scans = hasattr(robot, "ranges") and self.create_publisher(LaserScan, "scan", 1)
         self._status = self.create_publisher(String, "~/status", 1)
         self.create_subscription(
             message_class(self._command.type),
@@ -56,6 +63,9 @@ class SimulatorNode(Node):
             self._timer = self.create_timer(
                 self._task.period_ns / 1e9, self._keep_time, clock=STEADY
             )
+
+    def spin_once(self, stock: Executor) -> None:
+        executor.spin_once(self, stock)
 
     @property
     def _finished(self) -> bool:
@@ -95,6 +105,7 @@ class SimulatorNode(Node):
         self._rewards.publish(Float64(data=reward))
         if restarted:
             self._resets.publish(Empty())
+            self._publish_goal()
             self._publish_status()
 
     def _publish_state(self) -> None:
@@ -106,10 +117,30 @@ class SimulatorNode(Node):
         messages = self._sensors.messages(self._task.observation, stamp)
         for publisher, message in zip(self._states, messages, strict=True):
             publisher.publish(message)
+        if self._scans:
+            self._scans.publish(self._scan(stamp))
+
+    def _scan(self, stamp: Any) -> LaserScan:
+        ranges = self._task.robot.ranges().tolist()
+        scan = LaserScan(ranges=ranges, angle_increment=math.tau / len(ranges))
+        scan.header.stamp, scan.header.frame_id = stamp, "laser"
+        scan.angle_max = math.tau - scan.angle_increment
+        scan.range_min, scan.range_max = self._task.robot.laser_range
+        return scan
+
+    def _publish_goal(self) -> None:
+        if self._goals and not self._finished:
+            message, (x, y, yaw) = PoseStamped(), [*self._task.robot.goal, 0.0][:3]
+            message.header.frame_id, pose = "odom", message.pose
+            pose.position.x, pose.position.y = float(x), float(y)
+            pose.orientation.z, pose.orientation.w = math.sin(yaw / 2), math.cos(yaw / 2)
+            self._goals.publish(message)
 
     def _report(self) -> None:
         if self._settings.lockstep and self._steps == self._steps_reported:
             self._publish_state()  # Again, for a planner that has only just appeared.
+        if self._steps == 0:
+            self._publish_goal()
         self._steps_reported = self._steps
         self._publish_status()
 
@@ -123,9 +154,5 @@ class SimulatorNode(Node):
         self._status.publish(String(data=json.dumps(status)))
 
 
-def main() -> int:
-    return run(SimulatorNode)
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main.simulator())

@@ -4,21 +4,30 @@ import sys
 import time
 from typing import Any
 
-from rclpy.node import Node
 from std_msgs.msg import Empty, String
 
 from beamplan_ros.control.parameters.nodes import WatchdogParameters
+from beamplan_ros.control.state_machine import STOPPING_NS
 from beamplan_ros.errors import InputError
-from beamplan_ros.ros import heartbeat
+from beamplan_ros.ros import heartbeat, main
 from beamplan_ros.ros.heartbeat import Heartbeat
-from beamplan_ros.ros.node_utils import STEADY, message_class, resolved, run
+from beamplan_ros.ros.node_utils import (
+    STEADY,
+    StandaloneNode,
+    flush,
+    message_class,
+    resolved,
+)
 from beamplan_ros.ros.parameters import declare
+from beamplan_ros.ros.topic_checks import CHECK_INTERVAL_S, OnceLogger, mismatches
 
-CHECK_INTERVAL_S = 0.05
+INTERVAL_S = 0.05
 LEAST_TICKS = 3
+STALL_S = 0.15  # A longer pause between two checks was a stall of the watchdog's own.
+GRACE_S = 0.3  # After which a heartbeat gets so long to come through.
 
 
-class WatchdogNode(Node):
+class WatchdogNode(StandaloneNode):
     """Armed by an active planner's heartbeat; disarmed when the planner says it is inactive."""
 
     def __init__(self) -> None:
@@ -26,13 +35,37 @@ class WatchdogNode(Node):
         parameters = WatchdogParameters.from_values(declare(self, WatchdogParameters))
         self._timeout_s = parameters.heartbeat_timeout
         self._armed_by: Heartbeat | None = None
-        self._heard_s = 0.0
-        self._tripped = False
+        self._heard_s = self._checked_s = time.monotonic()
+        self._grace_ends_s: float | None = None  # Given once for each heartbeat.
+        self._tripped_s: float | None = None
+        self._ending_s: float | None = None
+        self._log = OnceLogger(self)
         self._route: tuple[str, str] | None = None
         self._commands: Any = None
         self._stop = self.create_publisher(Empty, "stop", 1)
         self.create_subscription(String, heartbeat.TOPIC, self._on_heartbeat, 10)
-        self.create_timer(CHECK_INTERVAL_S, self._check, clock=STEADY)
+        self.create_timer(INTERVAL_S, self._check, clock=STEADY)
+        self.create_timer(CHECK_INTERVAL_S, self._check_topics, clock=STEADY)
+
+    def is_ready_to_end(self) -> bool:
+        """Not before the planner, which may be ending too, has either answered or been covered."""
+        now_s = time.monotonic()
+        self._ending_s = self._ending_s or now_s
+        if self._armed_by is None:
+            return True
+        if self._tripped_s is not None:
+            return now_s > max(self._tripped_s, self._ending_s) + STOPPING_NS / 1e9
+        # A planner that goes on sending heartbeats is well, and one that has ceased gets no wait.
+        self._timeout_s = min(self._timeout_s, 1.0)
+        return self._heard_s > self._ending_s + 2 * STOPPING_NS / 1e9
+
+    def destroy_node(self) -> None:
+        flush(*filter(None, [getattr(self, "_commands", None)]))
+        super().destroy_node()
+
+    def _check_topics(self) -> None:
+        for text in mismatches(self, "watchdog"):
+            self._log.warning(text)
 
     def _on_heartbeat(self, message: String) -> None:
         try:
@@ -45,8 +78,10 @@ class WatchdogNode(Node):
         if beat.active != (self._armed_by is not None):
             self.get_logger().info("Armed." if beat.active else "Disarmed.")
         # A planner that merely comes back has not been activated by anyone: it must stop first.
-        self._tripped &= beat.active
+        if not beat.active:
+            self._tripped_s = None
         self._armed_by, self._heard_s = beat if beat.active else None, time.monotonic()
+        self._grace_ends_s = None
 
     def _follow_route(self, beat: Heartbeat) -> None:
         """Publish where the planner does, from now, so that the robot has found us in time."""
@@ -59,27 +94,29 @@ class WatchdogNode(Node):
             self._commands, self._route = commands, (beat.topic, beat.type)
 
     def _check(self) -> None:
-        beat = self._armed_by
+        beat, now_s = self._armed_by, time.monotonic()
+        if now_s - self._checked_s > STALL_S and self._grace_ends_s is None:
+            self._grace_ends_s = now_s + GRACE_S
+        self._checked_s = now_s
         if beat is None:
             return
         timeout_s = max(self._timeout_s, LEAST_TICKS * beat.period_s)
-        if not self._tripped and time.monotonic() - self._heard_s > timeout_s:
-            self._tripped = True
+        if self._tripped_s is None and now_s > max(
+            self._heard_s + timeout_s, self._grace_ends_s or 0
+        ):
+            self._tripped_s = now_s
             self.get_logger().error(
                 f"No heartbeat for {timeout_s:g} s. Repeating the fallback on {beat.topic}, and "
                 "`stop`, until a planner answers."
             )
-        if self._tripped:
+        if self._tripped_s is not None:
             if (command := beat.fallback_command()) is not None:
-                if hasattr(command, "header"):
+                # A trajectory has no stamp, which means that it starts on receipt.
+                if hasattr(command, "header") and not hasattr(command, "points"):
                     command.header.stamp = self.get_clock().now().to_msg()
                 self._commands.publish(command)
             self._stop.publish(Empty())
 
 
-def main() -> int:
-    return run(WatchdogNode)
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main.watchdog())

@@ -39,6 +39,15 @@ class Sampler:
         self._values: dict[str, float] = {}
         self._received_ns: dict[str, int] = {}
         self._total, self._count, self._last = 0.0, 0, 0.0
+        self.await_renewal()
+
+    def await_renewal(self) -> None:
+        self._outdated = {name for names in self._names.values() for name in names}
+
+    @property
+    def is_renewed(self) -> bool:
+        """Whether every signal has come since `await_renewal`."""
+        return not self._outdated
 
     def receive(self, source: Input, message: Any, now_ns: int) -> None:
         """Take a message of one of the mapping's inputs. An unusable one changes nothing."""
@@ -47,6 +56,7 @@ class Sampler:
             if not math.isnan(value):
                 self._values[name] = value
                 self._received_ns[name] = now_ns
+                self._outdated.discard(name)
 
     def receive_reward(self, message: Any) -> None:
         self._last = float(self._rewards.read(message, 1)[0])

@@ -17,7 +17,7 @@ def fail_on_request(owner, method, request, error):
     setattr(owner, method, maybe_fail)
 
 
-if "worker.process" in " ".join(sys.orig_argv):
+if "control.worker" in " ".join(sys.orig_argv):
     from beamplan_ros.search.search import Search
 
     fail_on_request(Search, "plan", "gpu", RuntimeError("CUDA error: an illegal memory access"))

@@ -3,9 +3,12 @@
 # ruff: noqa: RUF009  # `parameter` is `dataclasses.field` underneath.
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from typing import Any
 
-from beamplan_ros.control.parameters.table import Numbers, Table, parameter
+from beamplan_ros.control.parameters.table import Numbers, Rule, Table, Texts, parameter
+from beamplan_ros.errors import InputError
 from beamplan_ros.models.profile import MAX_STRIDE
 from beamplan_ros.search.settings import (
     MAX_BEAM_WIDTH,
@@ -19,12 +22,18 @@ from beamplan_ros.search.settings import (
 from beamplan_ros.signals.sampler import STATE_TIMEOUT
 
 AUTO = "auto"
+VARIABLES = "variables."
 _SEEDS = (0, 2**31 - 1)
 
 
 @dataclass(frozen=True)
 class PlannerParameters(Table):
-    model: str = parameter("pendulum", "A shipped model's name, or a file from `beamplan train`.")
+    model: str = parameter(
+        "pendulum",
+        "A shipped model's name, or a file from `beamplan train`. Setting it reads the file again. "
+        "While active, the new model must have the same signals and rate, and the limits stay.",
+        live=True,
+    )
     device: str = parameter(
         AUTO, "Where the search runs: cpu, cuda, cuda:N, or auto for CUDA where there is one."
     )
@@ -64,7 +73,7 @@ class PlannerParameters(Table):
     )
     stride: int | str = parameter(
         AUTO,
-        "Ticks in a planned step of `goal`; auto is chosen from the logs.",
+        "Ticks in a planned step of `goal` and `cost`; auto is chosen from the logs.",
         kind=int,
         within=(1, MAX_STRIDE),
         words=(AUTO,),
@@ -72,7 +81,7 @@ class PlannerParameters(Table):
     )
     smoothness: float | str = parameter(
         AUTO,
-        "What it costs `goal` to change a command. auto is 1, which suits the logs' own pace.",
+        "What it costs those two to change a command. auto is 1, which suits the logs' own pace.",
         kind=float,
         within=(0.0, MAX_WEIGHT),
         words=(AUTO,),
@@ -81,10 +90,43 @@ class PlannerParameters(Table):
     goal_tolerance: Numbers | str = parameter(
         AUTO,
         "How near each state value must be to the goal for `~/reached`, in its own unit. auto is "
-        "about its usual travel in a tick.",
+        "its usual travel in a third of a planned step.",
         kind=Numbers,
         words=(AUTO,),
         live=True,
+    )
+    caution: float | str = parameter(
+        AUTO,
+        "How near `reward` keeps to the logs' actions: 0 is pure reward, and large is imitation. "
+        "auto is chosen in training.",
+        kind=float,
+        within=(0.0, MAX_WEIGHT),
+        words=(AUTO,),
+        live=True,
+    )
+    cost: str = parameter(
+        "",
+        "What the objective `cost` minimises: an expression over the signals, and over variables, "
+        "each of which is a live parameter `variables.NAME`.",
+        live=True,
+    )
+    constraints: Texts = parameter(
+        ("",), "Comparisons that must hold at every planned tick.", kind=Texts, live=True
+    )
+    on_infeasible: str = parameter(
+        "fallback",
+        "What is sent while no plan meets the constraints. The node stays active either way.",
+        words=("fallback", "least_violation"),
+        live=True,
+    )
+    progress_timeout: float = parameter(
+        10.0,
+        "Seconds without nearing the goal or the path's end, after which `~/stuck` is true.",
+        within=(0.1, 1e6),
+        live=True,
+    )
+    record: str = parameter(
+        "", "A folder into which the planner writes its own runs, to train on.", live=True
     )
 
     control_rate: float = parameter(
@@ -147,15 +189,62 @@ class PlannerParameters(Table):
     )
 
     path_x: str = parameter(
-        "", "The state value that is a mobile robot's x. With path_y, it turns on `~/plan/path`."
+        "",
+        "The state value that is a mobile robot's x. With path_y, it turns on `goal_pose` and the "
+        "plan's pictures.",
     )
     path_y: str = parameter("", "The state value that is its y.")
+    path_heading: str = parameter(
+        "", "Its heading: a state value, or an angle whose cosine and sine are in the state."
+    )
     path_frame: str = parameter("odom", "The frame that path_x and path_y are measured in.")
+    scan_topic: str = parameter(
+        AUTO,
+        "The LaserScan for `clearance`; empty for none. auto is `scan`, if that is ever published.",
+    )
+    scan_mount: Numbers = parameter(
+        (0.0, 0.0, 0.0),
+        "The laser's x, y and yaw on the robot, for when tf2 does not give them.",
+        kind=Numbers,
+        live=True,
+    )
+    scan_ignore_radius: float = parameter(
+        0.0,
+        "Hits this near to path_x and path_y are on the robot's own body, and are left out.",
+        within=(0.0, 100.0),
+        live=True,
+    )
+    scan_timeout: float = parameter(
+        1.0, "Seconds after which a scan is a fault.", within=(0.001, 3600.0), live=True
+    )
+    map_topic: str = parameter(
+        AUTO,
+        "The OccupancyGrid for `clearance`; empty for none. auto is `map`, if that is ever "
+        "published. A map never times out.",
+    )
+    map_unknown: str = parameter(
+        "occupied", "What a map's unknown cells are.", words=("occupied", "free"), live=True
+    )
 
-    @property
-    def search_settings(self) -> SearchSettings:
-        values = {it.name: getattr(self, it.name) for it in fields(SearchSettings)}
-        return SearchSettings(**{name: it for name, it in values.items() if it != AUTO})
+    def search_settings(self, variables: Mapping[str, float]) -> SearchSettings:
+        values: dict[str, Any] = {
+            it.name: getattr(self, it.name, variables) for it in fields(SearchSettings)
+        }
+        return SearchSettings(
+            **{name: it for name, it in values.items() if it != AUTO or name == "cost"}
+        )
+
+
+def variables_in(values: Mapping[str, Any]) -> dict[str, float]:
+    """Return the variables among flat parameters, by their own names."""
+    rule, found = Rule("", float, (-1e30, 1e30), (), live=True), {}
+    for key, value in values.items():
+        if key.startswith(VARIABLES) and value is not None:
+            try:
+                found[key.removeprefix(VARIABLES)] = rule.convert(value)
+            except (TypeError, ValueError):
+                raise InputError(f"{key} must be a finite number, not {value!r}.") from None
+    return found
 
 
 @dataclass(frozen=True)
@@ -170,7 +259,11 @@ class WatchdogParameters(Table):
 
 @dataclass(frozen=True)
 class SimulatorParameters(Table):
-    env: str = parameter("Pendulum-v1", "A Gymnasium task with continuous actions.")
+    env: str = parameter(
+        "Pendulum-v1",
+        "A Gymnasium task with continuous actions. The package adds beamplan/Turtlebot-v0, "
+        "beamplan/Navigation-v0 and beamplan/Arm-v0.",
+    )
     seed: int = parameter(0, "Seeds the first episode; each later one adds 1.", within=_SEEDS)
     episodes: int = parameter(0, "Episodes to run; 0 runs for ever.", within=(0, 1_000_000))
     control_rate: float = parameter(

@@ -27,7 +27,7 @@ def updated(page: str) -> str:
 def _parameter_table(table: type[Table]) -> str:
     header, rows = ["Parameter", "Default", "Values", "Meaning"], []
     for name, rule in table.rules().items():
-        default = yaml.safe_dump([table.defaults()[name]], default_flow_style=True).strip("[]\n")
+        default = yaml.safe_dump([table.defaults()[name]], default_flow_style=True).strip()[1:-1]
         rows.append([f"`{name}`", f"`{default}`", rule.allowed, rule.description])
         if table is PlannerParameters:
             rows[-1].append("yes" if rule.live else "no")

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from beamplan_ros.errors import InputError
 
 Numbers = tuple[float, ...]  # One for each signal, or a single one for all of them.
+Texts = tuple[str, ...]
 TableT = TypeVar("TableT", bound="Table")
 
 
@@ -16,7 +17,7 @@ class Rule:
     """What one parameter means and which values it takes."""
 
     description: str
-    kind: Any  # bool, int, float, str or Numbers.
+    kind: Any  # bool, int, float, str, Numbers or Texts.
     within: tuple[float, float] | None
     words: tuple[str, ...]  # All that a str may be, or what may stand instead of a number.
     live: bool  # It may change while the planner is active.
@@ -31,6 +32,7 @@ class Rule:
             float: [f"a number{span}"],
             str: [] if self.words else ["text"],
             Numbers: ["a number", "a list of numbers"],
+            Texts: ["a list of texts"],
         }
         *others, last = [*kinds[self.kind], *(f"'{word}'" for word in self.words)]
         return f"{', '.join(others)} or {last}" if others else last
@@ -39,6 +41,11 @@ class Rule:
         """Return `value` as this rule's kind, or raise ValueError or TypeError."""
         if isinstance(value, str) and value in self.words:
             return value
+        if self.kind is Texts:
+            texts = (value,) if isinstance(value, str) else tuple(value)
+            if not all(isinstance(text, str) for text in texts):
+                raise TypeError
+            return texts
         if self.kind in (bool, str):
             if self.words or not isinstance(value, self.kind):
                 raise TypeError

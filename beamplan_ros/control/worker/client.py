@@ -1,43 +1,51 @@
 """The node's handle on the search's process: it never waits for it, and restarts it."""
 
-import json
+import os
 import socket
 import subprocess
 import sys
 import threading
 from collections import deque
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
+from beamplan_ros.control.model_file import ModelFile
 from beamplan_ros.control.worker import protocol
 from beamplan_ros.search.plan import Situation
+from beamplan_ros.search.settings import SearchSettings
 
+WARMING_UP = "the search is warming up"
 RESTART_PAUSE_S = 1.0
 START_LIMIT_S = 600.0
 SEND_LIMIT_S = 0.05
-SURPRISE_INTERVAL_S = 1.0
+REPORT_INTERVAL_S = 1.0
 # A search is hung once it has taken this long, plus three times its warm-up.
 HUNG_AFTER_S = 2.0
+
+
+class Order(NamedTuple):
+    model: ModelFile
+    job: protocol.Job
 
 
 class Worker:
     """`wake` is called, from another thread, whenever `poll` has something to do."""
 
-    def __init__(self, job: protocol.Job, steady_s: Callable[[], float], wake: Callable[[], None]):
-        self.job = job  # The one wanted, which may still be in preparation.
-        self.problem: str | None = "the search is warming up"  # Why it cannot plan.
-        self.refusal: str | None = None  # Why `job` cannot be served.
+    def __init__(self, order: Order, steady_s: Callable[[], float], wake: Callable[[], None]):
+        self.order = order  # The one wanted, which may still be in preparation.
+        self.problem: str | None = WARMING_UP  # Why it cannot plan.
+        self.refusal: str | None = None  # Why `order` cannot be served.
         self.busy = False
         self.wants_details = False
-        self.device = ""
+        self.device = self.backend = ""
         self.surprise: float | None = None
+        self.error_ratio: float | None = None  # Of its predictions, to what it was in training.
         self.restarts = 0
         self.warnings: list[str] = []  # For the owner to log and clear.
         self._steady_s, self._wake = steady_s, wake
-        self._serving: protocol.Job | None = None
-        self._preparing: protocol.Job | None = None
-        self._hung_after_s = self._surprise_due_s = 0.0
+        self._serving: Order | None = None
+        self._preparing: Order | None = None
+        self._hung_after_s = self._report_due_s = 0.0
         self._restart_s: float | None = None
         self._start()
 
@@ -48,30 +56,26 @@ class Worker:
     @property
     def settled(self) -> bool:
         """The search in control is the one wanted."""
-        return self._serving == self.job
+        return self._serving == self.order
 
     @property
-    def needs_goal(self) -> bool:
-        """Some search that may get the next situation, old or new, cannot plan without a goal."""
-        jobs = (self._serving, self._preparing, self.job)
-        return any(job and job.settings.objective == "goal" for job in jobs)
+    def serving(self) -> SearchSettings | None:
+        """The settings of the search that gets the next situation."""
+        return self._serving and self._serving.job.settings
 
-    def can_switch_to(self, job: protocol.Job) -> bool:
-        return replace(job, settings=self.job.settings) == self.job
-
-    def switch_to(self, job: protocol.Job) -> None:
-        """Have other settings prepared; the present ones keep control until they are ready."""
-        self.job, self.refusal = job, None
+    def switch_to(self, order: Order, *, at_once: bool = False) -> None:
+        """Prepare another search. The present one keeps control meanwhile, unless `at_once`."""
+        self.order, self.refusal = order, None
+        if at_once and self._serving and not self.settled:
+            self.problem, self._serving = WARMING_UP, None
+            self._deadline_s = self._steady_s() + START_LIMIT_S
 
     def submit(self, situation: Situation) -> None:
         now_s = self._steady_s()
-        surprise = now_s >= self._surprise_due_s
-        if surprise:
-            self._surprise_due_s = now_s + SURPRISE_INTERVAL_S
+        if report := now_s >= self._report_due_s:
+            self._report_due_s = now_s + REPORT_INTERVAL_S
         self.busy, self._deadline_s = True, now_s + self._hung_after_s
-        self._send(
-            protocol.encode_situation(situation, details=self.wants_details, surprise=surprise)
-        )
+        self._send(protocol.encode_situation(situation, details=self.wants_details, report=report))
 
     def poll(self) -> protocol.Answer | None:
         """Look after the process, and return the answer to `submit` if it has come."""
@@ -103,7 +107,7 @@ class Worker:
         with their_end:
             # A session of its own, so that Ctrl-C reaches the node alone.
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "beamplan_ros.control.worker.process"],
+                [sys.executable, "-m", "beamplan_ros.control.worker", str(os.getpid())],
                 stdin=their_end.fileno(),
                 stdout=subprocess.PIPE,
                 start_new_session=True,
@@ -124,28 +128,31 @@ class Worker:
         with process:
             for line in process.stdout or ():
                 if line.endswith(b"\n"):  # A process can die in mid-line.
-                    deliver(json.loads(line))
+                    deliver(protocol.decode(line))
         deliver({"kind": "failed", "reason": f"its process ended with code {process.returncode}"})
 
     def _note(self, message: dict[str, Any]) -> None:
         kind = message["kind"]
-        if kind == "surprise":
-            self.surprise = message["nats"]
+        if kind == "report":
+            self.surprise, self.error_ratio = message["surprise"], message["error_ratio"]
         elif kind == "ready":
-            self._serving, self._preparing, self.problem = self._preparing, None, None
-            self._hung_after_s = HUNG_AFTER_S + 3 * message["warm_up_s"]
-            self._deadline_s += self._hung_after_s  # The plan under way may be the new search's.
-            self.device = message["device"]
-            self.warnings += message["warnings"]
+            prepared, self._preparing = self._preparing, None
+            if prepared == self.order:  # Or else it has been replaced meanwhile, and never plans.
+                self._serving, self.problem = prepared, None
+                self._hung_after_s = HUNG_AFTER_S + 3 * message["warm_up_s"]
+                self.device, self.backend = message["device"], message["backend"]
+                self.warnings += message["warnings"]
+                self._send(protocol.encode("adopt"))
         elif kind == "refused" and self._serving is not None:
-            self.refusal = message["reason"] if self._preparing == self.job else None
+            self.refusal = message["reason"] if self._preparing == self.order else None
             self._preparing = None
         else:
             self._fail(message["reason"])
 
     def _prepare(self) -> None:
-        self._preparing, self.refusal = self.job, None
-        self._send(protocol.encode_job(self.job))
+        self._preparing, self.refusal = self.order, None
+        model, job = self.order
+        self._send(protocol.encode_job(job, path=model.path, name=model.name, digest=model.digest))
 
     def _send(self, line: bytes) -> None:
         try:

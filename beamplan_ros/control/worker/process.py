@@ -1,14 +1,14 @@
 """The search's own process: situations in on standard input, answers out on standard output.
 
-It keeps no history, so it can be killed at any moment. It ends when its input does.
+No plan depends on an earlier one here, so it can be killed at any moment. It ends with its node.
 """
 
 import gc
-import json
 import os
 import sys
 import threading
 import time
+from dataclasses import replace
 from typing import Any, BinaryIO
 
 import torch
@@ -16,23 +16,34 @@ import torch
 from beamplan_ros.control.worker import protocol
 from beamplan_ros.errors import InputError
 from beamplan_ros.models.checkpoint import load_model
+from beamplan_ros.models.model import Model
+from beamplan_ros.search.model_error import ModelErrorMonitor
 from beamplan_ros.search.search import Search
+
+
+def search_for(job: protocol.Job, model: Model) -> Search:
+    model.info = replace(model.info, state_names=job.names[0], action_names=job.names[1])
+    return Search(model, job.settings, job.device, job.seed, job.limits)
 
 
 class Server:
     def __init__(self, replies: BinaryIO) -> None:
         self._replies = replies
         self._reply_lock = threading.Lock()
-        self._model: Any = None
-        self._search: Search | None = None
+        self._model: tuple[str, Model] | None = None  # The last loaded, and its digest.
+        self._prepared: tuple[str, Search] | None = None
+        self._serving: tuple[str, Search] | None = None
+        self._monitor = ModelErrorMonitor()
 
     def serve(self, requests: BinaryIO) -> None:
-        for line in requests:
-            message = json.loads(line)
+        for message in map(protocol.decode, requests):
             if message["kind"] == "job":
                 # In the background, so that the old search keeps control meanwhile.
-                job = protocol.decode_job(message)
-                threading.Thread(target=self._prepare, args=(job,), daemon=True).start()
+                threading.Thread(target=self._prepare, args=(message,), daemon=True).start()
+            elif message["kind"] == "adopt":
+                if self._serving and self._prepared and self._serving[0] != self._prepared[0]:
+                    self._monitor = ModelErrorMonitor()
+                self._serving, self._prepared = self._prepared, None
             else:
                 self._plan(message)
 
@@ -41,35 +52,38 @@ class Server:
             self._replies.write(line)
             self._replies.flush()
 
-    def _prepare(self, job: protocol.Job) -> None:
-        first = self._model is None
+    def _prepare(self, message: dict[str, Any]) -> None:
+        first, digest, self._prepared = self._model is None, message["digest"], None
         try:
-            if first:
-                self._model = load_model(job.model)
+            if self._model is None or self._model[0] != digest:
+                self._model = digest, load_model(message["path"])
             began = time.perf_counter()
-            search = job.search(self._model)
+            search = search_for(protocol.decode_job(message), self._model[1])
         except Exception as error:
-            self.reply(protocol.encode("refused", reason=_explain(error)))
+            reason = _explain(error).replace(message["path"], message["name"])
+            self.reply(protocol.encode("refused", reason=reason))
             return
-        warm_up_s = time.perf_counter() - began
+        facts = {
+            "device": str(search.device),
+            "backend": search.backend.name,
+            "warm_up_s": time.perf_counter() - began,
+        }
         if first:
             gc.freeze()  # Or a full collection walks all of torch's objects in mid-plan.
-        self._search = search
-        self.reply(
-            protocol.encode(
-                "ready", device=str(search.device), warnings=search.warnings, warm_up_s=warm_up_s
-            )
-        )
+        self._prepared = digest, search
+        self.reply(protocol.encode("ready", warnings=search.warnings, **facts))
 
     def _plan(self, message: dict[str, Any]) -> None:
-        search, situation = self._search, protocol.decode_situation(message)
-        assert search is not None
+        assert self._serving is not None
+        search, situation = self._serving[1], protocol.decode_situation(message)
         began = time.perf_counter()
         plan = search.plan(situation)
         plan_ms = (time.perf_counter() - began) * 1e3
         self.reply(protocol.encode_answer(plan, plan_ms, details=message["details"]))
-        if message["surprise"]:  # After the answer, which must not wait for it.
-            self.reply(protocol.encode("surprise", nats=search.surprise(situation)))
+        self._monitor.add(situation)
+        if message["report"]:  # After the answer, which must not wait for it.
+            surprise, ratio = search.surprise(situation), self._monitor.ratio(search.model)
+            self.reply(protocol.encode("report", surprise=surprise, error_ratio=ratio))
 
 
 def _explain(error: Exception) -> str:
@@ -80,16 +94,12 @@ def main() -> None:
     # Whatever a library prints must not land among the replies.
     server = Server(os.fdopen(os.dup(1), "wb"))
     os.dup2(2, 1)
+    sys.setswitchinterval(1e-4)  # How long a preparing thread can hold up a plan, each time.
     # One core stays free for the node: threads that share theirs are slower than fewer threads.
     torch.set_num_threads(max(1, min(torch.get_num_threads(), len(os.sched_getaffinity(0)) - 1)))
-    sys.setswitchinterval(1e-4)  # How long a preparing thread can hold up a plan, each time.
     try:
         server.serve(sys.stdin.buffer)
     except Exception as error:  # After a GPU error only a new process is sound.
         server.reply(protocol.encode("failed", reason=_explain(error)))
     finally:
         os._exit(0)  # Without waiting for a preparation, or for a reader that has gone.
-
-
-if __name__ == "__main__":
-    main()

@@ -1,34 +1,27 @@
 """What the node and the search's process tell each other, as lines of JSON."""
 
 import json
+from base64 import b64decode, b64encode
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from beamplan_ros.search.costs.scene import Scene
 from beamplan_ros.search.plan import Limits, Plan, Situation
 from beamplan_ros.search.settings import SearchSettings
 from beamplan_ros.tokens.window import Transition
 
-if TYPE_CHECKING:
-    from beamplan_ros.models.model import Model
-    from beamplan_ros.search.search import Search
-
 
 @dataclass(frozen=True)
 class Job:
-    """All that it takes to build a search. Only `settings` changes in a running process."""
+    """All that it takes to build a search, but the model file."""
 
-    model: str
+    names: list[list[str]]  # Of the state and of the action, for the expressions.
     device: str
     seed: int
     limits: Limits  # With lists for arrays.
     settings: SearchSettings
-
-    def search(self, model: "Model") -> "Search":
-        from beamplan_ros.search.search import Search  # The node itself never loads torch.
-
-        return Search(model, self.settings, self.device, self.seed, self.limits)
 
 
 class Answer(NamedTuple):
@@ -36,9 +29,10 @@ class Answer(NamedTuple):
 
     commands: np.ndarray  # [horizon * stride, M]
     plan_ms: float
-    details: dict[str, Any] | None  # `states` and `beam_states` as lists, if they were asked for.
+    details: dict[str, Any] | None  # `states` and `beam_states`, if they were asked for.
     stride: int = 1
     reached: bool = False
+    feasible: bool = True
 
     @property
     def actions(self) -> np.ndarray:
@@ -47,41 +41,50 @@ class Answer(NamedTuple):
 
 
 def encode(kind: str, **content: Any) -> bytes:
-    return json.dumps({"kind": kind, **content}, default=np.ndarray.tolist).encode() + b"\n"
+    return json.dumps({"kind": kind, **content}, default=_pack).encode() + b"\n"
 
 
-def encode_job(job: Job) -> bytes:
-    return encode("job", job=asdict(job))
+def decode(line: bytes) -> dict[str, Any]:
+    return json.loads(line, object_hook=_unpack)
+
+
+def _pack(array: np.ndarray) -> dict[str, Any]:
+    """As text, the thousand numbers of a scan would take a millisecond each way."""
+    return {"array of": array.shape, "bytes": b64encode(array.astype(float).tobytes()).decode()}
+
+
+def _unpack(value: dict[str, Any]) -> Any:
+    if "array of" not in value:
+        return value
+    return np.frombuffer(bytearray(b64decode(value["bytes"]))).reshape(value["array of"])
+
+
+def encode_job(job: Job, **others: Any) -> bytes:
+    return encode("job", job=asdict(job), **others)
 
 
 def decode_job(message: dict[str, Any]) -> Job:
     job = message["job"]
     return Job(
-        **{**job, "limits": Limits(*job["limits"]), "settings": SearchSettings(**job["settings"])}
+        **job | {"limits": Limits(*job["limits"]), "settings": SearchSettings(**job["settings"])}
     )
 
 
-def encode_situation(situation: Situation, *, details: bool, surprise: bool) -> bytes:
-    return encode("situation", **vars(situation), details=details, surprise=surprise)
+def encode_situation(situation: Situation, **others: Any) -> bytes:
+    return encode("situation", situation=vars(situation), **others)
 
 
 def decode_situation(message: dict[str, Any]) -> Situation:
-    return Situation(
-        np.array(message["state"]),
-        [Transition(np.array(s), np.array(a), reward) for s, a, reward in message["history"]],
-        [np.array(action) for action in message["committed"]],
-        message["goal"],
-        message["last_command"] and np.array(message["last_command"]),
-        message["max_change"] and np.array(message["max_change"]),
-        [np.array(action) for action in message["last_plan"]],
-    )
+    parts = message["situation"]
+    history = [Transition(*transition) for transition in parts["history"]]
+    return Situation(**parts | {"history": history, "scene": Scene(*parts["scene"])})
 
 
 def encode_answer(plan: Plan, plan_ms: float, *, details: bool) -> bytes:
     extra = {"states": plan.states, "beam_states": plan.beam_states} if details else None
-    return encode("answer", answer=Answer(plan.commands, plan_ms, extra, plan.stride, plan.reached))
+    answer = Answer(plan.commands, plan_ms, extra, plan.stride, plan.reached, plan.feasible)
+    return encode("answer", answer=answer)
 
 
 def decode_answer(message: dict[str, Any]) -> Answer:
-    commands, *others = message["answer"]
-    return Answer(np.array(commands), *others)
+    return Answer(*message["answer"])

@@ -14,6 +14,7 @@ import torch
 
 from beamplan_ros.control.planner import Planner
 from beamplan_ros.errors import InputError
+from beamplan_ros.learning.simulators import register_robots
 from beamplan_ros.models.info import ModelInfo, read_info
 from beamplan_ros.search.settings import SearchSettings
 
@@ -50,6 +51,7 @@ def make_environment(environment_id: str, info: ModelInfo) -> Any:
         import gymnasium
     except ImportError as error:
         raise InputError("This needs Gymnasium: pip install 'gymnasium[mujoco]'.") from error
+    register_robots()
     try:
         environment = gymnasium.make(environment_id)
     except (gymnasium.error.Error, ImportError) as error:

@@ -5,11 +5,12 @@ import numpy as np
 PLANS_KEPT = 10_000
 
 
-class Tally:
+class TickStatistics:
     def __init__(self) -> None:
         self.ticks = 0  # While active.
         self.missed_ticks = 0  # Those on which the action planned for them did not leave.
         self.plans = 0
+        self.last_plan_ms = 0.0
         self._plan_ms = np.zeros(PLANS_KEPT)
 
     def note_ticks(self, count: int, *, missed: bool) -> None:
@@ -17,7 +18,7 @@ class Tally:
         self.missed_ticks += count * missed
 
     def note_plan(self, plan_ms: float) -> None:
-        self._plan_ms[self.plans % PLANS_KEPT] = plan_ms
+        self._plan_ms[self.plans % PLANS_KEPT] = self.last_plan_ms = plan_ms
         self.plans += 1
 
     def plan_times(self) -> dict[str, float]:
@@ -25,5 +26,4 @@ class Tally:
         if not self.plans:
             return {}
         median, worst = np.percentile(self._plan_ms[: self.plans], [50, 99]).tolist()
-        last = float(self._plan_ms[(self.plans - 1) % PLANS_KEPT])
-        return {"plan_ms": last, "plan_ms_p50": median, "plan_ms_p99": worst}
+        return {"plan_ms": self.last_plan_ms, "plan_ms_p50": median, "plan_ms_p99": worst}

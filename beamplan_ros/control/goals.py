@@ -1,0 +1,72 @@
+"""Goals as ROS users send them, turned into a value or None for each of the state's."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from beamplan_ros.control.configuration import Configuration
+from beamplan_ros.control.geometry import Transform
+from beamplan_ros.errors import InputError
+from beamplan_ros.signals.names import listed
+
+Goal = list[float | None]
+
+
+def goal_of_array(values: Sequence[float], size: int) -> Goal:
+    goal = np.array(values, dtype=float)
+    if len(goal) != size or np.isinf(goal).any() or np.isnan(goal).all():
+        raise InputError(
+            f"goal: it must have {size} values, each finite or else NaN to leave it free, "
+            "and not all NaN."
+        )
+    return [None if np.isnan(value) else value for value in goal.tolist()]
+
+
+def goal_of_pose(pose: Transform, configuration: Configuration, state: np.ndarray | None) -> Goal:
+    """`pose` is in `path_frame`. `state` [N] is the robot's, if that is known."""
+    if not configuration.path_columns:
+        raise InputError(
+            "goal_pose: set path_x and path_y, which say where a pose is in the state."
+        )
+    if not all(np.isfinite(part).all() for part in pose):
+        raise InputError("goal_pose: its position and its orientation must be finite.")
+    values, yaw = (
+        dict(zip(configuration.path_columns, pose.translation.tolist(), strict=True)),
+        pose.yaw,
+    )
+    match configuration.heading_columns:
+        case [cos, sin]:
+            values |= {cos: math.cos(yaw), sin: math.sin(yaw)}
+        case [angle]:
+            wraps = (
+                max(configuration.info.state_max[angle], -configuration.info.state_min[angle]) < 3.2
+            )
+            turns = 0 if wraps or state is None else round((state[angle] - yaw) / math.tau)
+            values[angle] = yaw + turns * math.tau
+    return [values.get(index) for index in range(configuration.info.layout.state_dim)]
+
+
+def goal_of_joints(message: Any, configuration: Configuration) -> Goal:
+    """Set each state value that the mapping makes of this JointState's joints alone."""
+    mapping, signals, known = configuration.mapping, {}, set()
+    for source in mapping.inputs:
+        for name, field in source.signals.items() if source.type.endswith("/JointState") else ():
+            kind, _, joint = field.text.rstrip("]").partition("[")
+            if joint.strip().lstrip("-").isdigit():  # A place in the robot's message, not in this.
+                continue
+            known.add(joint.strip(" '\""))
+            # A goal usually gives positions alone.
+            if len(getattr(message, kind, ())) and (value := field.read(message)) is not None:
+                signals[name] = value
+    goal = [
+        float(it(signals)) if it.names and signals.keys() >= {*it.names} else None
+        for it in mapping.formulas.state
+    ]
+    if all(value is None for value in goal):
+        raise InputError(
+            f"goal_joints: it sets no value of the state. It names {listed(message.name)}, and the "
+            f"mapping reads these joints by name: {listed(sorted(known))}."
+        )
+    return goal_of_array([math.nan if value is None else value for value in goal], len(goal))

@@ -1,0 +1,143 @@
+"""What the planner publishes for people and for other programs, as opposed to the robot."""
+
+import json
+from typing import Any
+
+import numpy as np
+from geometry_msgs.msg import Point, PoseStamped
+from nav_msgs.msg import Path
+from rclpy.duration import Duration
+from rclpy.node import Node
+from std_msgs.msg import Bool, ColorRGBA, Float64MultiArray, Header, MultiArrayDimension, String
+from visualization_msgs.msg import Marker, MarkerArray
+
+from beamplan_ros.control.controller import Controller
+from beamplan_ros.control.follower import Request
+from beamplan_ros.control.worker.protocol import Answer
+
+_NEED_DETAILS = {"plan/states", "plan/path", "plan/beams", "view"}
+_BEAM_COLOUR, _PLAN_COLOUR = (
+    ColorRGBA(r=0.34, g=0.71, b=0.91, a=0.6),
+    ColorRGBA(r=0.84, g=0.37, a=1.0),
+)
+
+
+class Displays:
+    """The state and the plan, each built only while somebody subscribes."""
+
+    def __init__(self, node: Node, controller: Controller) -> None:
+        self._node, self._controller = node, controller
+        kinds = {
+            "state": Float64MultiArray,
+            "plan/states": Float64MultiArray,
+            "plan/actions": Float64MultiArray,
+            "reached": Bool,
+            "stuck": Bool,
+            "view": String,
+        }
+        if controller.configuration.path_columns:
+            kinds |= {"plan/path": Path, "plan/beams": MarkerArray}
+        self._publishers = {
+            name: node.create_publisher(kind, f"~/{name}", 10) for name, kind in kinds.items()
+        }
+        self._watched: set[str] = set()
+
+    def look_for_subscribers(self) -> bool:
+        """Return whether any of them needs more of a plan than its actions."""
+        publishers = self._publishers.items()
+        self._watched = {name for name, it in publishers if it.get_subscription_count()}
+        return bool(self._watched & _NEED_DETAILS)
+
+    def show_state(self, state: np.ndarray) -> None:
+        if "state" in self._watched:
+            self._publishers["state"].publish(Float64MultiArray(data=state.tolist()))
+
+    def show_plan(self, answer: Answer, request: Request) -> None:
+        details, task = answer.details or {}, self._controller.task
+        builders: dict[str, Any] = {
+            "plan/actions": lambda: _matrix(answer.actions),
+            # Never of a goal that has been replaced since this search began.
+            "reached": lambda: Bool(data=answer.reached and request.situation.goal == task.goal),
+            "stuck": lambda: Bool(data=bool(task.is_stuck)),
+            "plan/states": lambda: _matrix(details["states"]),
+            "plan/path": lambda: self._path(details["states"], answer.stride),
+            "plan/beams": lambda: self._markers(details["beam_states"]),
+            "view": lambda: self._view(answer, request),
+        }
+        for name in (self._watched if details else self._watched - _NEED_DETAILS) & builders.keys():
+            self._publishers[name].publish(builders[name]())
+
+    def close(self) -> None:
+        for publisher in self._publishers.values():
+            self._node.destroy_publisher(publisher)
+
+    def _view(self, answer: Answer, request: Request) -> String:
+        configuration, situation = self._controller.configuration, request.situation
+        view = {
+            "tick": request.tick,
+            "episode_start": not situation.history,
+            "period_s": configuration.period_ns / 1e9,
+            "stride": answer.stride,
+            "state_names": configuration.info.state_names,
+            "action_names": configuration.info.action_names,
+            "command": self._controller.observations.last_command,
+            "actions": answer.actions,
+            **(answer.details or {}),
+            "plan_ms": answer.plan_ms,
+            "budget_ms": configuration.budget_ns / 1e6,
+        }
+        if columns := configuration.path_columns:
+            path, goal = (
+                situation.scene.path,
+                [situation.goal[it] if situation.goal else None for it in columns],
+            )
+            view["floor"] = {
+                "columns": columns,
+                "obstacles": situation.scene.obstacles.round(3),
+                "path": [] if path is None else path[:, :2].round(3),
+                "goal": [] if None in goal else [goal],
+            }
+        return String(data=json.dumps(view, default=np.ndarray.tolist))
+
+    def _header(self, ticks_ahead: int = 0) -> Header:
+        configuration = self._controller.configuration
+        time = self._node.get_clock().now() + Duration(
+            nanoseconds=ticks_ahead * configuration.period_ns
+        )
+        return Header(frame_id=configuration.parameters.path_frame, stamp=time.to_msg())
+
+    def _points(self, states: np.ndarray) -> list[Point]:
+        return [
+            Point(x=x, y=y)
+            for x, y in states[:, self._controller.configuration.path_columns].tolist()
+        ]
+
+    def _path(self, states: np.ndarray, stride: int) -> Path:
+        path = Path(header=self._header())
+        for step, point in enumerate(self._points(states)):
+            path.poses.append(PoseStamped(header=self._header(step * stride)))
+            path.poses[-1].pose.position = point
+        return path
+
+    def _markers(self, beams: np.ndarray) -> MarkerArray:
+        """Two markers, whatever the number of beams, so that each array replaces the last whole."""
+        markers = MarkerArray()
+        for name, shown, colour, width in (
+            ("beams", beams[1:], _BEAM_COLOUR, 0.005),
+            ("plan", beams[:1], _PLAN_COLOUR, 0.015),
+        ):
+            ends = np.stack([shown[:, :-1], shown[:, 1:]], axis=2).reshape(-1, beams.shape[2])
+            marker = Marker(header=self._header(), ns=name, type=Marker.LINE_LIST, color=colour)
+            marker.points, marker.scale.x = self._points(ends), width
+            marker.lifetime = Duration(seconds=1).to_msg()
+            markers.markers.append(marker)
+        return markers
+
+
+def _matrix(values: np.ndarray) -> Float64MultiArray:
+    message, (steps, size) = Float64MultiArray(data=values.ravel().tolist()), values.shape
+    message.layout.dim = [
+        MultiArrayDimension(label="step", size=steps, stride=steps * size),
+        MultiArrayDimension(label="value", size=size, stride=size),
+    ]
+    return message

@@ -1,0 +1,72 @@
+"""Mistakes in how other nodes use our topics, which ROS itself passes over in silence."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSCompatibility, ReliabilityPolicy, qos_check_compatible
+
+CHECK_INTERVAL_S = 3.0  # Also how long other nodes get to appear before their absence is logged.
+MOST_COMPLAINTS = 50  # Different ones, so that a broken publisher cannot flood the log.
+_ROS_OWN = ("/parameter_events", "/rosout")
+
+
+class OnceLogger:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._said: set[str] = set()
+
+    def warning(self, text: str) -> None:
+        if text not in self._said and len(self._said) < MOST_COMPLAINTS:
+            self._said.add(text)
+            self._node.get_logger().warning(text)
+
+
+def type_name(kind: Any) -> str:
+    return f"{kind.__module__.partition('.')[0]}/msg/{kind.__name__}"
+
+
+def mismatches(node: Node, role: str) -> Iterator[str]:
+    """Name each other node whose type or QoS keeps it from hearing us, or from being heard."""
+    for ours, look_up, we_write in (
+        (node.publishers, node.get_subscriptions_info_by_topic, True),
+        (node.subscriptions, node.get_publishers_info_by_topic, False),
+    ):
+        by_topic: dict[str, list[Any]] = defaultdict(list)
+        for endpoint in ours:
+            by_topic[endpoint.topic_name].append(endpoint)
+        for topic in by_topic.keys() - _ROS_OWN:
+            expected = type_name(by_topic[topic][0].msg_type)
+            for other in look_up(topic):
+                pairs = [
+                    (it.qos_profile, other.qos_profile)[:: 1 if we_write else -1]
+                    for it in by_topic[topic]
+                ]
+                verdicts = [qos_check_compatible(*pair) for pair in pairs]
+                if other.topic_type != expected:
+                    yield (
+                        f"Another node uses {topic} as {other.topic_type}, but the {role} uses it "
+                        f"as {expected}. Make the mapping's type match, or remap the topic."
+                    )
+                elif all(verdict == QoSCompatibility.ERROR for verdict, _ in verdicts):
+                    yield (
+                        f"The QoS of {other.node_name} on {topic} does not match the {role}'s, "
+                        f"so no message passes. {_remedy(pairs[0][0], pairs[0][1], we_write)}"
+                    )
+
+
+def _remedy(writer: Any, reader: Any, we_write: bool) -> str:
+    if (writer.reliability, reader.reliability) == (
+        ReliabilityPolicy.BEST_EFFORT,
+        ReliabilityPolicy.RELIABLE,
+    ):
+        return "Make its publisher reliable."
+    if (writer.durability, reader.durability) == (
+        DurabilityPolicy.VOLATILE,
+        DurabilityPolicy.TRANSIENT_LOCAL,
+    ):
+        return (
+            "Make its subscription volatile." if we_write else "Make its publisher transient_local."
+        )
+    return "Leave its deadline and its liveliness at their defaults."
