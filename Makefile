@@ -12,7 +12,7 @@ install: $(INSTALLED)
 $(INSTALLED): setup.py constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --upgrade pip setuptools
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[standalone,mujoco,test,lint]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[standalone,arrow,mujoco,test,lint]'
 	touch $@
 
 demo: $(INSTALLED)

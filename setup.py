@@ -12,6 +12,7 @@ ROS_WHEELS = [
     "ros-nav-msgs",
     "ros-sensor-msgs",
     "ros-std-msgs",
+    "ros-trajectory-msgs",
 ]
 
 setup(
@@ -29,6 +30,7 @@ setup(
         (f"share/{PACKAGE}/config", glob("config/*.yaml")),
     ],
     install_requires=[
+        "backports.zstd; python_version < '3.14'",
         "h5py>=3.8",
         "jinja2>=3.1",
         "matplotlib>=3.7",
@@ -43,6 +45,7 @@ setup(
         "torch>=2.6",
     ],
     extras_require={
+        "arrow": ["pyarrow>=14"],
         "sim": ["gymnasium>=1.0"],
         "mujoco": ["gymnasium[mujoco]>=1.0"],
         "standalone": [*ROS_WHEELS, "gymnasium>=1.0"],
