@@ -36,11 +36,16 @@ def save_model(model: Model, path: Path, extra: dict[str, torch.Tensor] | None =
         **(extra or {}),
     }
     partial = path.with_name(f"{path.name}.partial")
-    with partial.open("wb") as file:
-        file.write(save(tensors, model.info.to_header()))
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+    try:
+        with partial.open("wb") as file:
+            file.write(save(tensors, model.info.to_header()))
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:  # That of a failed write names no file.
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def with_prefix(tensors: dict[str, torch.Tensor], prefix: str) -> dict[str, torch.Tensor]:

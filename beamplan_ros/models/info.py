@@ -1,9 +1,11 @@
 """What a model file says about itself. Reading it needs no torch."""
 
 import json
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +18,13 @@ from beamplan_ros.tokens.layout import TransitionLayout
 FORMAT_VERSION = 2  # The newest. `gpt` has not changed, and is still written as version 1.
 SHIPPED = Path(__file__).parent.parent / "pretrained"
 MAX_WIDTH = 2048
+MAX_HEADER_BYTES = 16 * 2**20  # Parsed, JSON can take thirty times its size.
 DEFAULT_ARCHITECTURES = {
     "compact": {"width": 128, "dynamics_width": 128, "outcome_width": 128, "memory": 0},
     "gpt": {"width": 128, "layers": 4, "heads": 4},
 }
 _HEADER_KEY = "beamplan_ros"
+_DAMAGE = (SafetensorError, OSError, KeyError, TypeError, ValueError, OverflowError, RuntimeError)
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,7 @@ class ModelInfo:
     profile: RobotProfile | None = None  # Format 2 has one.
 
     def __post_init__(self) -> None:
+        self._check_types()
         for names, low, high in (
             (self.state_names, self.state_min, self.state_max),
             (self.action_names, self.action_min, self.action_max),
@@ -60,6 +65,20 @@ class ModelInfo:
             raise ValueError("its time step is not positive")
         if self.profile:
             self.profile.check(len(self.state_names), len(self.action_names))
+
+    def _check_types(self) -> None:
+        names = [self.state_names, self.action_names]
+        ranges = [self.state_min, self.state_max, self.action_min, self.action_max]
+        for values, kind in (
+            ([self.architecture, self.training], dict),
+            ([*names, *ranges], list),
+            (chain([self.kind], *names), str),
+            ([self.bins, self.context_size, *dict(self.architecture).values()], int),
+        ):
+            if not all(isinstance(value, kind) for value in values):
+                raise TypeError("a value in its header is of the wrong type")
+        if not all(map(math.isfinite, chain([self.time_step or 0], *ranges))):
+            raise ValueError("a range or its time step is not finite")
 
     @property
     def format_version(self) -> int:
@@ -107,7 +126,7 @@ def reading_model(path: Path) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (SafetensorError, OSError, KeyError, TypeError, ValueError, RuntimeError) as error:
+    except _DAMAGE as error:
         reason = " ".join(str(error).split())[:200]
         raise InputError(
             f"'{path}' is corrupt or is not a beamplan model ({reason}). "
@@ -118,6 +137,7 @@ def reading_model(path: Path) -> Iterator[None]:
 def read_info(model: str | Path) -> ModelInfo:
     """Read the header of a shipped model or a model file."""
     path = find_model(model)
+    _check_header_size(path)
     with reading_model(path), safe_open(path, "numpy") as file:
         header = file.metadata() or {}
         if _HEADER_KEY not in header:
@@ -131,3 +151,13 @@ def read_info(model: str | Path) -> ModelInfo:
             )
         profile = RobotProfile(**fields.pop("profile")) if version == 2 else None
         return ModelInfo(**fields, profile=profile)
+
+
+def _check_header_size(path: Path) -> None:
+    with reading_model(path), path.open("rb") as file:
+        size = int.from_bytes(file.read(8), "little")
+    if MAX_HEADER_BYTES < size < path.stat().st_size:  # Past the file's end, it is damage.
+        raise InputError(
+            f"'{path}' has a header of {size:,} bytes, and the limit is {MAX_HEADER_BYTES:,}. "
+            "Give a file made by `beamplan train`."
+        )
