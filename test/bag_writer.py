@@ -51,6 +51,27 @@ def number(value):
     return message("std_msgs/Float64", float(value))
 
 
+def clock(seconds):
+    stamp = message("builtin_interfaces/Time", *divmod(round(seconds * 1e9), 10**9))
+    return message("rosgraph_msgs/Clock", stamp)
+
+
+def transforms(**places):
+    """A /tf message that puts each child frame at its x."""
+    upright = message("geometry_msgs/Quaternion", 0.0, 0.0, 0.0, 1.0)
+    poses = (message("geometry_msgs/Transform", twist(x).linear, upright) for x in places.values())
+    frames = zip(places, poses, strict=True)
+    stamped = [message("geometry_msgs/TransformStamped", header(), *frame) for frame in frames]
+    return message("tf2_msgs/TFMessage", stamped)
+
+
+def trajectory(**positions):
+    values = np.array([*positions.values()], float), *[np.zeros(0)] * 3
+    duration = message("builtin_interfaces/Duration", 1, 0)
+    point = message("trajectory_msgs/JointTrajectoryPoint", *values, duration)
+    return message("trajectory_msgs/JointTrajectory", header(), list(positions), [point])
+
+
 def joint_run(steps=30, start=0.0, stamped=False):
     """At step k the hip is at k and the knee at -k, and 5 ms later 100 + k is commanded."""
     return [
@@ -63,14 +84,14 @@ def joint_run(steps=30, start=0.0, stamped=False):
     ]
 
 
-def write_bag(path, events, storage="mcap", store=STORE, compression=None):
+def write_bag(path, events, storage="mcap", store=STORE, compression=None, sort=True):
     """`events` are (time, topic, message), where a message may also be (type, raw bytes)."""
     writer = Writer(path, version=8, storage_plugin=StoragePlugin[storage.upper()])
     if compression:
         writer.set_compression(*compression)
     connections = {}
     with writer:
-        for time, topic, content in sorted(events, key=lambda event: event[0]):
+        for time, topic, content in sorted(events, key=lambda event: event[0]) if sort else events:
             if not isinstance(content, tuple):
                 content = content.__msgtype__, store.serialize_cdr(content, content.__msgtype__)
             kind, raw = content

@@ -1,4 +1,6 @@
+import errno
 import json
+import os
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from toys import random_model
 from beamplan_ros import Planner, SearchSettings
 from beamplan_ros.errors import InputError
 from beamplan_ros.models.checkpoint import load_model, save_model
+from beamplan_ros.models.info import MAX_HEADER_BYTES
 
 
 @pytest.fixture
@@ -65,3 +68,22 @@ def test_a_newer_format_asks_for_an_upgrade(path):
     rewrite(path, format_version=99)
     with pytest.raises(InputError, match=r"format version 99.*Upgrade"):
         load_model(path)
+
+
+def test_a_header_past_the_limit_is_refused_unread(path):
+    with path.open("wb") as file:
+        file.write((MAX_HEADER_BYTES + 1).to_bytes(8, "little"))
+        file.truncate(2 * MAX_HEADER_BYTES)
+    with pytest.raises(InputError, match="header of 16,777,217 bytes"):
+        load_model(path)
+
+
+def test_a_full_disk_is_reported_by_name_and_leaves_the_old_file_alone(path, monkeypatch):
+    def no_space(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    before = path.read_bytes()
+    monkeypatch.setattr(os, "fsync", no_space)
+    with pytest.raises(OSError, match=r"No space left.*model\.safetensors'"):
+        save_model(random_model(width=16), path)
+    assert (list(path.parent.iterdir()), path.read_bytes()) == ([path], before)

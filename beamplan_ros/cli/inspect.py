@@ -18,8 +18,8 @@ from beamplan_ros.cli.logs import add_log_arguments, load_logs
 from beamplan_ros.cli.printing import print_facts, print_notes, print_table
 
 if TYPE_CHECKING:
+    from beamplan_ros.data.bags.survey import Topic
     from beamplan_ros.data.episodes import Logs
-    from beamplan_ros.data.survey import Topic
 
 _NOTHING_READ = {"episodes": 0, "steps": 0, "state_dim": 0, "action_dim": 0, "mean_return": None}
 _MOST_BAGS_LISTED = 3
@@ -90,15 +90,15 @@ def _inspect_model(model: str, console: Console) -> dict[str, Any]:
 
 
 def _inspect_logs(arguments: Namespace, console: Console) -> dict[str, Any]:
-    from beamplan_ros.data.bags import MissingTopicError
-    from beamplan_ros.data.draft import draft_parameters
-    from beamplan_ros.data.sources import find_sources, naming
-    from beamplan_ros.data.survey import survey_bag
+    from beamplan_ros.data.bags.draft import draft_parameters
+    from beamplan_ros.data.bags.survey import survey_bag
+    from beamplan_ros.data.errors import MissingTopicError
+    from beamplan_ros.data.sources import find_sources, reading
 
-    bags = [source for source in find_sources(arguments.data) if source.kind == "bag"]
+    bags = [source for source in find_sources(arguments.data)[0] if source.kind == "bag"]
     surveys = []
     for bag in bags[:_MOST_BAGS_LISTED]:
-        with naming(bag):
+        with reading(bag):
             surveys.append(survey_bag(bag.files))
         console.print(str(bag), style="bold", soft_wrap=True)
         columns = ["topic", "type", "messages", "Hz", "gap (s)"]
@@ -114,8 +114,8 @@ def _inspect_logs(arguments: Namespace, console: Console) -> dict[str, Any]:
         if arguments.config:
             raise
         found, notes = surveys[0]
-        print_notes(console, notes)
-        mapping = draft_parameters(found)
+        mapping, lacks = draft_parameters(found)
+        print_notes(console, notes := notes + lacks)
         console.print("No mapping was given. Save this, edit it, and give it with --config:\n")
         console.print(mapping, soft_wrap=True)
         return {**_NOTHING_READ, "topics": topics, "notes": notes, "mapping": mapping}

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 def add_log_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "data", nargs="+", metavar="DATA", help="bags, CSV or HDF5 files, or folders of them"
+        "data", nargs="+", metavar="DATA", help="bags, CSV files, data sets, or folders of them"
     )
     parser.add_argument("--config", metavar="FILE", help="the node's parameter file")
     parser.add_argument(
@@ -22,11 +22,17 @@ def add_log_arguments(parser: ArgumentParser) -> None:
         metavar="HZ",
         help="steps a second (default: the file's control_rate, or else the logs' own)",
     )
-    columns = parser.add_argument_group("CSV columns")
+    columns = parser.add_argument_group("a CSV file's columns, or a data set's arrays")
     columns.add_argument("--time", metavar="T", help="the time (default: a column named time)")
+    columns.add_argument(
+        "--time-unit", choices=("s", "ms", "us", "ns"), help="the time's unit (default: seconds)"
+    )
     columns.add_argument("--state", metavar="A,B", help="the state: columns, or expressions")
     columns.add_argument("--action", metavar="U,V", help="the action")
     columns.add_argument("--reward", metavar="R", help="the reward: a column, or an expression")
+    columns.add_argument(
+        "--episode", metavar="E", help="what names each row's episode (default: episode)"
+    )
 
 
 def load_logs(arguments: Namespace, default_rate: float | None = None) -> "Logs":
@@ -39,6 +45,8 @@ def load_logs(arguments: Namespace, default_rate: float | None = None) -> "Logs"
         split_names(arguments.state),
         split_names(arguments.action),
         arguments.reward,
+        arguments.episode,
+        arguments.time_unit,
     )
     rate = (options.rate or default_rate) if arguments.rate is None else arguments.rate
     return read_logs(arguments.data, replace(options, columns=columns, rate=rate))
@@ -63,10 +71,10 @@ def read_config(arguments: Namespace) -> dict[str, Any]:
 
 
 def split_names(text: str | None) -> tuple[str, ...]:
-    """Split at the commas outside parentheses."""
+    """Split at the commas outside parentheses and brackets."""
     parts = [""]
     for piece in re.split("(,)", text or ""):
-        if piece == "," and parts[-1].count("(") <= parts[-1].count(")"):
+        if piece == "," and sum(map(parts[-1].count, "([")) <= sum(map(parts[-1].count, ")]")):
             parts.append("")
         else:
             parts[-1] += piece

@@ -8,16 +8,23 @@ from beamplan_ros.signals.mapping import Mapping
 from beamplan_ros.signals.sampler import STATE_TIMEOUT
 
 MIN_RATE, MAX_RATE = 0.001, 100_000
+TIME_UNITS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}  # In nanoseconds.
 
 
 @dataclass(frozen=True)
 class Columns:
-    """A table's columns. All but `time` and `action` may also be expressions over columns."""
+    """A table's columns, or a data set's arrays. A table's state and reward may be expressions."""
 
     time: str | None = None
     state: tuple[str, ...] = ()
     action: tuple[str, ...] = ()
     reward: str | None = None
+    episode: str | None = None  # Its value changes with the episode.
+    time_unit: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.time_unit not in (None, *TIME_UNITS):
+            raise InputError(f"The time's unit is '{self.time_unit}'. Give s, ms, us or ns.")
 
 
 @dataclass(frozen=True)

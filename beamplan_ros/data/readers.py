@@ -1,85 +1,147 @@
 """Files and folders in, episodes out."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-import h5py
-
-from beamplan_ros.data.bags import read_bag
-from beamplan_ros.data.d4rl import read_d4rl
+from beamplan_ros.data.bags.reader import read_bag
+from beamplan_ros.data.datasets.arrow import open_arrow
+from beamplan_ros.data.datasets.hdf5 import open_hdf5
+from beamplan_ros.data.datasets.npz import open_npz
+from beamplan_ros.data.datasets.reader import read_dataset
 from beamplan_ros.data.episodes import Logs
+from beamplan_ros.data.errors import NotALogError, naming
 from beamplan_ros.data.limits import check_size
-from beamplan_ros.data.minari import episode_groups, read_minari
 from beamplan_ros.data.options import Columns, ReadOptions
 from beamplan_ros.data.recording import SECOND, Recording
-from beamplan_ros.data.sampling import sample_recording
-from beamplan_ros.data.sources import Source, find_sources, naming
-from beamplan_ros.data.tables import read_table
+from beamplan_ros.data.sampling import sample_recording, sample_steps
+from beamplan_ros.data.sources import Source, find_sources, reading
+from beamplan_ros.data.tables.columns import has_all_columns
+from beamplan_ros.data.tables.reader import read_tables
 from beamplan_ros.errors import InputError
+from beamplan_ros.signals.indexed_names import IndexedNames
 from beamplan_ros.signals.names import listed
+
+# By a source's kind. Logs already hold steps, and a Recording is still to be sampled.
+READERS: dict[str, Callable[[list[Path], ReadOptions], Logs | Recording]] = {
+    "bag": read_bag,
+    "table": read_tables,
+    "hdf5": partial(read_dataset, open_hdf5),
+    "npz": partial(read_dataset, open_npz),
+    "arrow": partial(read_dataset, open_arrow),
+}
 
 
 def read_logs(paths: Sequence[str | Path], options: ReadOptions | None = None) -> Logs:
     """Read every log in these files and folders, all at one time step."""
     options = options or ReadOptions()
-    sources = find_sources(paths)
-    if options.columns != Columns() and all(source.kind != "table" for source in sources):
-        raise InputError(
-            "--time, --state, --action and --reward name the columns of CSV files, and none was "
-            "given. For a bag, use --config."
-        )
-    contents = []
-    for source in sources:
-        with naming(source):
-            contents.append(_read(source, options))
-    rate, notes = (options.rate, []) if options.rate else _own_rate(contents)
+    sources, notes = find_sources(paths)
+    sources, contents = _read_all(_join_tables(sources, options), options, notes)
+    rate = options.rate or _own_rate(contents, notes)
     parts: list[Logs] = []
     for source in sources:
         with naming(source):
             parts.append(_sample(contents.pop(0), rate, options))  # Popped, to free its memory.
             _check_alike(parts[-1], parts[0], sources[0])
-        prefix = f"{source}: " if len(sources) > 1 else ""
-        notes += [prefix + note for note in parts[-1].notes]
+    notes += _notes_by_source(sources, parts) if len(sources) > 1 else parts[0].notes
     episodes = [episode for part in parts for episode in part.episodes]
     logs = replace(parts[0], episodes=episodes, time_step=rate and 1 / rate, notes=notes)
-    check_size("Together, the logs", logs.steps, len(logs.state_names) + len(logs.action_names))
+    _check_total(logs.steps, logs)
     return logs
 
 
-def _read(source: Source, options: ReadOptions) -> Logs | Recording:
-    if source.kind == "bag":
-        return read_bag(source.files, options)
-    if source.kind == "table":
-        return read_table(source.files[0], options)
-    try:
-        with h5py.File(source.files[0], "r") as file:
-            logs = read_minari(file) if episode_groups(file) else read_d4rl(file)
-    except (OSError, KeyError, RuntimeError) as error:
-        raise InputError(f"It is damaged, or is not HDF5 ({error}). Copy it again.") from error
-    formulas = options.mapping.formulas
-    if formulas.state or formulas.reward or formulas.episode_end:
-        logs.notes.append("HDF5 is read as it is: the configuration's expressions are not applied.")
-    return logs
+def _join_tables(sources: list[Source], options: ReadOptions) -> list[Source]:
+    """A folder's tables that each have only some of the columns are one log, a topic a file."""
+    joined: dict[Path | int, Source] = {}
+    for place, source in enumerate(sources):
+        file = source.files[0]
+        is_part = len(sources) > 1 and source.kind == "table" and not has_all_columns(file, options)
+        key = file.absolute().parent if is_part else place
+        joined.setdefault(key, replace(source, files=[])).files.extend(source.files)
+    return list(joined.values())
 
 
-def _own_rate(contents: list[Logs | Recording]) -> tuple[float | None, list[str]]:
+def _read_all(
+    sources: list[Source], options: ReadOptions, notes: list[str]
+) -> tuple[list[Source], list[Logs | Recording]]:
+    """Return the sources that are logs, and what each holds."""
+    kinds = {source.kind for source in sources}
+    if options.columns != Columns() and kinds == {"bag"}:
+        raise InputError(
+            "--time, --state, --action and --reward name the columns of CSV files or the arrays "
+            "of data sets, and none was given. For a bag, use --config."
+        )
+    # Beside tables, the columns that were named are theirs.
+    for_others = replace(options, columns=Columns()) if "table" in kinds else options
+    kept, contents, refused, steps = [], [], [], 0
+    for source in sources:
+        try:
+            with reading(source):
+                given = options if source.kind == "table" else for_others
+                content = READERS[source.kind](source.files, given)
+        except NotALogError as error:
+            refused.append((source, error))
+            continue
+        if isinstance(content, Logs):
+            _check_total(steps := steps + content.steps, content)
+        kept.append(source)
+        contents.append(content)
+    _check_indices(kept, contents)
+    for source, refusal in sorted(refused, key=lambda it: it[0].kind == "foreign"):
+        if source.is_named or not kept or any(source.kind == it.kind for it in kept):
+            raise refusal
+        notes.append(f"Left out {refusal}")
+    return kept, contents
+
+
+def _check_indices(sources: list[Source], contents: list[Logs | Recording]) -> None:
+    """An index such as `position[0]` must stand for the same joint in every bag."""
+    first: list[IndexedNames] = []
+    for source, content in zip(sources, contents, strict=True):
+        if isinstance(content, Recording):
+            first = first or content.indexed
+            with naming(source):
+                for ours, theirs in zip(content.indexed, first, strict=False):
+                    ours.check_order(theirs)
+
+
+def _check_total(steps: int, logs: Logs) -> None:
+    check_size("Together, the logs", steps, len(logs.state_names) + len(logs.action_names))
+
+
+def _own_rate(contents: list[Logs | Recording], notes: list[str]) -> float | None:
     """The rate of the slowest signal in any log, so that none is stretched."""
+    stated = [1 / it.time_step for it in contents if isinstance(it, Logs) and it.time_step]
     timed = [each for each in contents if isinstance(each, Recording) and each.is_timed]
     if not timed:
-        return None, []
+        return min(stated, default=None)
     interval = max(recording.slowest.interval for recording in timed)
     if not interval:
         raise InputError("Every state in these logs has the same time. Record for longer.")
-    rate = float(f"{SECOND / interval:.3g}")
-    return rate, [f"Sampled at {rate:g} Hz, the slowest signal's rate. Choose another with --rate."]
+    rate = min([float(f"{SECOND / interval:.3g}"), *stated])
+    notes.append(f"Sampled at {rate:g} Hz, the slowest signal's rate. Choose another with --rate.")
+    return rate
 
 
 def _sample(content: Logs | Recording, rate: float | None, options: ReadOptions) -> Logs:
     if isinstance(content, Logs):
-        return content
+        return sample_steps(content, rate) if rate else content
     # An untimed table's rows are one nanosecond apart, so each is one tick.
     return sample_recording(content, rate if rate and content.is_timed else SECOND, options)
+
+
+def _notes_by_source(sources: list[Source], parts: list[Logs]) -> list[str]:
+    """Each note once, however many logs it is about."""
+    about = defaultdict(list)
+    for source, part in zip(sources, parts, strict=True):
+        for note in part.notes:
+            about[note].append(str(source))
+    others = {
+        note: f" and {len(it) - 1:,} other logs" * (len(it) > 1) for note, it in about.items()
+    }
+    return [f"{names[0]}{others[note]}: {note}" for note, names in about.items()]
 
 
 def _check_alike(logs: Logs, first: Logs, first_source: Source) -> None:

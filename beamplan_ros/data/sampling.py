@@ -1,11 +1,13 @@
 """A recording as the node would have seen it: `signals.sampler`'s work, on whole columns."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from beamplan_ros.data.episodes import Episode, Logs
 from beamplan_ros.data.options import ReadOptions
 from beamplan_ros.data.recording import SECOND, Recording, Stream
-from beamplan_ros.data.ticks import SAME_MOMENT, longest_hold, tick_times
+from beamplan_ros.data.ticks import SAME_MOMENT, SAME_RATE, longest_hold, tick_times
 from beamplan_ros.errors import InputError
 from beamplan_ros.signals.expressions import Expression
 from beamplan_ros.signals.names import listed
@@ -59,12 +61,31 @@ def sample_recording(recording: Recording, rate: float, options: ReadOptions) ->
     if formulas.episode_end:
         ended = ticks.compute(formulas.episode_end, signals) != 0
         ticks.drop(ended & np.roll(ended, 1) & ~ticks.is_first, "`episode_end` was already true")
+    parts = np.searchsorted(ticks.times[ticks.is_first], recording.endings, "right") - 1
+    ended[np.flatnonzero(ticks.is_last)[parts.clip(min=0)]] = True
 
     episodes = _cut(ticks, states, actions.astype(np.float32), rewards, ended)
     if not episodes:
         raise InputError(f"No episode of two or more steps is left. {' '.join(ticks.notes)}")
     state_names = [expression.text for expression in expressions]
     return Logs(episodes, state_names, recording.commands.names, 1 / rate, ticks.notes)
+
+
+def sample_steps(logs: Logs, rate: float) -> Logs:
+    """Return the steps that ticks at `rate` would meet, with the rewards between them summed."""
+    ratio = 1 / (logs.time_step * rate) if logs.time_step else 1
+    if abs(ratio - 1) <= SAME_RATE:
+        return logs
+    if ratio < 1:
+        raise InputError(f"It holds {ratio * rate:g} steps a second. Choose that rate or a lower.")
+
+    def sample(episode: Episode) -> Episode:
+        rows = (np.arange(0, len(episode) - 1e-3, ratio) + 1e-6).astype(np.int64)
+        rewards = None if episode.rewards is None else np.add.reduceat(episode.rewards, rows)
+        return Episode(episode.states[rows], episode.actions[rows], rewards, episode.terminal)
+
+    note = f"It holds {ratio * rate:g} steps a second, and was sampled at {rate:g} Hz."
+    return replace(logs, episodes=list(map(sample, logs.episodes)), notes=[*logs.notes, note])
 
 
 def _hold(stream: Stream, ticks: _Ticks, timeout: float) -> dict[str, np.ndarray]:
@@ -94,9 +115,12 @@ def _actions(
         first = commands.newest(ticks.times - 1) + 1
         rows = np.where(first <= commands.newest(ticks.ends - 1), first, rows)
     actions, commanded_at = commands.values[rows], commands.times[rows]
-    unknown = rows < 0
-    # A command sent before the recording began is no newer than the recording.
-    commanded_at[unknown] = min(stream.times[0] for stream in recording.inputs)
+    runs = np.searchsorted(recording.restarts, ticks.times)
+    unknown = (rows < 0) | (np.searchsorted(recording.restarts, commanded_at) < runs)
+    # A command sent before a run began is no newer than the run.
+    began = ticks.times[np.searchsorted(runs, runs[unknown])]
+    first_message = min(stream.times[0] for stream in recording.inputs)
+    commanded_at[unknown] = np.where(runs[unknown] > 0, began, first_message)
     if timeout is not None:
         expired = ticks.times - commanded_at > timeout * SECOND
         actions[expired] = 0

@@ -7,7 +7,7 @@ from beamplan_ros.data.recording import Recording, Stream
 
 GAP_PERIODS = 3  # A longer silence is a gap. Through a shorter one, a signal is held.
 SAME_MOMENT = 0.1  # Of a period: messages published together reach a recorder in any order.
-_SAME_RATE = 0.05
+SAME_RATE = 0.05
 
 
 def longest_hold(stream: Stream, period: int) -> float:
@@ -20,7 +20,8 @@ def tick_times(recording: Recording, period: int) -> tuple[np.ndarray, np.ndarra
     times = slowest.times
     gaps = np.flatnonzero(np.diff(times) > longest_hold(slowest, period)) + 1
     resets = np.searchsorted(times, recording.resets - _lead(recording, period))
-    edges = np.unique(np.concatenate([[0, len(times)], gaps, resets]))
+    restarts = np.searchsorted(times, recording.restarts)
+    edges = np.unique(np.concatenate([[0, len(times)], gaps, resets, restarts]))
     starts, stops = times[edges[:-1]], times[edges[1:] - 1]
     width = sum(len(stream.names) for stream in [*recording.inputs, recording.commands])
     check_size("At this control rate, the log", int(np.sum(stops - starts)) // period, width)
@@ -41,7 +42,7 @@ def _beats(recording: Recording, period: int) -> np.ndarray:
     """
 
     def keeps_pace(stream: Stream) -> bool:
-        return abs(stream.interval / period - 1) <= _SAME_RATE
+        return abs(stream.interval / period - 1) <= SAME_RATE
 
     def total_age(stream: Stream) -> float:
         ages = (stream.times - other.times[other.newest(stream.times)] for other in pacers)

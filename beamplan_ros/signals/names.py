@@ -1,5 +1,6 @@
 """Names of signals: those given to logs that have none, and help with misspelt ones."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -20,3 +21,8 @@ def suggest(name: str, known: Iterable[str]) -> str:
     known = list(known)
     nearest = get_close_matches(name, known, n=1, cutoff=0.7)
     return f"Did you mean '{nearest[0]}'?" if nearest else f"There are: {listed(known)}."
+
+
+def natural(name: object) -> str:
+    """A key that sorts run_2 before run_10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(name))

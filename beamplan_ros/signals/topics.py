@@ -14,6 +14,7 @@ from beamplan_ros.signals.names import numbered
 
 ARRAY = "std_msgs/msg/Float64MultiArray"
 TWISTS = ("geometry_msgs/msg/Twist", "geometry_msgs/msg/TwistStamped")
+TRAJECTORY = "trajectory_msgs/msg/JointTrajectory"
 TIME_FROM_START = 0.1  # Seconds to a trajectory's point, where no control rate is given.
 
 
@@ -77,13 +78,23 @@ class Command(Input):
         with _naming(self.topic):
             for path, value in zip(self.signals.values(), action, strict=True):
                 path.write(self._body(message), value)
-            for path in in_trajectory[:1]:
-                path.write_duration(message, self.time_from_start)
+            if in_trajectory:
+                in_trajectory[0].write_duration(message, self.time_from_start)
+            if self.type == TRAJECTORY and in_trajectory:
+                _check_point(message)
         return message
 
     def _body(self, message: Any) -> Any:
         # Both twists take the same paths, so a file for one also reads bags of the other.
         return getattr(message, "twist", message) if self.type in TWISTS else message
+
+
+def _check_point(trajectory: Any) -> None:
+    """joint_trajectory_controller rejects a point that has a value for only some joints."""
+    for name in ("positions", "velocities", "accelerations", "effort"):
+        values = getattr(trajectory.points[0], name)
+        if values and len(values) != len(trajectory.joint_names):
+            raise InputError(f"'{name}' must be commanded for every joint, in the same order.")
 
 
 @contextmanager

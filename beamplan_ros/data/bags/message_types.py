@@ -6,9 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
-from rosbags.interfaces import Connection, MessageDefinitionFormat
 from rosbags.serde import SerdeError
 from rosbags.typesys import (
     Stores,
@@ -19,6 +18,7 @@ from rosbags.typesys import (
 )
 from rosbags.typesys.store import Typestore
 
+from beamplan_ros.data.bags.storage import Channel
 from beamplan_ros.errors import InputError
 
 _BULKY = re.compile(r"Image|Video|PointCloud|OccupancyGrid|Costmap|Octomap")
@@ -29,15 +29,24 @@ def is_bulky(message_type: str) -> bool:
     return bool(_BULKY.search(message_type))
 
 
-def decoder(connection: Connection) -> Callable[[bytes], Any]:
-    name, definition = connection.msgtype, connection.msgdef
+def decoder(channel: Channel) -> Callable[[bytes], Any]:
+    """Return a function that decodes the channel's messages, or says why it cannot."""
+    name = channel.type
     if is_bulky(name):
-        raise InputError(f"{connection.topic} is a {name}, which is never decoded. Leave it out.")
+        return partial(_refuse, f"A {name} is never decoded. Leave it out.")
+    if channel.encoding not in ("cdr", ""):
+        return partial(_refuse, f"It is encoded as {channel.encoding}. Convert it to ROS 2's CDR.")
     try:
-        store = _store(name, definition.format, definition.data)
-    except TypesysError as error:
-        raise InputError(f"The definition of {name} cannot be read: {error}") from error
-    return partial(_decode, store, name)
+        return partial(_decode, _store(name, channel.language, channel.definition), name)
+    except InputError as error:
+        return partial(_refuse, str(error))
+    except (TypesysError, LookupError, RecursionError, SyntaxError, ValueError) as error:
+        reason = " ".join(str(error).split())[:80]
+        return partial(_refuse, f"The definition of {name} cannot be read ({reason}).")
+
+
+def _refuse(reason: str, raw: bytes) -> NoReturn:
+    raise InputError(reason)
 
 
 def _decode(store: Typestore, name: str, raw: bytes) -> Any:
@@ -49,17 +58,19 @@ def _decode(store: Typestore, name: str, raw: bytes) -> Any:
 
 
 @cache
-def _store(name: str, form: MessageDefinitionFormat, text: str) -> Typestore:
-    if not text.strip():
-        # Bags hold definitions since Iron, so this one is from Humble or before.
+def _store(name: str, language: str, text: str) -> Typestore:
+    if not text.strip() or language not in ("ros2msg", "ros2idl", "omgidl"):
+        # Bags hold definitions since Iron, so this one is likely from Humble or before.
         store = get_typestore(Stores.ROS2_HUMBLE)
         _add_installed(store, name)
         return store
     store = get_typestore(Stores.EMPTY)
-    if form == MessageDefinitionFormat.MSG:
+    if language == "ros2msg":
         types = get_types_from_msg(text, name)
     else:
-        parts = filter(str.strip, re.split(r"={80}\nIDL: .*\n", text))
+        # What a part includes follows it as a part of its own.
+        text = re.sub(r"(?m)^[ \t]*#.*$", "", text)
+        parts = filter(str.strip, re.split(r"={80}\s+IDL: .*\n", text))
         types = {key: value for part in parts for key, value in get_types_from_idl(part).items()}
     store.register(types)
     return store

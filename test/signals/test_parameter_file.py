@@ -5,7 +5,7 @@ import pytest
 from beamplan_ros.errors import InputError
 from beamplan_ros.signals.parameter_file import read_parameters
 
-CONFIGS = sorted((Path(__file__).parent.parent / "config").glob("*.yaml"))
+CONFIGS = sorted((Path(__file__).parents[2] / "config").glob("*.yaml"))
 START = "/**:\n  ros__parameters:\n"
 TRICKY = (
     START
@@ -79,3 +79,10 @@ def test_other_nodes_sections_are_left_alone(tmp_path):
 def test_a_file_that_ros_would_not_read_names_its_cause(tmp_path, text, cause):
     with pytest.raises(InputError, match=cause):
         read_parameters(written(tmp_path, text))
+
+
+@pytest.mark.parametrize("opening", ["[", "{a: "])
+def test_a_file_nested_past_the_limit_is_refused(tmp_path, opening):
+    (tmp_path / "deep.yaml").write_text(f"{START}    state: {opening * 50_000}")
+    with pytest.raises(InputError, match="nested 32 deep at most"):
+        read_parameters(tmp_path / "deep.yaml")

@@ -9,7 +9,7 @@ from beamplan_ros.cli.main import main
 from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.signals.parameter_file import read_parameters
 
-CONFIGS = Path(__file__).parent.parent / "config"
+CONFIGS = Path(__file__).parents[2] / "config"
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import pytest
 from bag_writer import (
     JOINT_ROBOT,
     array,
+    clock,
     joint_run,
     joint_state,
     message,
@@ -163,11 +164,7 @@ def test_steps_whose_expression_is_not_finite_are_dropped_by_name(sample, tmp_pa
 
 
 def test_with_use_sim_time_ticks_follow_the_bags_clock(sample, tmp_path):
-    def clock(step):
-        stamp = message("builtin_interfaces/Time", *divmod(step * 50_000_000, 10**9))
-        return message("rosgraph_msgs/Clock", stamp)
-
-    events = joint_run() + [(k / 10, "/clock", clock(k)) for k in range(30)]
+    events = joint_run() + [(k / 10, "/clock", clock(k / 20)) for k in range(30)]
     assert hips(sample(events, use_sim_time=True)) == [list(range(0, 30, 2))]
     assert "0.50 of real time" in read(tmp_path / "bag").notes[0]
 

@@ -1,62 +1,73 @@
-"""Whole copies of bag files that a crash, a full disk or a broken transfer cut short."""
+"""The messages of an sqlite3 file, even one that a crash or a broken transfer cut short."""
 
 import os
 import shutil
 import sqlite3
 import struct
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-_MCAP_MAGIC = b"\x89MCAP0\r\n"
-_RECORD = struct.Struct("<BQ")  # Kind and length.
-_CHUNK_HEAD = struct.Struct("<28xI8x")  # If uncompressed: all of a chunk before its records.
-_FOOTER, _CHUNK, _DATA_END = 0x02, 0x06, 0x0F
+from beamplan_ros.data.bags.storage import Channel
+
 _SQLITE_HEAD = struct.Struct(">16sH10xI")  # Magic, page size and number of pages.
 _SQLITE_LEAF = 0x0D
 _SQLITE_MAGIC = b"SQLite format 3\0"
+_DEFINITIONS = "topic_type, encoding, CAST(encoded_message_definition AS TEXT)"
 
 
-def is_cut_short(path: Path) -> bool:
-    size = path.stat().st_size
-    with path.open("rb") as file:
-        if path.suffix == ".mcap":
-            begins = file.read(len(_MCAP_MAGIC)) == _MCAP_MAGIC
-            file.seek(max(size - len(_MCAP_MAGIC), 0))
-            return begins and file.read() != _MCAP_MAGIC
+class SqliteFile:
+    """rosbags' reader sorts by time, and refuses a file in which any topic has no definition."""
+
+    def __init__(self, path: Path, scratch: Path) -> None:
+        self.is_cut_short = _is_cut_short(path)
+        if self.is_cut_short:
+            _salvage(path, path := scratch / "whole.db3")
+        self._uri = f"{path.resolve().as_uri()}?immutable=1"
+        with closing(self._connect()) as database:
+            tables = _tables(database)
+            if not {"topics", "messages"} <= tables.keys():
+                raise ValueError("it has no tables of topics and messages")
+            definitions = {}
+            if "message_definitions" in tables:
+                rows = database.execute(f"SELECT {_DEFINITIONS} FROM message_definitions")
+                definitions = {kind: (language, text or "") for kind, language, text in rows}
+            counts = dict(database.execute("SELECT topic_id, count(*) FROM messages GROUP BY 1"))
+            topics = database.execute("SELECT id, name, type, serialization_format FROM topics")
+            self.channels = {
+                key: Channel(name, kind, form, *definitions.get(kind, ("", "")), counts.get(key, 0))
+                for key, name, kind, form in topics
+            }
+
+    def messages(self, channels: Collection[int]) -> Iterator[tuple[int, int, bytes]]:
+        marks = ",".join("?" * len(channels))
+        query = f"SELECT topic_id, timestamp, data FROM messages WHERE topic_id IN ({marks})"
+        with closing(self._connect()) as database:
+            yield from database.execute(f"{query} ORDER BY rowid", list(channels))
+
+    def _connect(self) -> sqlite3.Connection:
+        database = sqlite3.connect(self._uri, uri=True)
+        database.text_factory = lambda text: text.decode(errors="replace")
+        return database
+
+
+def _tables(database: sqlite3.Connection) -> dict[str, str]:
+    """The statement that made each table, by its name."""
+    return dict(database.execute("SELECT name, sql FROM sqlite_master WHERE type = 'table'"))
+
+
+def _is_cut_short(path: Path) -> bool:
     page_size, pages = _sqlite_pages(path)
     journal = _journal(path)
-    # SQLite would read the missing end of a page as zeros, and rosbags ignores the journal.
-    return size < page_size * pages or (journal.exists() and journal.stat().st_size > 0)
+    # SQLite would read the missing end of a page as zeros, and an immutable file has no journal.
+    return path.stat().st_size < page_size * pages or (
+        journal.exists() and journal.stat().st_size > 0
+    )
 
 
-def salvage(path: Path, folder: Path) -> Path:
-    """Write the whole messages of `path` to a sound file in `folder`, and return that."""
-    copy = folder / f"whole{path.suffix}"
-    (_salvage_mcap if path.suffix == ".mcap" else _salvage_sqlite)(path, copy)
-    return copy
-
-
-def _salvage_mcap(path: Path, copy: Path) -> None:
-    size = path.stat().st_size
-    with path.open("rb") as source, copy.open("wb") as target:
-        target.write(source.read(len(_MCAP_MAGIC)))
-        while source.tell() + _RECORD.size <= size:
-            kind, length = _RECORD.unpack(source.read(_RECORD.size))
-            if kind in (0, _DATA_END):  # A power cut can leave zeros.
-                break
-            if source.tell() + length <= size:
-                target.write(_RECORD.pack(kind, length) + source.read(length))
-                continue
-            # The last, partial chunk: unless it is compressed, step in and keep its whole records.
-            head = source.read(_CHUNK_HEAD.size)
-            if kind != _CHUNK or len(head) < _CHUNK_HEAD.size or _CHUNK_HEAD.unpack(head)[0]:
-                break
-        target.write(_RECORD.pack(_FOOTER, 20) + bytes(20) + _MCAP_MAGIC)  # It has no index.
-
-
-def _salvage_sqlite(path: Path, copy: Path) -> None:
+def _salvage(path: Path, copy: Path) -> None:
+    """Write the whole messages of `path` to a sound file."""
     torn = copy.with_name("torn.db3")
     shutil.copyfile(path, torn)
     if _journal(path).exists():
@@ -65,7 +76,7 @@ def _salvage_sqlite(path: Path, copy: Path) -> None:
     os.truncate(torn, torn.stat().st_size // page_size * page_size)
     with closing(sqlite3.connect(torn)) as source, closing(sqlite3.connect(copy)) as target:
         source.execute("PRAGMA writable_schema = ON")  # Opens a file shorter than it says it is.
-        tables = dict(source.execute("SELECT name, sql FROM sqlite_master WHERE type = 'table'"))
+        tables = _tables(source)
         for table in tables.keys() & {"schema", "topics", "message_definitions", "messages"}:
             target.execute(tables[table])
             is_long = table == "messages"

@@ -1,91 +1,58 @@
 """Numbers out of a CSV file, as people and spreadsheets save them."""
 
-import csv
-import re
 import warnings
-from dataclasses import dataclass
-from itertools import islice, product
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from beamplan_ros.data.limits import MAX_SIGNALS, check_size
+from beamplan_ros.data.limits import check_size
+from beamplan_ros.data.tables.header import ENCODING, Header
 from beamplan_ros.errors import InputError
-from beamplan_ros.signals.names import suggest
 
-_ENCODING = "utf-8-sig"
-_HEADER_SEARCH_CHARACTERS = 1_000_000
-_HEADER_SEARCH_LINES = 200
 _CELLS_AT_ONCE = 1_000_000
 _NO_VALUE = ("", "nan", "-nan", "na", "n/a", "#n/a", "null", "none")
 _TRUTH = {"true": "1", "false": "0"}
-
-
-def plain(name: str) -> str:
-    """A column's name without the case, spacing or leading # that differ from file to file."""
-    return re.sub(r"[\s_-]+", "_", name.strip().lstrip("#").strip().casefold())
-
-
-@dataclass(frozen=True)
-class Header:
-    names: list[str]
-    delimiter: str
-    line: int  # Counted from 1.
-
-    def has(self, name: str) -> bool:
-        return plain(name) in map(plain, self.names)
-
-    def index(self, name: str) -> int:
-        found = [i for i, column in enumerate(self.names) if plain(column) == plain(name)]
-        exact = [i for i in found if self.names[i] == name]
-        if len(exact or found) > 1:
-            raise InputError(f"Several columns are named '{name}'. Rename all but one.")
-        if not found:
-            raise InputError(f"There is no column '{name}'. {suggest(name, self.names)}")
-        return (exact or found)[0]
-
-
-def find_header(path: Path, wanted: list[str]) -> Header:
-    """Return the line, below any titles, that names most of the `wanted` columns."""
-    with path.open(encoding=_ENCODING, errors="replace") as file:
-        text = file.read(_HEADER_SEARCH_CHARACTERS)
-    if "\0" in text[:100] or not text.strip():
-        raise InputError("It is empty, or is not UTF-8 text. Save it as CSV in UTF-8.")
-    lines = enumerate(islice(text.split("\n"), _HEADER_SEARCH_LINES), start=1)
-    keys = set(map(plain, wanted))
-    headers = (
-        Header([name.strip() for name in names], delimiter, number)
-        for (number, line), delimiter in product(lines, ",;\t|")
-        for names in csv.reader([line], delimiter=delimiter, skipinitialspace=True)
-    )
-
-    def likeness(header: Header) -> tuple[int, int]:
-        words = sum(bool(re.match(r"[\W_]*[^\W\d_]", name)) for name in header.names)
-        return len(keys.intersection(map(plain, header.names))), words
-
-    header = max(headers, key=likeness)
-    if likeness(header) == (0, 0):
-        raise InputError("It has no header. Add a first line that names the columns.")
-    if len(header.names) > 10 * MAX_SIGNALS:
-        raise InputError(f"It has more than {10 * MAX_SIGNALS:,} columns. Keep those you need.")
-    return header
+_ANSWERS = {**_TRUTH, "yes": "1", "no": "0"}
 
 
 class Cells:
-    """Some columns of a table. `values` [rows, columns] has NaN where a cell holds no value."""
+    """Some columns of a table. `values` [rows, columns] has NaN where a cell holds no value.
 
-    def __init__(self, path: Path, header: Header, columns: list[int], time: int | None) -> None:
+    `labels` are columns [rows] that may hold any text, which becomes a number of its own.
+    """
+
+    def __init__(
+        self, path: Path, header: Header, columns: list[int], labels: list[int], time: int | None
+    ) -> None:
         self._header, self._time = header, time
         self._marks: dict[str, str] = {}  # Where each decimal mark was first seen.
         self._comma_is_decimal = header.delimiter != ","
         self.text_lines: list[int] = []  # Skipped: units, comments, a repeated header.
-        width = len(header.names)
-        parts, rows = [], 0
+        parts, labelled, rows = [], [], 0
+        try:
+            for chunk in self._chunks(path):
+                parts.append(self._convert(chunk, columns))
+                kept = chunk.loc[parts[-1].index, list(dict.fromkeys(labels))]
+                labelled.append({column: _label(kept[column]) for column in labels})
+                check_size("The table", rows := rows + len(chunk), len(columns))
+        except (pd.errors.ParserError, pd.errors.EmptyDataError) as error:
+            raise InputError(f"It is not a table of equal rows ({str(error).strip()}).") from error
+        self._check_marks()
+        if not any(map(len, parts)):
+            raise InputError("It has no rows of numbers below its header.")
+        self.lines = np.concatenate([part.index for part in parts])
+        self.values = np.concatenate([part.to_numpy() for part in parts])
+        self.labels = {it: np.concatenate([part[it] for part in labelled]) for it in labels}
+
+    def _chunks(self, path: Path) -> Iterator[pd.DataFrame]:
+        """Yield the rows below the header, with their lines' numbers as the index."""
+        header, width = self._header, len(self._header.names)
         chunks = pd.read_csv(
             path,
             sep=header.delimiter,
-            encoding=_ENCODING,
+            encoding=ENCODING,
             encoding_errors="replace",
             header=None,
             names=range(width + 1),  # One spare, to notice rows that are longer than the header.
@@ -102,14 +69,7 @@ class Cells:
             warnings.simplefilter("ignore", pd.errors.ParserWarning)  # Of those longer rows.
             for chunk in chunks:
                 chunk.index += header.line + 1
-                parts.append(self._convert(chunk, columns))
-                rows += len(chunk)
-                check_size("The table", rows, len(columns))
-        self._check_marks()
-        if not any(map(len, parts)):
-            raise InputError("It has no rows of numbers below its header.")
-        self.lines = np.concatenate([part.index for part in parts])
-        self.values = np.concatenate([part.to_numpy() for part in parts])
+                yield chunk
 
     def _convert(self, chunk: pd.DataFrame, columns: list[int]) -> pd.DataFrame:
         numbers = pd.DataFrame(np.nan, index=chunk.index, columns=columns)
@@ -162,3 +122,12 @@ class Cells:
 
     def _cell(self, cells: pd.Series, line: int) -> str:
         return f"Line {line} has '{str(cells[line])[:40]}' under '{self._header.names[cells.name]}'"
+
+
+def _label(cells: pd.Series) -> np.ndarray:
+    if pd.api.types.is_numeric_dtype(cells):
+        return cells.to_numpy(float)
+    text = cells.fillna("").astype(str).str.strip().str.lower().replace(_ANSWERS)
+    numbers = pd.to_numeric(text.str.replace(",", "."), errors="coerce").to_numpy(float)
+    hashes = pd.util.hash_array(text.to_numpy(object)).astype(float)
+    return np.where(np.isnan(numbers) & ~text.isin(_NO_VALUE), hashes, numbers)

@@ -1,0 +1,1 @@
+"""rosbag2 recordings, in sqlite3 or MCAP."""

@@ -1,0 +1,148 @@
+"""A data set's arrays, checked and cut into episodes."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+import numpy as np
+
+from beamplan_ros.data.datasets.arrays import Array, Dataset
+from beamplan_ros.data.datasets.layout import Arrays, Part, find_parts
+from beamplan_ros.data.ends import find_ends
+from beamplan_ros.data.episodes import Episode, Logs
+from beamplan_ros.data.limits import check_size
+from beamplan_ros.data.options import ReadOptions
+from beamplan_ros.errors import InputError
+from beamplan_ros.signals.names import listed, numbered
+
+_SAME_STATE = 1e-3  # Of a value's range: a copy may have been rounded another way.
+
+
+def read_dataset(
+    open_files: Callable[[list[Path]], AbstractContextManager[Dataset]],
+    files: list[Path],
+    options: ReadOptions,
+) -> Logs:
+    if options.columns.time or options.columns.time_unit:
+        raise InputError("A data set's rows are steps. In place of --time, give its --rate.")
+    with open_files(files) as dataset, np.errstate(over="ignore", invalid="ignore"):
+        parts = find_parts(dataset.arrays, options.columns)
+        _check_forms(parts)
+        notes = _notes(parts[0], options)
+        states = _stack(parts, lambda part: part.states)
+        actions = _stack(parts, lambda part: part.actions)
+        rewards = _stack(parts, lambda part: part.rewards)[:, 0] if parts[0].rewards else None
+        stops, endings = _ends(parts, states, notes)
+    episodes = [
+        Episode(states[rows], actions[rows], None if rewards is None else rewards[rows], ending)
+        for rows, ending in zip(map(slice, [0, *stops], stops), endings.tolist(), strict=True)
+    ]
+    names = numbered("state", states.shape[1]), numbered("action", actions.shape[1])
+    return Logs(episodes, *names, dataset.time_step, notes)
+
+
+def _width(arrays: Arrays) -> int:
+    return sum(array.width for array in arrays.values())
+
+
+def _check_forms(parts: list[Part]) -> None:
+    """Refuse, before anything is read, parts that differ or that are too large together."""
+    forms = [[_width(it) for it in (part.states, part.actions, part.rewards)] for part in parts]
+    for part, form in zip(parts, forms, strict=True):
+        if form != forms[0]:
+            raise InputError(f"'{part.name}' has other signals than the first episode. Remove it.")
+    names = listed([*parts[0].states, *parts[0].actions], most=4)
+    check_size(f"Its arrays ({names})", sum(part.steps for part in parts), sum(forms[0][:2]))
+
+
+def _notes(part: Part, options: ReadOptions) -> list[str]:
+    notes = []
+    if part.left_out:
+        notes.append(f"Images and text are left out: {listed(part.left_out)}.")
+    for role, arrays in (("state", part.states), ("action", part.actions)):
+        if len(arrays) > 1:
+            sizes = (f"{k.removeprefix(f'{part.name}/')} ({v.width})" for k, v in arrays.items())
+            notes.append(f"The {role} is {listed(sizes)}. Choose others with --{role}.")
+    formulas = options.mapping.formulas
+    if formulas.state or formulas.reward or formulas.episode_end:
+        notes.append("It is read as it is: the configuration's expressions are not applied.")
+    return notes
+
+
+def _ends(parts: list[Part], states: np.ndarray, notes: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    names = dict.fromkeys(name for part in parts for name in part.flags)
+    flags = {name: np.concatenate([_flag(part, name) for part in parts]) for name in names}
+    episodes = None
+    if parts[0].name or parts[0].episodes:
+        episodes = np.cumsum(np.concatenate(list(map(_first_rows, parts))))
+    elif not any(flag[-1] for flag in flags.values()):
+        notes.append("The last episode has no end flag, and counts as cut short.")
+    breaks = _breaks(parts, states, notes) if all(part.following for part in parts) else False
+    stops, endings = find_ends(len(states), flags, episodes, notes, breaks)
+    flagged = find_ends(len(states), flags, episodes, [])[0] if np.any(breaks) else stops
+    if unflagged := len(stops) - len(flagged):
+        notes.append(
+            f"At {unflagged:,} rows with no end flag, the next observation is not the next row's. "
+            "Each was taken as a time-out."
+        )
+    return stops, endings
+
+
+def _flag(part: Part, name: str) -> np.ndarray:
+    if name not in part.flags:
+        return np.zeros(part.steps, bool)
+    return _stack([part], lambda it: it.flags[name])[:, 0] != 0
+
+
+def _first_rows(part: Part) -> np.ndarray:
+    """Whether each row [steps] starts a group, or has a new episode number."""
+    is_first = np.arange(part.steps) == 0
+    for array in part.episodes.values():
+        is_first[1:] = np.diff(array.load(np.float64).ravel()) != 0
+    return is_first
+
+
+def _breaks(parts: list[Part], states: np.ndarray, notes: list[str]) -> np.ndarray | bool:
+    """Return the rows [steps] whose next observation is not the next row's."""
+    following = _stack(parts, lambda part: part.following, finite=False)
+    is_break = np.zeros(len(states), bool)
+    for ours, theirs in zip(following.T, states.T, strict=True):
+        tolerance = _SAME_STATE * np.ptp(theirs) + 4 * np.spacing(np.abs(theirs).max())
+        is_break[:-1] |= ~(np.abs(ours[:-1] - theirs[1:]) <= tolerance)
+    if is_break.mean() <= 0.5:
+        return is_break
+    ours, theirs = following.sum(axis=1, dtype=float), states.sum(axis=1, dtype=float)
+    found = f"'{next(iter(parts[0].following))}' differs from the next row at most steps"
+    if np.mean(np.isin(ours, theirs) & (ours != theirs)) > 0.5:
+        raise InputError(
+            f"{found}: the rows are shuffled, or several robots' rows alternate. Save each "
+            "episode's steps together and in order."
+        )
+    notes.append(f"{found}, and was not used. Check that the rows are in order.")
+    return False
+
+
+def _stack(parts: list[Part], role: Callable[[Part], Arrays], finite: bool = True) -> np.ndarray:
+    """Return [steps, values] float32: the parts' rows in turn, and their arrays side by side."""
+    if len(parts) == len(role(parts[0])) == 1:  # A long log is not held twice.
+        return _load(*next(iter(role(parts[0]).items())), parts[0].steps, finite)
+    matrix = np.empty((sum(part.steps for part in parts), _width(role(parts[0]))), np.float32)
+    row = 0
+    for part in parts:
+        column, rows = 0, slice(row, row := row + part.steps)
+        for name, array in role(part).items():
+            columns = slice(column, column := column + array.width)
+            matrix[rows, columns] = _load(name, array, part.steps, finite)
+    return matrix
+
+
+def _load(name: str, array: Array, steps: int, finite: bool) -> np.ndarray:
+    matrix = array.load(np.float32).reshape(-1, array.width)[:steps]
+    if finite and not (is_finite := np.isfinite(matrix)).all():
+        row, column = np.unravel_index(np.argmin(is_finite), matrix.shape)
+        value = "NaN" if np.isnan(matrix[row, column]) else "an infinite value"
+        raise InputError(
+            f"'{name}' holds {value} at row {row}, column {column}. Every value must be finite: "
+            "repair or remove such rows."
+        )
+    return matrix

@@ -1,0 +1,73 @@
+"""The columns that a log needs from one CSV file."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from beamplan_ros.data.ends import EPISODE_NAMES, FLAGS
+from beamplan_ros.data.options import Columns
+from beamplan_ros.data.tables.cells import Cells
+from beamplan_ros.data.tables.columns import ColumnIndex
+from beamplan_ros.data.tables.header import Header, plain
+from beamplan_ros.data.tables.times import usual_time_name
+from beamplan_ros.signals.formulas import Formulas
+from beamplan_ros.signals.names import listed
+
+
+@dataclass(frozen=True)
+class Table:
+    """Every array is [rows], with NaN where a cell holds no usable value."""
+
+    path: Path
+    lines: np.ndarray
+    signals: dict[str, np.ndarray]  # By the names that the formulas use; the actions too.
+    time_name: str  # Empty if it has none.
+    stamps: np.ndarray  # With no time column, the numbers of the rows.
+    flags: dict[str, np.ndarray]  # By their names in FLAGS.
+    episodes: np.ndarray | None  # A number for each episode's name.
+
+
+def read_table(
+    path: Path,
+    header: Header,
+    signals: dict[str, int],
+    formulas: Formulas,
+    given: Columns,
+    notes: list[str],
+) -> Table:
+    """`signals` gives the column of each name."""
+    index = ColumnIndex({path: header})
+    time_name = given.time or usual_time_name(header.names)
+    time = index.find(time_name)[1] if time_name else None
+    numbers = list(dict.fromkeys([*signals.values(), *([] if time is None else [time])]))
+    # A column that the user has given a job has no other.
+    ends = [formulas.episode_end] if formulas.episode_end else []
+    used = [*formulas.action, *(name for it in (*formulas.state, *ends) for name in it.names)]
+    taken = {time, *(signals.get(name) for name in used)}
+    free = {plain(name): column for column, name in enumerate(header.names) if column not in taken}
+    flags = {name: column for name, column in free.items() if name in FLAGS}
+    episode = [free[name] for name in EPISODE_NAMES if name in free][:1]
+    if given.episode:
+        episode = [index.find(given.episode)[1]] if index.has(given.episode) else []
+    cells = Cells(path, header, numbers, [*flags.values(), *episode], time)
+    if cells.text_lines:
+        notes.append(f"Skipped lines without numbers: {listed(map(str, cells.text_lines), 5)}.")
+
+    columns = dict(zip(numbers, cells.values.T, strict=True))
+    values = {name: columns[column] for name, column in signals.items()}
+    may_be_infinite = formulas.may_be_infinite.difference(formulas.action)
+    for column in {time, *(it for name, it in signals.items() if name not in may_be_infinite)}:
+        if column is not None:
+            columns[column][np.isinf(columns[column])] = np.nan
+    raised = {name: cells.labels[column] for name, column in flags.items()}
+    for name, flag in list(raised.items()):
+        if (flag == 1).all() or not np.isin(flag[~np.isnan(flag)], (0, 1)).all():
+            notes.append(f"'{name}' does not mark some rows with 1 or true, and was not used.")
+            del raised[name]
+    stamps = np.arange(len(cells.lines)) if time is None else columns[time]
+    # An episode's name may stand on its first row alone.
+    episodes = pd.Series(cells.labels[episode[0]]).ffill().bfill() if episode else None
+    episodes = None if episodes is None or episodes.isna().all() else episodes.to_numpy()
+    return Table(path, cells.lines, values, time_name, stamps, raised, episodes)
