@@ -13,6 +13,7 @@ ROS_WHEELS = [
     "ros-sensor-msgs",
     "ros-std-msgs",
     "ros-visualization-msgs",
+    "ros-trajectory-msgs",
 ]
 
 # A plain library, which ctypes loads. Where it cannot be compiled, the search runs on torch.
@@ -41,6 +42,7 @@ setup(
         (f"share/{PACKAGE}/config", glob("config/*.yaml")),
     ],
     install_requires=[
+        "backports.zstd; python_version < '3.14'",
         "h5py>=3.8",
         "jinja2>=3.1",
         "matplotlib>=3.7",
@@ -56,6 +58,7 @@ setup(
         "torch>=2.6",
     ],
     extras_require={
+        "arrow": ["pyarrow>=14"],
         "sim": ["gymnasium>=1.0"],
         "mujoco": ["gymnasium[mujoco]>=1.0"],
         "standalone": [*ROS_WHEELS, "gymnasium>=1.0"],
