@@ -16,7 +16,7 @@ $(INSTALLED): setup.py constraints.txt $(wildcard beamplan_ros/search/backends/c
 	touch $@
 
 demo: $(INSTALLED)
-	$(BIN)/beamplan demo
+	$(BIN)/beamplan demo --task navigation
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -3,7 +3,7 @@
 # The same file reads bags (`beamplan train BAG --config FILE`) and configures the node.
 /**:
   ros__parameters:
-    model: arm.safetensors
+    model: arm  # Trained in the simulator. For a real robot, train one on its own bag.
     control_rate: 20.0
     objective: likelihood
 
@@ -31,3 +31,5 @@
     action_rate_limit: 0.5  # Radians a second.
     state_timeout: 0.2
     outside_training: fallback
+
+    env: beamplan/Arm-v0  # For simulate:=true.

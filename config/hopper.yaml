@@ -4,10 +4,10 @@
     model: hopper
     control_rate: 125.0
 
-    # A tick lasts 8 ms. `beamplan bench hopper --rate 125` finds a search that never overruns.
+    # A tick lasts 8 ms. `beamplan bench hopper --rate 125` finds the search that your core holds.
     objective: reward
-    beam_width: 32
-    horizon: 5
+    beam_width: 256
+    horizon: 10
     delay_steps: 2
 
     fallback: 0.0

@@ -1,10 +1,10 @@
-# A TurtleBot3 that learns to drive on, straight and fast, inside a 5 m square.
+# A TurtleBot3 that drives to the goal on `goal_pose`, as RViz sends it, and stops there.
 # The same file reads bags (`beamplan train BAG --config FILE`) and configures the node.
 /**:
   ros__parameters:
-    model: turtlebot3.safetensors
+    model: turtlebot  # Trained in the simulator. For a real robot, train one on its own bag.
     control_rate: 10.0
-    objective: reward
+    objective: goal
 
     inputs:
       odom:
@@ -33,14 +33,17 @@
         turn: angular.z
     action: [forward, turn]
 
-    reward:
+    reward:  # Only `objective: reward` needs this: drive on, straight and fast, in a 5 m square.
       expression: speed - 0.1 * abs(turn) - (1 if max(abs(pos_x), abs(pos_y)) > 2.5 else 0)
 
     autostart: false  # It starts in shadow mode, and commands only once it is activated.
     fallback: 0.0  # Silence would not stop it: the base keeps its last command.
-    action_min: [0.0, -1.0]
+    action_min: [-0.1, -1.0]
     action_max: [0.22, 1.0]
+    outside_training: fallback
 
-    path_x: pos_x  # The plan as a nav_msgs/Path on /beamplan/plan/path, for RViz.
+    path_x: pos_x  # Where a goal's position goes in the state. RViz gets the plans too.
     path_y: pos_y
     path_frame: odom
+
+    env: beamplan/Turtlebot-v0  # For simulate:=true.

@@ -4,15 +4,17 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from beamplan_ros.control.clocks import ClockMonitor
 from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.control.controller import Controller
-from beamplan_ros.control.parameters.nodes import PlannerParameters
+from beamplan_ros.control.parameters.nodes import PlannerParameters, variables_in
+from beamplan_ros.control.state_machine import StateMachine
 from beamplan_ros.control.worker.protocol import Answer
 from beamplan_ros.models.info import ModelInfo
 from beamplan_ros.signals.mapping import Mapping
 
 MS = 1_000_000
-PERIOD_MS = 50
+PERIOD_MS = SUPERVISION_MS = 50
 FALLBACK = -7.0  # Outside every limit, so that it cannot be mistaken for a plan.
 INFO = ModelInfo(
     kind="compact",
@@ -34,23 +36,33 @@ INFO = ModelInfo(
 
 def configuration(info=INFO, **values):
     values = {"fallback": FALLBACK, "state_timeout": 0.2, **values}
-    return Configuration(
-        PlannerParameters.from_values(values), info, Mapping.from_parameters(values)
-    )
+    parameters = PlannerParameters.from_values(values)
+    return Configuration(parameters, info, Mapping.from_parameters(values), variables_in(values))
 
 
 class Rig:
     """Step k of a plan made from the state s is s + k/100, so a command shows its origin."""
 
-    needs_goal = False
-
-    def __init__(self, search_ms=10, **values):
-        self.now_ms = 1000
+    def __init__(self, search_ms=10, info=INFO, simulated=False, **values):
+        self.now_ms = self.steady_ms = 1000
         self.search_ms = search_ms
         self.problem, self.busy, self.situations = None, False, []
-        self.spoil = lambda actions: actions
+        self.spoil, self.feasible = lambda actions: actions, True
         self.sent = []  # (ms, value)
-        self.controller = Controller(configuration(**values), self, self, lambda: self.now_ms * MS)
+        self.machine = StateMachine(lambda: self.steady_ms * MS)
+        self.clock = ClockMonitor(lambda: self.steady_ms * MS) if simulated else None
+        self.controller = Controller(
+            configuration(info, **values),
+            self,
+            self,
+            self.machine,
+            lambda: self.now_ms * MS,
+            self.clock,
+        )
+
+    @property
+    def serving(self):
+        return self.controller.configuration.settings
 
     def submit(self, situation):
         assert not self.busy
@@ -62,7 +74,8 @@ class Rig:
             return None
         self.busy, situation = False, self.situations[-1]
         steps = np.arange(self.controller.configuration.parameters.horizon)[:, None]
-        return Answer(self.spoil(situation.state + steps / 100), self.search_ms, None)
+        commands = self.spoil(situation.state[0] + steps / 100)
+        return Answer(commands, self.search_ms, None, feasible=self.feasible)
 
     def command(self, action):
         self.sent.append((self.now_ms, round(action.item(), 6)))
@@ -83,18 +96,27 @@ class Rig:
         history = self.situations[-1].history
         return [(s.item(), round(a.item(), 6), reward) for s, a, reward in history]
 
-    def measure(self, *values):
-        source = self.controller.configuration.mapping.inputs[0]
-        self.controller.receive_state(source, SimpleNamespace(data=values))
+    def measure(self, *values, waited_ms=0):
+        self.receive(SimpleNamespace(data=values), waited_ms=waited_ms)
+
+    def receive(self, message, index=0, waited_ms=0):
+        source = self.controller.configuration.mapping.inputs[index]
+        self.controller.receive_state(source, message, (self.now_ms - waited_ms) * MS)
         self.controller.advance()
+
+    def reset(self):
+        self.controller.reset(self.now_ms * MS)
 
     def reward(self, value):
         self.controller.observations.sampler.receive_reward(SimpleNamespace(data=value))
 
-    def wait(self, ms):
+    def wait(self, ms, paused=False):
         """Let time pass, waking the controller only when the node would."""
         for _ in range(ms):
-            self.now_ms += 1
+            self.now_ms += not paused
+            self.steady_ms += 1
+            if self.steady_ms % SUPERVISION_MS == 7:
+                self.controller.supervise()
             wake_ns = self.controller.wake_ns
             answered = self.busy and self.now_ms - self._submitted_ms >= self.search_ms
             if answered or (wake_ns is not None and self.now_ms * MS >= wake_ns):
@@ -103,10 +125,10 @@ class Rig:
     def run(self, *states):
         """One state a period, starting now."""
         for state in states:
-            self.measure(state)
+            self.measure(*np.atleast_1d(state))
             self.wait(PERIOD_MS)
 
-    def started(self):
-        self.run(0.0)
+    def started(self, state=0.0):
+        self.run(state)
         self.controller.activate()
         return self

@@ -2,7 +2,9 @@
 
 import os
 import time
+from contextlib import contextmanager
 
+import psutil
 from geometry_msgs.msg import TwistStamped
 from lifecycle_msgs.srv import GetState
 from rcl_interfaces.msg import Log
@@ -13,7 +15,7 @@ from rclpy.time import Time
 from rosgraph_msgs.msg import Clock
 from std_msgs.msg import Empty, Float64MultiArray
 
-from beamplan_ros.ros.client import PlannerClient
+from beamplan_ros.ros.client import ClientNode, PlannerClient
 from beamplan_ros.ros.node_utils import best_effort
 
 PERIOD_S = 0.05
@@ -32,7 +34,7 @@ class Robot(PlannerClient):
         self.state_publisher = self.create_publisher(Float64MultiArray, "state", best_effort(1))
         self.stop_publisher = self.create_publisher(Empty, "stop", 1)
         self.stops = self.listen(Empty, "stop")
-        if "command.type" in values:
+        if values.get("command.topic") == "cmd_vel":
             self.twists = self.listen(TwistStamped, "cmd_vel")
             self.create_subscription(
                 TwistStamped, "cmd_vel", lambda it: self._note(it.twist.linear.x), 1000
@@ -125,5 +127,16 @@ class Robot(PlannerClient):
         return self.call(self._describe, DescribeParameters.Request(names=[name])).descriptors[0]
 
     def signal(self, which, number):
-        """Signal the planner or its search: processes that this test started."""
-        os.kill(self.until(lambda: self.planner.get(f"{which}_pid")), number)
+        """Signal the planner, its search or the watchdog: processes that this test started."""
+        if which == "watchdog":
+            children = psutil.Process().children(recursive=True)
+            [pid] = [it.pid for it in children if "watchdog" in " ".join(it.cmdline())]
+        else:
+            pid = self.until(lambda: self.planner.get(f"{which}_pid"))
+        os.kill(pid, number)
+
+    @contextmanager
+    def foreign_publisher(self, kind, topic):
+        """Yield a publisher of another DDS participant, which may give the topic another type."""
+        with ClientNode("other") as node:
+            yield node.create_publisher(kind, topic, 1)

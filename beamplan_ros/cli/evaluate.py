@@ -3,6 +3,7 @@
 examples:
   beamplan evaluate pendulum-random --env Pendulum-v1 --objective reward --episodes 4
   beamplan evaluate pendulum-random --env Pendulum-v1 --objective goal --goal 1,0,nan
+  beamplan evaluate hopper --env Hopper-v5 --objective reward --episodes 8 --record runs
 """
 
 import os
@@ -18,6 +19,7 @@ from beamplan_ros.cli.printing import print_table
 from beamplan_ros.cli.search_options import add_search_arguments, search_settings
 from beamplan_ros.errors import InputError
 from beamplan_ros.models.info import read_info
+from beamplan_ros.search.settings import MAX_WEIGHT
 
 if TYPE_CHECKING:
     from beamplan_ros.learning.evaluation.closed_loop import Outcome
@@ -32,6 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=0, metavar="S", help="the first episode's")
     parser.add_argument("--jobs", type=int, metavar="J", help="episodes at once (default: cores)")
     parser.add_argument("--goal", type=numbers, metavar="X,Y", help="nan leaves a value free")
+    parser.add_argument("--record", metavar="DIR", help="write the search's runs, to train on")
     add_search_arguments(parser, objective="likelihood")
 
 
@@ -58,9 +61,15 @@ def run(arguments: Namespace, console: Console) -> dict[str, Any]:
     seeds = range(arguments.seed, arguments.seed + arguments.episodes)
     search = Trial(arguments.model, arguments.env, settings, arguments.device, arguments.goal)
     # The narrowest search of all takes the likeliest action, token by token.
-    greedy = replace(settings, beam_width=1, horizon=1, objective="likelihood")
+    greedy = replace(settings, beam_width=1, horizon=1, objective="likelihood", constraints=())
+    if settings.objective == "reward" and info.profile:
+        greedy = replace(greedy, objective="reward", caution=MAX_WEIGHT)  # The policy's own mean.
+    trials = {
+        "search": replace(search, record=arguments.record),
+        "no search": replace(search, settings=greedy),
+    }
     summaries = {}
-    for name, trial in {"search": search, "no search": replace(search, settings=greedy)}.items():
+    for name, trial in trials.items():
         outcomes = trial.run(seeds, min(jobs, len(seeds)))
         shown = track(outcomes, name, total=len(seeds), console=console, transient=True)
         summaries[name] = _summary(arguments.env, list(shown))

@@ -3,12 +3,13 @@
 examples:
   beamplan train my_bag --config robot.yaml --out robot.safetensors
   beamplan train pendulum.hdf5 --rate 20 --minutes 2 --out pendulum.safetensors
-  beamplan train new_bag --config robot.yaml --from robot.safetensors --out better.safetensors
+  beamplan train my_bag runs --config robot.yaml --from robot.safetensors --out better.safetensors
 """
 
 import signal
 import tempfile
 from argparse import ArgumentParser, Namespace
+from copy import deepcopy
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -43,7 +44,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, metavar="S")
     parser.add_argument("--device", default="auto", metavar="D", help="auto, cpu, cuda or cuda:N")
     parser.add_argument("--resume", action="store_true", help="go on with an interrupted run")
-    parser.add_argument("--from", dest="start", metavar="MODEL", help="fine-tune this model")
+    parser.add_argument("--from", dest="start", metavar="MODEL", help="train on from this model")
     shape = parser.add_argument_group("a new model's shape")
     shape.add_argument(
         "--model", dest="kind", choices=DEFAULT_ARCHITECTURES, help="default: compact"
@@ -65,6 +66,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace, console: Console) -> dict[str, Any]:
     from beamplan_ros.cli.visualization.loss_plot import plot_losses
     from beamplan_ros.learning.distributed import joined_processes
+    from beamplan_ros.learning.evaluation.comparison import compare
     from beamplan_ros.learning.training import Training
     from beamplan_ros.models.checkpoint import load_model
 
@@ -80,7 +82,7 @@ def run(arguments: Namespace, console: Console) -> dict[str, Any]:
             if arguments.resume:
                 training = Training.resume(logs, out, processes)
             else:
-                training = Training(logs, out, settings, processes, start)
+                training = Training(logs, out, settings, processes, deepcopy(start))
         kinds = training.model.info.command_kinds
         if training.model.info.profile:
             print_notes(console, _kinds_in_words(kinds))
@@ -101,7 +103,10 @@ def run(arguments: Namespace, console: Console) -> dict[str, Any]:
         "seconds": progress.seconds,
     }
     print_facts(console, {name.replace("_", " "): value for name, value in result.items()})
-    return {**result, "commands": kinds}
+    comparison = compare(start, load_model(out), logs) if start else None
+    if comparison:
+        console.print(str(comparison), soft_wrap=True)
+    return {**result, "commands": kinds, "error_ratio": comparison and comparison.error_ratio}
 
 
 def _kinds_in_words(kinds: dict[str, str]) -> list[str]:

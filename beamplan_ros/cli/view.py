@@ -3,7 +3,7 @@
 examples:
   beamplan view
   beamplan view --node /robot1/beamplan --signals speed,turn
-  beamplan view --gif planner.gif    # with no screen: the next 80 plans
+  beamplan view --gif planner.gif    # with no screen: the next 80 pictures
 """
 
 from argparse import ArgumentParser, Namespace

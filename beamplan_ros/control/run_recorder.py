@@ -1,8 +1,4 @@
-"""The planner's own runs, written as CSV files that `beamplan train` reads.
-
-A row is a tick: the state that was sensed, the command that was really sent, and the reward that
-followed. The columns say which is which, so a run needs no mapping.
-"""
+"""The planner's own runs, written as CSV files that `data.runs` reads."""
 
 import csv
 import threading

@@ -9,9 +9,7 @@ STOPPING_NS = 500_000_000  # For so long the fallback is repeated, in case a mes
 class State(Enum):
     INACTIVE = "inactive"  # It plans, and sends nothing.
     ACTIVE = "active"  # It follows its plans.
-    FALLBACK = (
-        "fallback"  # Active under `autostart`, and sending the fallback until a fault clears.
-    )
+    FALLBACK = "fallback"  # Under `autostart`: it sends the fallback until a fault clears.
     STOPPING = "stopping"  # No longer active, and repeating the fallback.
 
 
@@ -32,6 +30,7 @@ TRANSITIONS = {
     (State.ACTIVE, Event.FAULT): State.STOPPING,
     (State.ACTIVE, Event.RECOVERABLE_FAULT): State.FALLBACK,
     (State.FALLBACK, Event.DEACTIVATE): State.STOPPING,
+    (State.FALLBACK, Event.FAULT): State.STOPPING,
     (State.FALLBACK, Event.FAULT_CLEARED): State.ACTIVE,
     (State.STOPPING, Event.ACTIVATE): State.ACTIVE,
     (State.STOPPING, Event.OTHER_CONTROLLER): State.INACTIVE,

@@ -13,6 +13,12 @@ class Episode:
     actions: np.ndarray  # [steps, M] float32, finite.
     rewards: np.ndarray | None  # [steps] float32, finite.
     terminal: bool  # The task itself ended. A time-out or a gap is not an ending.
+    # [steps] bool, in the planner's own runs alone: the action was a plan's, and not the fallback.
+    planned: np.ndarray | None = None
+
+    @property
+    def is_run(self) -> bool:
+        return self.planned is not None
 
     def __len__(self) -> int:
         return len(self.states)

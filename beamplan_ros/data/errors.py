@@ -14,6 +14,10 @@ class NotALogError(InputError):
     """The file gives no states and actions. In a folder of other logs, it is left out."""
 
 
+class EmptyRunError(NotALogError):
+    """A run that was ended before its second tick. Beside other logs, it is always left out."""
+
+
 @contextmanager
 def naming(log: object) -> Iterator[None]:
     try:

@@ -12,10 +12,11 @@ from beamplan_ros.data.datasets.hdf5 import open_hdf5
 from beamplan_ros.data.datasets.npz import open_npz
 from beamplan_ros.data.datasets.reader import read_dataset
 from beamplan_ros.data.episodes import Logs
-from beamplan_ros.data.errors import NotALogError, naming
+from beamplan_ros.data.errors import EmptyRunError, NotALogError, naming
 from beamplan_ros.data.limits import check_size
 from beamplan_ros.data.options import Columns, ReadOptions
 from beamplan_ros.data.recording import SECOND, Recording
+from beamplan_ros.data.runs import read_run
 from beamplan_ros.data.sampling import sample_recording, sample_steps
 from beamplan_ros.data.sources import Source, find_sources, reading
 from beamplan_ros.data.tables.columns import has_all_columns
@@ -28,6 +29,7 @@ from beamplan_ros.signals.names import listed
 READERS: dict[str, Callable[[list[Path], ReadOptions], Logs | Recording]] = {
     "bag": read_bag,
     "table": read_tables,
+    "run": read_run,
     "hdf5": partial(read_dataset, open_hdf5),
     "npz": partial(read_dataset, open_npz),
     "arrow": partial(read_dataset, open_arrow),
@@ -38,12 +40,16 @@ def read_logs(paths: Sequence[str | Path], options: ReadOptions | None = None) -
     """Read every log in these files and folders, all at one time step."""
     options = options or ReadOptions()
     sources, notes = find_sources(paths)
+    sources.sort(key=lambda source: source.kind == "run")  # The other logs set the standard.
     sources, contents = _read_all(_join_tables(sources, options), options, notes)
     rate = options.rate or _own_rate(contents, notes)
     parts: list[Logs] = []
     for source in sources:
         with naming(source):
             parts.append(_sample(contents.pop(0), rate, options))  # Popped, to free its memory.
+            if source.kind == "run" and not parts[0].has_reward:
+                unrewarded = [replace(it, rewards=None) for it in parts[-1].episodes]
+                parts[-1] = replace(parts[-1], episodes=unrewarded)
             _check_alike(parts[-1], parts[0], sources[0])
     notes += _notes_by_source(sources, parts) if len(sources) > 1 else parts[0].notes
     episodes = [episode for part in parts for episode in part.episodes]
@@ -67,7 +73,7 @@ def _read_all(
     sources: list[Source], options: ReadOptions, notes: list[str]
 ) -> tuple[list[Source], list[Logs | Recording]]:
     """Return the sources that are logs, and what each holds."""
-    kinds = {source.kind for source in sources}
+    kinds = {source.kind for source in sources} - {"run"}
     if options.columns != Columns() and kinds == {"bag"}:
         raise InputError(
             "--time, --state, --action and --reward name the columns of CSV files or the arrays "
@@ -90,7 +96,8 @@ def _read_all(
         contents.append(content)
     _check_indices(kept, contents)
     for source, refusal in sorted(refused, key=lambda it: it[0].kind == "foreign"):
-        if source.is_named or not kept or any(source.kind == it.kind for it in kept):
+        was_meant = source.is_named or any(source.kind == it.kind for it in kept)
+        if not kept or (was_meant and not isinstance(refusal, EmptyRunError)):
             raise refusal
         notes.append(f"Left out {refusal}")
     return kept, contents

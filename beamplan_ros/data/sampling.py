@@ -82,7 +82,9 @@ def sample_steps(logs: Logs, rate: float) -> Logs:
     def sample(episode: Episode) -> Episode:
         rows = (np.arange(0, len(episode) - 1e-3, ratio) + 1e-6).astype(np.int64)
         rewards = None if episode.rewards is None else np.add.reduceat(episode.rewards, rows)
-        return Episode(episode.states[rows], episode.actions[rows], rewards, episode.terminal)
+        planned = None if episode.planned is None else episode.planned[rows]
+        states, actions = episode.states[rows], episode.actions[rows]
+        return Episode(states, actions, rewards, episode.terminal, planned)
 
     note = f"It holds {ratio * rate:g} steps a second, and was sampled at {rate:g} Hz."
     return replace(logs, episodes=list(map(sample, logs.episodes)), notes=[*logs.notes, note])

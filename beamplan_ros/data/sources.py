@@ -10,6 +10,7 @@ from pathlib import Path
 from beamplan_ros.data.bags.metadata import listed_files, unpacked
 from beamplan_ros.data.datasets.arrow import dataset_folder
 from beamplan_ros.data.errors import NotALogError, naming
+from beamplan_ros.data.runs import is_run
 from beamplan_ros.errors import InputError
 from beamplan_ros.signals.names import listed, natural
 
@@ -60,7 +61,8 @@ def find_sources(paths: Sequence[str | Path]) -> tuple[list[Source], list[str]]:
     files = {file.resolve(): file for path in given for file in _files(path, in_bag, notes)}
     sources: dict[tuple[str, Path], Source] = {}
     for real, file in files.items():
-        key = _kind(file), _log_of(file, in_bag).resolve()
+        kind = "run" if _kind(file) == "table" and is_run(file) else _kind(file)
+        key = kind, _log_of(file, in_bag).resolve()
         sources.setdefault(key, Source(key[0], [], real in named)).files.append(file)
     for source in sources.values():
         source.files.sort(key=natural)

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from beamplan_ros.learning.fine_tuning import caution_share
 from beamplan_ros.learning.steps import Steps
 from beamplan_ros.learning.transitions import logged_windows
 from beamplan_ros.models.compact import PROPOSAL_POOL, Batch, Compact, Dynamics
@@ -11,11 +12,11 @@ from beamplan_ros.models.profile import MAX_STOP_TICKS, RobotProfile
 from beamplan_ros.models.window import WindowLayout
 from beamplan_ros.search.rollout import Rollout
 
-_RIDGE = (
-    1e-5  # Smooth commands are nearly collinear, and the line must not rely on how they differ.
-)
+# Smooth commands are nearly collinear, and the line must not rely on how they differ.
+_RIDGE = 1e-5
 _OUTLIER_SHARE = 0.02
 _UNUSED_SCALE = 1e-9
+_MOST_CAUTION = 3.0
 _DELIBERATE = 0.2  # A share of the actions' variance.
 _STILL, _DRIFT = 0.03, 0.15
 _LEAST_MOVE_CHANGE = 0.07  # Of a move's spread, or very smooth logs would make `goal` sluggish.
@@ -51,11 +52,11 @@ def calibrate(model: Compact, steps: Steps, rewards_to_go: np.ndarray) -> None:
 
 
 @torch.no_grad()
-def measure_trained(model: Compact, batch: Batch, most_caution: float = 3.0) -> None:
+def measure_trained(model: Compact, batch: Batch) -> None:
     """Add to the profile what only the trained dynamics can tell. `batch` is held out."""
     travel = batch.windows.new_tensor(model.profile.usual_travel)
     errors = (model.dynamics(batch.windows, batch.commands) - batch.changes).cpu().numpy()
-    taught = batch.weights[:, 0].cpu().numpy() > 0
+    taught = batch.weights[:, 0].cpu().numpy() > 0.5  # Not logs from before the robot changed.
     usual_errors = model.profile.error_sizes(errors[taught]).tolist() if taught.any() else None
 
     # Caution is needed where the logs' driver chose by the state, leaving other actions untried.
@@ -63,7 +64,10 @@ def measure_trained(model: Compact, batch: Batch, most_caution: float = 3.0) -> 
     mean, _ = policy.normal(policy.net(policy.features(batch.windows[:, : model.window.observed])))
     left = (batch.moves - mean).square().mean(dim=0) / batch.moves.var(dim=0).clamp(min=1e-20)
     explained = float((1 - left).clamp(min=0).mean())
-    model.update_profile(caution=round(most_caution * min(explained / _DELIBERATE, 1), 2))
+    caution = _MOST_CAUTION * min(explained / _DELIBERATE, 1) * model.info.has_reward
+    if own_ticks := model.info.training.get("steps_of_own_runs"):
+        caution *= caution_share(own_ticks)
+    model.update_profile(caution=round(caution, 2))
 
     rollout = Rollout(model, model.commands, model.info.context_size)
     path, _ = rollout.hold(batch.windows, torch.zeros_like(batch.commands), MAX_STOP_TICKS)

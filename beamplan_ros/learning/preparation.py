@@ -12,11 +12,12 @@ from beamplan_ros.errors import InputError
 from beamplan_ros.learning.calibration import calibrate, command_inputs
 from beamplan_ros.learning.command_kinds import command_kinds
 from beamplan_ros.learning.drift import fit_drift
+from beamplan_ros.learning.fine_tuning import trust_in_logs, widened
 from beamplan_ros.learning.history_probe import PAST_MATTERS, gain_from_past, probe_dynamics
 from beamplan_ros.learning.pauses import opening_pauses, progress_labels
 from beamplan_ros.learning.profiling import robot_profile
 from beamplan_ros.learning.settings import TrainingSettings
-from beamplan_ros.learning.split import fingerprint, split_episodes
+from beamplan_ros.learning.split import Rows, fingerprint, split_logs
 from beamplan_ros.learning.steps import Steps
 from beamplan_ros.learning.transitions import Transitions
 from beamplan_ros.learning.value_targets import ValueTargets, advantage_weights, value_targets
@@ -37,19 +38,24 @@ _UNUSED_WIDTH = 8  # Of an outcome network that has neither rewards nor endings 
 class Prepared(NamedTuple):
     model: Model
     batches: Transitions | Windows
-    training_steps: int  # The steps before this one are for training,
-    steps: int  # and the rest, up to this one, are held out.
+    training: Rows
+    held_out: Rows
 
 
 def prepare(logs: Logs, settings: TrainingSettings, start: Model | None) -> Prepared:
-    """`start` is a model to go on from, which keeps its bins and its shape."""
-    training, held_out = split_episodes(logs.episodes)
-    if logs.steps < _FEWEST_STEPS or not held_out or max(map(len, training)) < 2:
+    """`start` is a model to go on from, which keeps its format and its shape."""
+    training, episodes, training_rows, held_out_rows = split_logs(logs.episodes)
+    if (
+        logs.steps < _FEWEST_STEPS
+        or not any(map(len, held_out_rows))
+        or max(map(len, training)) < 2
+    ):
         raise InputError(
             f"{logs.steps} steps in {len(logs.episodes)} episodes are too few to learn from. "
             "Record for longer: a useful model needs thousands."
         )
-    steps = Steps.of(training + held_out)
+    steps = Steps.of(episodes)
+    checksum = zlib.crc32(" ".join(map(fingerprint, training)).encode() + steps.rewards.tobytes())
     torch.manual_seed(settings.seed)
     if start is not None:
         _refuse_unless_alike(start.info, logs)
@@ -57,22 +63,30 @@ def prepare(logs: Logs, settings: TrainingSettings, start: Model | None) -> Prep
     batches: Transitions | Windows
     if start.info.profile if start else settings.kind == "compact":
         model, batches, memory = _prepare_compact(logs, steps, settings, start)
+        if isinstance(start, Compact):
+            own, record = (
+                np.sort(np.append(training_rows.own, held_out_rows.own)),
+                model.info.training,
+            )
+            if record.get("logs") != checksum:  # A resumed run keeps what it found at first.
+                record["trust_in_logs"] = trust_in_logs(start, steps, own)
+            batches.discount_dynamics_outside(own, record.get("trust_in_logs", 1.0))
     else:
         model, batches, memory = _prepare_token_model(logs, steps, settings, start)
         torch.manual_seed(settings.seed)
         fit_drift(model, training, _DRIFT_EFFORT * settings.study_updates)
     seen = {*model.info.training.get("episodes", "").split(), *map(fingerprint, training)}
-    checksum = zlib.crc32(" ".join(map(fingerprint, training)).encode() + steps.rewards.tobytes())
     record = {
         "logged_episodes": len(logs.episodes),
         "logged_steps": logs.steps,
+        "steps_of_own_runs": len(training_rows.own) + len(held_out_rows.own),
         "mean_return": float(steps.rewards.sum()) / len(logs.episodes) if logs.has_reward else None,
         "memory": memory,
         "logs": checksum,
         "episodes": " ".join(sorted(seen)),
     }
     model.info = replace(model.info, training={**model.info.training, **record})
-    return Prepared(model, batches, sum(map(len, training)), len(steps))
+    return Prepared(model, batches, training_rows, held_out_rows)
 
 
 def _prepare_compact(
@@ -90,10 +104,14 @@ def _prepare_compact(
         profile = robot_profile(steps, kinds.relative, inputs)
     targets = _value_targets(logs, steps, settings, start, memory)
     labels = progress_labels(steps, kinds)
-    labels = labels._replace(weights=labels.weights * advantage_weights(targets.advantages))
+    weights = labels.weights * advantage_weights(targets.advantages) * ~steps.fallbacks
+    labels = labels._replace(weights=weights)
+    columns = [*steps.changes()[steps.has_next].T, *labels.moves.T]
+    columns += [steps.rewards, targets.rewards_to_go]
 
-    model = start
-    if model is None:
+    if isinstance(start, Compact):
+        model: Model = widened(start, steps, columns, settings.spacing)
+    else:
         width = settings.width or DEFAULT_ARCHITECTURES["compact"]["width"]
         signals = len(logs.state_names) + len(logs.action_names)
         architecture = {
@@ -104,8 +122,6 @@ def _prepare_compact(
             "memory": memory,
         }
         info = replace(_info(logs, steps, settings, architecture), profile=profile)
-        columns = [*steps.changes()[steps.has_next].T, *labels.moves.T]
-        columns += [steps.rewards, targets.rewards_to_go]
         model = build_model(info, Tokenizer.fit(columns, settings.bins, settings.spacing))
     assert isinstance(model, Compact)
     model.update_profile(td_spread=float(targets.td_spread))
@@ -133,7 +149,7 @@ def _prepare_token_model(
         tokenizer = Tokenizer.fit(columns, settings.bins, settings.spacing)
         model = build_model(_info(logs, steps, settings, architecture), tokenizer)
     assert isinstance(model, TokenModel)
-    weights = advantage_weights(targets.advantages) * ~opening_pauses(steps)
+    weights = advantage_weights(targets.advantages) * ~opening_pauses(steps) * ~steps.fallbacks
     return model, Windows(model, steps, targets.rewards_to_go, weights), memory
 
 

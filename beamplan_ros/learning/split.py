@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,54 @@ from beamplan_ros.models.info import ModelInfo
 _HELD_OUT_SHARE = 0.1
 _ENOUGH_STEPS = 5000  # More would only take data from training.
 _FEW_EPISODES = 10
+_STRETCH = 20  # Ticks.
+
+
+class Rows(NamedTuple):
+    """Steps, by their place among all episodes laid end to end."""
+
+    logged: np.ndarray
+    own: np.ndarray  # Of the planner's own runs.
+
+    def draw(self, random: np.random.Generator, count: int) -> np.ndarray:
+        """Half are from the runs, however few those are: they show where the model is wrong."""
+        pools = [pool for pool in self if len(pool)]
+        shares = np.array_split(np.arange(count), len(pools))
+        drawn = (
+            it[random.integers(len(it), size=len(n))] for it, n in zip(pools, shares, strict=True)
+        )
+        return np.concatenate(list(drawn))
+
+
+class Split(NamedTuple):
+    learned: list[Episode]
+    episodes: list[Episode]  # Those, and then the ones that are held out whole.
+    training: Rows
+    held_out: Rows
+
+
+def split_logs(episodes: list[Episode]) -> Split:
+    runs, logged = [it for it in episodes if it.is_run], [it for it in episodes if not it.is_run]
+    training, held_out = split_episodes(logged) if logged else ([], [])
+    parts = (training, runs, held_out)
+    ends = np.cumsum([sum(map(len, part)) for part in parts])
+    learned, own, unseen = np.split(np.arange(ends[-1]), ends[:-1])
+    hidden = np.concatenate([np.zeros(0, bool), *map(held_out_ticks, runs)])
+    return Split(
+        training + runs,
+        training + runs + held_out,
+        Rows(learned, own[~hidden]),
+        Rows(unseen, own[hidden]),
+    )
+
+
+def held_out_ticks(run: Episode) -> np.ndarray:
+    """Mark [steps] every tenth stretch of a run, the same in every round of training.
+
+    Runs are few, and the one that ends in a fall has the most to teach, so none is held out whole.
+    """
+    stretches = (np.arange(len(run)) + int(fingerprint(run), 16)) // _STRETCH
+    return (stretches % round(1 / _HELD_OUT_SHARE) == 0) & (np.arange(len(run))[::-1] > 1)
 
 
 def split_episodes(episodes: list[Episode]) -> tuple[list[Episode], list[Episode]]:

@@ -17,6 +17,7 @@ class Steps:
     first: np.ndarray  # [S]: the first step of each step's episode.
     last: np.ndarray  # [S]: its last step.
     ends: np.ndarray  # [S] bool: the task itself ended here.
+    fallbacks: np.ndarray  # [S] bool: the planner sent its fallback, which is not imitated.
 
     @classmethod
     def of(cls, episodes: list[Episode]) -> "Steps":
@@ -34,6 +35,9 @@ class Steps:
             (stops - lengths).repeat(lengths),
             (stops - 1).repeat(lengths),
             ends,
+            np.concatenate(
+                [np.zeros(len(e), bool) if e.planned is None else ~e.planned for e in episodes]
+            ),
         )
 
     def __len__(self) -> int:

@@ -45,7 +45,7 @@ class Training:
         """`start` is a model to fine-tune."""
         began = time.monotonic()
         self._out, self._settings, self._processes = out, settings, processes
-        self.model, self._batches, self._training_steps, self._steps = prepare(
+        self.model, self._batches, self._training_rows, self._held_out = prepare(
             logs, settings, start
         )
         self.model.info.training["settings"] = asdict(settings)
@@ -69,9 +69,11 @@ class Training:
         model = load_model(path)
         record = dict(model.info.training)
         training = cls(logs, out, TrainingSettings(**record["settings"]), processes, model)
-        if record["logs"] != model.info.training["logs"]:
+        if record["logs"] != training.model.info.training["logs"]:
             raise InputError(f"'{path}' was made from other logs. Resume with the same ones.")
-        training.progress, training._best = restore_progress(path, model, training._optimizer)
+        training.progress, training._best = restore_progress(
+            path, training.model, training._optimizer
+        )
         return training
 
     def run(self, keep_going: Callable[[float], bool] = lambda spent: True) -> bool:
@@ -108,7 +110,7 @@ class Training:
         self._optimizer.param_groups[0]["lr"] = rate * (1 + math.cos(math.pi * spent)) / 2
         # Each step has random numbers of its own, so a resumed run needs no generator's state.
         random = np.random.default_rng([self._settings.seed, self._processes.rank, step])
-        losses = self._losses(random.integers(self._training_steps, size=model.batch_size), random)
+        losses = self._losses(self._training_rows.draw(random, model.batch_size), random)
         self._optimizer.zero_grad()
         losses.sum().backward()
         self._processes.average([w.grad for w in model.parameters() if w.grad is not None])
@@ -138,8 +140,9 @@ class Training:
     @torch.no_grad()
     def _validate(self, training_losses: Tensor) -> None:
         random, progress = np.random.default_rng(0), self.progress
-        shape = (_VALIDATION_BATCHES, self.model.batch_size)
-        draws = random.integers(self._training_steps, self._steps, shape)
+        draws = [
+            self._held_out.draw(random, self.model.batch_size) for _ in range(_VALIDATION_BATCHES)
+        ]
         losses = torch.stack([self._losses(drawn, random) for drawn in draws]).mean(dim=0)
         self._processes.average([losses, training_losses])
         progress.history.append((progress.steps, training_losses.tolist(), losses.tolist()))
@@ -157,7 +160,7 @@ class Training:
         model.load_state_dict(self._best)
         if isinstance(model, Compact) and isinstance(self._batches, Transitions):
             random = np.random.default_rng(0)
-            drawn = random.integers(self._training_steps, self._steps, 4 * model.batch_size)
+            drawn = self._held_out.draw(random, 4 * model.batch_size)
             measure_trained(model, self._batches.batch(drawn, random))
         record = {"steps": self.progress.best_step, "held_out_loss": self.progress.best_loss}
         model.info = replace(model.info, training={**model.info.training, **record})

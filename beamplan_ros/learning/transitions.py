@@ -43,11 +43,15 @@ class Transitions:
         self._tokens = model.tokenizer.encode(np.column_stack(values))
         # An episode's first commands before it are guessed, which would teach the wrong lag.
         whole = steps.has_next & (np.arange(len(steps)) - steps.first >= model.window.past)
-        self._teaches_dynamics = whole if 2 * whole.sum() > len(steps) else steps.has_next
+        taught = whole if 2 * whole.sum() > len(steps) else steps.has_next
+        self._teaches_dynamics = taught.astype(np.float32)
         self._noise = np.zeros(model.window.observed, np.float32)
         if (kinds.relative | kinds.velocity).any():
             self._noise[:] = _RATE_NOISE
             self._noise[: len(kinds.rates)][~kinds.rates] = _PLACE_NOISE
+
+    def discount_dynamics_outside(self, rows: np.ndarray, weight: float) -> None:
+        self._teaches_dynamics[np.setdiff1d(np.arange(len(self._steps)), rows)] *= weight
 
     def batch(self, drawn: np.ndarray, random: np.random.Generator) -> Batch:
         """Return the transitions of the steps `drawn` [rows], on the model's device."""

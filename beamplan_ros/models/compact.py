@@ -191,9 +191,8 @@ class Compact(Model):
         ]
 
         mean, spread = policy.normal(hidden)
-        normal_loss = ((batch.moves - mean) / spread).square() / 2 + (
-            spread / policy.move_scale
-        ).log()
+        normal_loss = ((batch.moves - mean) / spread).square() / 2
+        normal_loss = (normal_loss + (spread / policy.move_scale).log()) * self.info.has_reward
         # An absolute error places a peak at the median, which outliers and rare waits leave alone.
         losses = [
             (changes - batch.changes).abs() / dynamics.residual_scale,

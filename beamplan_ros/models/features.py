@@ -34,3 +34,9 @@ class Features(nn.Module):
         self.bias.copy_(-mean * scale)
         self.low.copy_(low - RANGE_MARGIN * (high - low))
         self.high.copy_(high + RANGE_MARGIN * (high - low))
+
+    def widen(self, values: Tensor) -> None:
+        """Let further logged `values` [rows, inputs] pass unclamped."""
+        low, high = torch.addmm(self.bias, values, self.weight).aminmax(dim=0)
+        self.low.copy_(self.low.minimum(low - RANGE_MARGIN * (high - low)))
+        self.high.copy_(self.high.maximum(high + RANGE_MARGIN * (high - low)))

@@ -83,9 +83,10 @@ class PlannerClient(ClientNode):
     def send_goal(self, values: list[float]) -> None:
         self._goals.publish(Float64MultiArray(data=values))
 
-    def transition(self, label: str) -> bool:
-        """Ask for a lifecycle transition, such as activate."""
-        request = ChangeState.Request(transition=Transition(label=label))
+    def transition(self, which: str | int) -> bool:
+        """Ask for a lifecycle transition by its label, such as activate, or by its number."""
+        named = Transition(label=which) if isinstance(which, str) else Transition(id=which)
+        request = ChangeState.Request(transition=named)
         return self.call(self._changes, request).success
 
     def change(self, **values: Any) -> str:

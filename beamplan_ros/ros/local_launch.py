@@ -44,6 +44,12 @@ def private_domain() -> Iterator[int]:
             os.environ.update(before)
 
 
+def export_line() -> str:
+    """What another terminal needs to join the present `private_domain`."""
+    names = ("ROS_DOMAIN_ID", "ROS_AUTOMATIC_DISCOVERY_RANGE", "ROS_LOCALHOST_ONLY")
+    return "export " + " ".join(f"{it}={os.environ[it]}" for it in names if it in os.environ)
+
+
 def write_parameters(path: Path, values: dict[str, Any]) -> Path:
     """Write flat values as a file for every node."""
 

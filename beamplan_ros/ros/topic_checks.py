@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from rclpy.node import Node
-from rclpy.qos import DurabilityPolicy, QoSCompatibility, ReliabilityPolicy, qos_check_compatible
+from rclpy.qos import DurabilityPolicy, LivelinessPolicy, QoSProfile, ReliabilityPolicy
 
 CHECK_INTERVAL_S = 3.0  # Also how long other nodes get to appear before their absence is logged.
 MOST_COMPLAINTS = 50  # Different ones, so that a broken publisher cannot flood the log.
+_FOR_EVER_NS = 10**18
 _ROS_OWN = ("/parameter_events", "/rosout")
 
 
@@ -39,34 +40,37 @@ def mismatches(node: Node, role: str) -> Iterator[str]:
         for topic in by_topic.keys() - _ROS_OWN:
             expected = type_name(by_topic[topic][0].msg_type)
             for other in look_up(topic):
-                pairs = [
-                    (it.qos_profile, other.qos_profile)[:: 1 if we_write else -1]
+                theirs = other.qos_profile
+                remedies = [
+                    _for_reader(theirs) if we_write else _for_writer(theirs, it.qos_profile)
                     for it in by_topic[topic]
                 ]
-                verdicts = [qos_check_compatible(*pair) for pair in pairs]
                 if other.topic_type != expected:
                     yield (
                         f"Another node uses {topic} as {other.topic_type}, but the {role} uses it "
                         f"as {expected}. Make the mapping's type match, or remap the topic."
                     )
-                elif all(verdict == QoSCompatibility.ERROR for verdict, _ in verdicts):
+                elif all(remedies):
                     yield (
                         f"The QoS of {other.node_name} on {topic} does not match the {role}'s, "
-                        f"so no message passes. {_remedy(pairs[0][0], pairs[0][1], we_write)}"
+                        f"so no message passes. {remedies[0]}"
                     )
 
 
-def _remedy(writer: Any, reader: Any, we_write: bool) -> str:
-    if (writer.reliability, reader.reliability) == (
-        ReliabilityPolicy.BEST_EFFORT,
-        ReliabilityPolicy.RELIABLE,
-    ):
+def _for_reader(reader: QoSProfile) -> str | None:
+    """Our publishers are reliable and volatile, and promise no timing."""
+    if reader.durability == DurabilityPolicy.TRANSIENT_LOCAL:
+        return "Make its subscription volatile."
+    periods = (reader.deadline, reader.liveliness_lease_duration)
+    is_timed = any(0 < it.nanoseconds < _FOR_EVER_NS for it in periods)
+    if is_timed or reader.liveliness == LivelinessPolicy.MANUAL_BY_TOPIC:
+        return "Leave its deadline and its liveliness at their defaults."
+    return None
+
+
+def _for_writer(writer: QoSProfile, ours: QoSProfile) -> str | None:
+    if ours.reliability == ReliabilityPolicy.RELIABLE != writer.reliability:
         return "Make its publisher reliable."
-    if (writer.durability, reader.durability) == (
-        DurabilityPolicy.VOLATILE,
-        DurabilityPolicy.TRANSIENT_LOCAL,
-    ):
-        return (
-            "Make its subscription volatile." if we_write else "Make its publisher transient_local."
-        )
-    return "Leave its deadline and its liveliness at their defaults."
+    if ours.durability == DurabilityPolicy.TRANSIENT_LOCAL != writer.durability:
+        return "Make its publisher transient_local."
+    return None

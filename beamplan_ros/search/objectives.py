@@ -18,6 +18,9 @@ _NEARNESS = 20.0  # What it costs to touch a constraint.
 # Judged by its last estimate alone, a plan can put off what must be done; planned again at every
 # tick, it then never does it.
 _REWARD_LAMBDA = 0.85
+# Joints, and a base on a path, need no detour that only pays at the horizon. Counting the far steps
+# in full would cut corners, and trade a true error now for a model's drift later.
+_DIRECT_LAMBDA = 0.6
 
 
 class Step(NamedTuple):
@@ -67,10 +70,12 @@ class CostObjective:
     centimetre pulls as hard as the first metre.
     """
 
-    td_lambda, nearness_cost = 1.0, _NEARNESS
+    nearness_cost = _NEARNESS
 
     def __init__(self, model: Compact, settings: SearchSettings) -> None:
         self._model, self._to_goal = model, settings.objective == "goal"
+        is_direct = all(model.profile.relative) or settings.follows_path(model.info)
+        self.td_lambda = _DIRECT_LAMBDA if is_direct else 1.0
         actions = model.layout.action_dim
         smoothness = 1.0 if settings.smoothness is None else settings.smoothness
         self.effort = _EFFORT / model.policy.move_scale / actions  # [M]

@@ -1,6 +1,7 @@
 """All that one run of format 2's search is given, as arrays of fixed shapes."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -66,7 +67,6 @@ class RequestBuilder:
         self._relative = np.array(model.profile.relative)
         states, actions = model.layout.state_dim, model.layout.action_dim
         uses = {it.operation for it in formula.instructions} if formula else set()
-        self._cost_scale = _cost_scale(model, formula)
         self._shapes = Request(  # type: ignore[type-var]
             window=(model.window.size,),
             max_change=(actions,),
@@ -124,6 +124,15 @@ class RequestBuilder:
         offset /= max(np.linalg.norm(offset * scale) / _FURTHEST_GOAL, 1)
         request.goal[:], request.goal_scale[:] = (state + offset).clip(-LARGEST, LARGEST), scale
 
+    @cached_property
+    def _cost_scale(self) -> float:
+        """Take the user's cost for a distance, in the units of the signals that it reads."""
+        model, formula = self._model, self._formula
+        if formula is None or formula.cost is None:
+            return 1.0
+        travel = np.append(model.profile.usual_travel, model.usual_move_change.cpu())
+        return 1 / (float(np.linalg.norm(travel[formula.signals_of([formula.cost])])) or 1.0)
+
     def _fill_scene(
         self, request: Request[np.ndarray], situation: Situation, formula: Formula
     ) -> None:
@@ -140,11 +149,3 @@ class RequestBuilder:
             if scene.path is None:
                 raise InputError("path_distance and path_remaining need a path. Give one.")
             request.path[:] = scene.path[np.arange(len(request.path)).clip(max=len(scene.path) - 1)]
-
-
-def _cost_scale(model: Compact, formula: Formula | None) -> float:
-    """Take the user's cost for a distance, in the units of the signals that it reads."""
-    if formula is None or formula.cost is None:
-        return 1.0
-    travel = np.append(model.profile.usual_travel, model.usual_move_change.cpu())
-    return 1 / (float(np.linalg.norm(travel[formula.signals_of([formula.cost])])) or 1.0)

@@ -21,6 +21,7 @@ MAX_CONTEXT_SIZE = 100
 MAX_WEIGHT = 1e6
 MAX_CONSTRAINTS = 32
 MAX_PLANNED_TICKS = 10_000
+_PATH_STRIDE = 4  # A path shows the way, so fine steps are worth more than a long look ahead.
 _FORMAT_1_TOLERANCE = 0.02  # Of a value's range: about two of its bins.
 
 
@@ -102,7 +103,12 @@ class SearchSettings:
         """The ticks in a planned step. `likelihood` and `reward` keep to one."""
         if not self.proposes_widely or info.profile is None:
             return 1
-        return self.stride or info.profile.stride
+        most = _PATH_STRIDE if self.follows_path(info) else MAX_STRIDE
+        return self.stride or min(info.profile.stride, most)
+
+    def follows_path(self, info: ModelInfo) -> bool:
+        formula = self._compiled(info, self.cost) if self.objective == "cost" else None
+        return formula is not None and formula.first("project") is not None
 
     def tolerance_for(self, info: ModelInfo) -> np.ndarray:
         """How far [N] each value may be from a goal that counts as reached."""
@@ -148,9 +154,8 @@ class SearchSettings:
                 f"{name} needs a compact model of format 2, and this is '{info.kind}' of format 1. "
                 "Leave it unset, or make a new model: `beamplan train` without --from or --model."
             )
-        self._compiled(
-            info, (self.cost or "").strip() or None
-        )  # Also a cost that is not in use yet.
+        # Also a cost that is not in use yet.
+        self._compiled(info, (self.cost or "").strip() or None)
         if self.goal_tolerance is not None and np.size(self.goal_tolerance) not in (
             1,
             len(info.state_names),

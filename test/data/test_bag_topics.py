@@ -90,7 +90,7 @@ def test_an_infinite_range_is_kept_only_on_its_way_into_a_finite_result(tmp_path
 
 
 def write_mcap(path, events, schemas):
-    """With no chunks or summary. `schemas` has a topic's type, language, definition and encoding."""
+    """With no chunks or summary. `schemas` has a topic's type, language, text and encoding."""
 
     def sized(*parts):
         parts = (it if isinstance(it, bytes) else it.encode() for it in parts)
@@ -150,7 +150,8 @@ def test_idl_with_includes_and_guards_is_read(tmp_path):
         "Vector3": "double x; double y; double z;",
     }
     text = "".join(
-        f"{'=' * 80}\nIDL: geometry_msgs/msg/{name}\n// A comment.\n#ifndef {name}\n#include <a.idl>\n"
+        f"{'=' * 80}\nIDL: geometry_msgs/msg/{name}\n"
+        f"// A comment.\n#ifndef {name}\n#include <a.idl>\n"
         f"module geometry_msgs {{ module msg {{ struct {name} {{ {body} }}; }}; }};\n#endif\n"
         for name, body in bodies.items()
     )

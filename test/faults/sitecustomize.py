@@ -2,27 +2,32 @@
 
 import os
 import sys
+import time
 from pathlib import Path
 
 
-def fail_on_request(owner, method, request, error):
+def on_request(owner, method, request, error):
+    """With no `error`, the call is only slow."""
     flag, real = Path(os.environ["BEAMPLAN_TEST_FAULTS"], request), getattr(owner, method)
 
     def maybe_fail(*args, **kwargs):
         if flag.exists():
             flag.unlink()
-            raise error
+            if error:
+                raise error
+            time.sleep(1.0)
         return real(*args, **kwargs)
 
     setattr(owner, method, maybe_fail)
 
 
-if "control.worker" in " ".join(sys.orig_argv):
+if "beamplan_ros.control.worker" in sys.orig_argv:
     from beamplan_ros.search.search import Search
 
-    fail_on_request(Search, "plan", "gpu", RuntimeError("CUDA error: an illegal memory access"))
-    fail_on_request(Search, "__init__", "memory", RuntimeError("CUDA out of memory"))
-elif "planner_node" in " ".join(sys.orig_argv):
+    on_request(Search, "plan", "gpu", RuntimeError("CUDA error: an illegal memory access"))
+    on_request(Search, "__init__", "memory", RuntimeError("CUDA out of memory"))
+    on_request(Search, "__init__", "slow", None)
+elif any(it.endswith(("planner", "planner_node")) for it in sys.orig_argv):
     from beamplan_ros.control.observation_buffer import ObservationBuffer
 
-    fail_on_request(ObservationBuffer, "tick", "bug", ZeroDivisionError("a bug in the node"))
+    on_request(ObservationBuffer, "tick", "bug", ZeroDivisionError("a bug in the node"))

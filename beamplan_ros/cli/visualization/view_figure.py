@@ -1,69 +1,20 @@
 """The picture of a planner at work: what happened, what it had planned, and what it plans now."""
 
-import json
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure, FigureBase
-from matplotlib.patches import Circle
 
 from beamplan_ros.cli.visualization.style import BEAM, LIMIT, MUTED, PLAN, REAL, panels
+from beamplan_ros.cli.visualization.view_frame import Frame
+from beamplan_ros.cli.visualization.view_robots import FromAbove, Pendulum
 from beamplan_ros.errors import InputError
 from beamplan_ros.signals.names import suggest
 
-PAST_HORIZONS = 2
 MOST_SIGNALS = 7
 _PENDULUM_NAMES = ["cos(angle)", "sin(angle)", "speed (rad/s)", "torque (N m)"]
-
-
-@dataclass(frozen=True)
-class Frame:
-    """One message of `~/view`. Columns are the N state values and then the M actions."""
-
-    tick: int
-    period_s: float
-    starts_episode: bool
-    names: list[str]
-    now: np.ndarray  # [N + M]: the measured state and the command in force; NaN before any.
-    plan: np.ndarray  # [horizon, N + M]
-    beams: np.ndarray  # [a few, horizon, N]
-    plan_ms: float
-    budget_ms: float
-    stride: int  # Ticks from one row of the plan to the next.
-
-    @staticmethod
-    def from_json(text: str) -> "Frame":
-        try:
-            view = json.loads(text)
-            command = view["command"] or [np.nan] * len(view["action_names"])
-            return Frame(
-                view["tick"],
-                view["period_s"],
-                view["episode_start"],
-                view["state_names"] + view["action_names"],
-                np.array(view["states"][0] + command),
-                np.hstack([view["states"], view["actions"]]),
-                np.array(view["beam_states"]),
-                view["plan_ms"],
-                view["budget_ms"],
-                view.get("stride", 1),
-            )
-        except (KeyError, TypeError, ValueError) as error:
-            raise InputError(
-                "That node's `view` topic is not a planner's. Check --node."
-            ) from error
-
-    @property
-    def planned_ticks(self) -> int:
-        return len(self.plan) * self.stride
-
-    @property
-    def past_ticks(self) -> int:
-        """How far back the picture reaches."""
-        return PAST_HORIZONS * max(self.planned_ticks, 10)
 
 
 class ViewFigure:
@@ -77,13 +28,18 @@ class ViewFigure:
         titles = [(_PENDULUM_NAMES if pendulum else first.names)[column] for column in columns]
         figure.set_layout_engine("constrained")
         right: FigureBase = figure
-        self._pendulum = None
-        if pendulum:
+        self._robot: FromAbove | Pendulum | None = None
+        if first.floor:
+            grid = figure.add_gridspec(1, 2)
+            left, right = map(figure.add_subfigure, (grid[0], grid[1]))
+            *plots, clock = panels(right, [*titles, ""], columns=2)
+            self._robot = FromAbove(left.subplots())
+        elif pendulum:
             grid = figure.add_gridspec(1, 2, width_ratios=[1, 2])
             left, right = map(figure.add_subfigure, (grid[0], grid[1]))
             plots = panels(right, titles, columns=2)
             top, clock = left.subplots(2, 1, height_ratios=[3.4, 1])
-            self._pendulum = _Pendulum(top)
+            self._robot = Pendulum(top)
         else:
             *plots, clock = panels(right, [*titles, ""], columns=2)
         state_dim = first.beams.shape[-1]
@@ -97,21 +53,21 @@ class ViewFigure:
 
     def include(self, frame: Frame) -> None:
         """Widen the axes to hold this frame. They never narrow, which keeps the picture calm."""
-        for part in self._parts:
+        for part in filter(None, (*self._parts, self._robot)):
             part.include(frame)
 
     def show(self, frames: Sequence[Frame]) -> None:
         """Draw the last of `frames`, with those before it as its past."""
         now = frames[-1]
         self.include(now)
-        past = [frame for frame in frames if 0 <= now.tick - frame.tick <= now.past_ticks]
-        starts = [index for index, frame in enumerate(past) if frame.starts_episode]
-        past = past[max(starts, default=0) :]
+        starts = [index for index, frame in enumerate(frames) if frame.starts_episode]
+        episode = list(frames)[max(starts, default=0) :]
+        past = [frame for frame in episode if 0 <= now.tick - frame.tick <= now.past_ticks]
         times = np.array([frame.tick - now.tick for frame in past]) * now.period_s
         for part in self._parts:
             part.show(past, times)
-        if self._pendulum:
-            self._pendulum.show(now)
+        if self._robot:
+            self._robot.show(episode)
 
 
 def _columns(frame: Frame, signals: Sequence[str]) -> list[int]:
@@ -120,7 +76,9 @@ def _columns(frame: Frame, signals: Sequence[str]) -> list[int]:
             raise InputError(f"The planner has no signal '{name}'. {suggest(name, frame.names)}")
     state_dim = frame.beams.shape[-1]
     actions = list(range(state_dim, len(frame.names)))[: max(MOST_SIGNALS - state_dim, 2)]
-    usual = [*range(state_dim)][: MOST_SIGNALS - len(actions)] + actions
+    drawn = frame.floor.columns if frame.floor else []
+    states = [column for column in range(state_dim) if column not in drawn]
+    usual = states[: MOST_SIGNALS - len(actions) - len(drawn)] + actions
     return [frame.names.index(name) for name in signals] or usual
 
 
@@ -191,28 +149,3 @@ class _Clock:
         self._budget.set_ydata([now.budget_ms] * 2)
         self._label.set_text(f"budget {now.budget_ms:.3g}")
         self._axes.set_xlim(-now.past_ticks * now.period_s, 0)
-
-
-class _Pendulum:
-    """The rod, with the paths that its beams and its plan would take, spiralling out in time."""
-
-    def __init__(self, axes: Axes) -> None:
-        axes.set(xlim=(-1.5, 1.5), ylim=(-1.5, 1.5), aspect="equal")
-        axes.set_axis_off()
-        axes.add_patch(Circle((0, 0), 1, fill=False, color=MUTED, alpha=1 / 3))
-        self._beams = LineCollection([], colors=BEAM, linewidths=0.9)
-        axes.add_collection(self._beams)
-        (self._plan,) = axes.plot([], [], ".-", color=PLAN, linewidth=1.6, markersize=5)
-        (self._rod,) = axes.plot([], [], "o-", color=REAL, linewidth=4, ms=13, markevery=[1])
-        axes.plot(0, 0, "o", color=MUTED, markersize=7)
-
-    def show(self, frame: Frame) -> None:
-        def path(states: np.ndarray) -> np.ndarray:
-            angles = np.arctan2(states[:, 1], states[:, 0])  # From upright, anticlockwise.
-            return (
-                np.linspace(1, 1.45, len(states))[:, None] * np.c_[-np.sin(angles), np.cos(angles)]
-            )
-
-        self._beams.set_segments([path(beam) for beam in frame.beams])
-        self._plan.set_data(*path(frame.plan).T)
-        self._rod.set_data(*np.array([[0, 0], path(frame.plan)[0]]).T)

@@ -13,10 +13,11 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from beamplan_ros.cli.visualization.style import BEAM, LIMIT, MUTED, PLAN, REAL, house_style
-from beamplan_ros.cli.visualization.view_figure import Frame, ViewFigure
+from beamplan_ros.cli.visualization.view_figure import ViewFigure
+from beamplan_ros.cli.visualization.view_frame import Frame
 from beamplan_ros.errors import InputError
 
-GIF_PLANS = 80
+GIF_PLANS = 80  # That are drawn.
 _GIF_FRAME_MS = 50
 _INCHES = (8, 4)
 _SHADES = 4  # Of each colour towards white: enough for smooth lines, and few for a small file.
@@ -80,10 +81,17 @@ class Gif:
 
     @property
     def wants_more(self) -> bool:
-        return len(self._frames) < GIF_PLANS
+        return len(self._frames) < GIF_PLANS * self._plans_a_picture
+
+    @property
+    def _plans_a_picture(self) -> int:
+        """A base that plans in long steps also moves slowly."""
+        return max(self._frames[0].stride // 2, 1) if self._frames else 1
 
     def add(self, messages: Iterable[str]) -> None:
-        self._frames += map(Frame.from_json, list(messages)[: GIF_PLANS - len(self._frames)])
+        for message in messages:
+            if self.wants_more:
+                self._frames.append(Frame.from_json(message))
 
     def finish(self) -> None:
         if not self._frames:
@@ -95,7 +103,7 @@ class Gif:
             view = ViewFigure(figure, frames[0], self._signals, self._pendulum)
             for frame in frames:
                 view.include(frame)
-            for count in range(1, len(frames) + 1):
+            for count in range(1, len(frames) + 1, self._plans_a_picture):
                 view.show(frames[:count])
                 canvas.draw()
                 figure.set_layout_engine("none")  # Laid out once, so that nothing jitters.

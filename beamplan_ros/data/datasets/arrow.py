@@ -85,7 +85,7 @@ def _columns(files: list[Path]) -> Iterator[tuple[str, Array]]:
     form = "parquet" if files[0].suffix.lower() == ".parquet" else "ipc"
     table = pyarrow.dataset.dataset([str(file.absolute()) for file in files], format=form)
     rows = table.count_rows(use_threads=False)
-    fields = [((field.name,), field.type) for field in table.schema]
+    fields: list[tuple[tuple[str, ...], Any]] = [((it.name,), it.type) for it in table.schema]
     for path, kind in fields:
         if pa.types.is_struct(kind):
             fields += [((*path, field.name), field.type) for field in kind]

@@ -9,7 +9,7 @@ import numpy as np
 
 from beamplan_ros.data.episodes import Episode, Logs
 from beamplan_ros.errors import InputError
-from beamplan_ros.learning.evaluation.prediction import Predictor
+from beamplan_ros.learning.evaluation.prediction import Predictor, logged_situation
 from beamplan_ros.learning.evaluation.verdict import (
     Errors,
     Verdict,
@@ -23,7 +23,6 @@ from beamplan_ros.search.plan import Situation
 from beamplan_ros.search.search import Search
 from beamplan_ros.search.settings import SearchSettings
 from beamplan_ros.signals.mapping import check_signals
-from beamplan_ros.tokens.window import Transition
 
 MOST_PREDICTIONS = 400
 MOST_PLANS = 100
@@ -157,16 +156,8 @@ class _Examiner:
         return Measurements(logged, planned, shown_real, shown_predicted, errors)
 
     def _situation(self, episode: Episode, step: int, committed: int) -> Situation:
-        rewards = episode.rewards if self._model.info.has_reward else None
-        history = [
-            Transition(
-                episode.states[t], episode.actions[t], None if rewards is None else rewards[t]
-            )
-            for t in range(max(step + 1 - self._settings.context_size, 0), step)
-        ]
-        commands = list(episode.actions[step:][:committed])
-        held = episode.actions[max(step - 1, 0)]
-        return Situation(episode.states[step], history, commands, last_command=held)
+        context_size = self._settings.context_size
+        return logged_situation(self._model.info, episode, step, context_size, committed)
 
     def _swapped(self, situations: list[Situation], which: np.ndarray) -> list[Situation]:
         """Give each start another's moves in the commands `which` [M]."""

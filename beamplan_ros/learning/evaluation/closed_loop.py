@@ -4,6 +4,7 @@ import math
 import multiprocessing
 import statistics
 import time
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ import numpy as np
 import torch
 
 from beamplan_ros.control.planner import Planner
+from beamplan_ros.control.run_recorder import RunRecorder, RunRow
 from beamplan_ros.errors import InputError
 from beamplan_ros.learning.simulators import register_robots
 from beamplan_ros.models.info import ModelInfo, read_info
@@ -69,7 +71,13 @@ def make_environment(environment_id: str, info: ModelInfo) -> Any:
     return environment
 
 
-def run_episode(planner: Planner, environment: Any, seed: int, goal: Goal = None) -> Outcome:
+def run_episode(
+    planner: Planner,
+    environment: Any,
+    seed: int,
+    goal: Goal = None,
+    recorder: RunRecorder | None = None,
+) -> Outcome:
     """The outcome depends on `seed` alone, whichever episodes ran before."""
     states = [environment.reset(seed=seed)[0]]
     planner.reset(seed)
@@ -79,7 +87,10 @@ def run_episode(planner: Planner, environment: Any, seed: int, goal: Goal = None
         began = time.perf_counter()
         action = planner.step(states[-1], rewards[-1] if rewards else None, goal=goal).action
         seconds.append(time.perf_counter() - began)
-        state, reward, ended, timed_out, _ = environment.step(action.astype(np.float32))
+        action = action.astype(np.float32)
+        state, reward, ended, timed_out, _ = environment.step(action)
+        if recorder:
+            recorder.add(RunRow(states[-1], action, float(reward), True, bool(ended)))
         states.append(state)
         rewards.append(float(reward))
         over = ended or timed_out
@@ -97,6 +108,7 @@ class Trial:
     settings: SearchSettings
     device: str = "auto"
     goal: Goal = None
+    record: str | None = None  # A folder for a run of each episode.
 
     def run(self, seeds: range, jobs: int) -> Iterator[Outcome]:
         """Yield an episode for each seed, in order, running `jobs` of them at a time."""
@@ -113,5 +125,13 @@ class Trial:
     def _episode(self, seed: int) -> Outcome:
         torch.set_num_threads(1)  # The rounding, and so the return, must not depend on `jobs`.
         planner = Planner.load(self.model, self.settings, self.device)
-        with make_environment(self.environment_id, read_info(self.model)) as environment:
-            return run_episode(planner, environment, seed, self.goal)
+        info = read_info(self.model)
+        recorder = RunRecorder(self.record, info, info.time_step) if self.record else None
+        try:
+            with make_environment(self.environment_id, info) as environment:
+                return run_episode(planner, environment, seed, self.goal, recorder)
+        finally:
+            if recorder:
+                recorder.close()
+                if recorder.problem:
+                    warnings.warn(f"Not recording: {recorder.problem}.", stacklevel=1)

@@ -6,18 +6,35 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from beamplan_ros.data.episodes import Episode
 from beamplan_ros.models.compact import Compact
+from beamplan_ros.models.info import ModelInfo
 from beamplan_ros.models.model import Model
 from beamplan_ros.search.plan import Limits, Situation
 from beamplan_ros.search.request import window_of
 from beamplan_ros.search.rollout import Rollout
 from beamplan_ros.search.search import Search
 from beamplan_ros.search.settings import SearchSettings
+from beamplan_ros.tokens.window import Transition
 
 
 class Prediction(NamedTuple):
     states: np.ndarray  # [starts, T + 1, N]
     rewards: np.ndarray  # [starts, T]
+
+
+def logged_situation(
+    info: ModelInfo, episode: Episode, step: int, context_size: int, committed: int
+) -> Situation:
+    """Return the situation at `step`, with so many of the logged commands committed."""
+    rewards = episode.rewards if info.has_reward else None
+    history = [
+        Transition(episode.states[t], episode.actions[t], None if rewards is None else rewards[t])
+        for t in range(max(step + 1 - context_size, 0), step)
+    ]
+    commands = list(episode.actions[step:][:committed])
+    held = episode.actions[max(step - 1, 0)]
+    return Situation(episode.states[step], history, commands, last_command=held)
 
 
 class Predictor:

@@ -130,7 +130,7 @@ class Sensitivity:
         tried = signals[:, None] + np.column_stack([np.zeros(len(signals)), steps, -steps])
         scalars = np.outer(formula.scalars(variables), np.ones(tried.shape[1]))
         with np.errstate(all="ignore"):
-            self._results = formula.evaluate(tried, scalars, _NUMPY)
+            self._results = formula.evaluate(tried, scalars, NUMPY_OPERATIONS)
 
     def position(self, operation: str) -> tuple[np.ndarray, float]:
         """Return the point [2] at which `operation` is first asked, and its travel in a tick."""
@@ -156,7 +156,7 @@ def _moved(x: np.ndarray, y: np.ndarray, *_: np.ndarray) -> np.ndarray:
     return np.hypot(x - x[0], y - y[0])
 
 
-_NUMPY: dict[str, Any] = {
+NUMPY_OPERATIONS: dict[str, Any] = {
     **{name: getattr(np, name, None) for name in OPERATIONS},
     "less": lambda left, right: (left < right) * 1.0,
     "less_equal": lambda left, right: (left <= right) * 1.0,

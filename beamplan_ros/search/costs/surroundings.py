@@ -56,7 +56,7 @@ class Surroundings:
                 self.path = Path(position[None])
             # `likelihood` carries no progress, so its whole plan must lie in the first segments.
             whole_plan = settings.horizon * (settings.objective == "likelihood")
-            ticks = max(settings.stride_for(info), info.profile.stride, whole_plan)
+            ticks = max(settings.stride_for(info), SEGMENTS_A_STEP, whole_plan)
             spacing = max(ticks * travel / SEGMENTS_A_STEP, 1e-6)
             section, to_end = self.path.advance(position, spacing, section_size(settings.horizon))
             scene = scene._replace(path=section, to_path_end=to_end, travel=travel)

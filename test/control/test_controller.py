@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from control_rig import FALLBACK, MS, PERIOD_MS, Rig
 
-from beamplan_ros.control.diagnostics import Level, judge
+from beamplan_ros.control.diagnostics import Level, status_of
+from beamplan_ros.control.goals import goal_of_array
 from beamplan_ros.errors import InputError
 
 
@@ -46,17 +47,17 @@ def test_with_a_delay_commands_leave_on_the_tick_and_commitments_are_kept(delay)
 def test_a_reset_under_a_delay_is_neither_a_fault_nor_a_miss():
     rig = Rig(delay_steps=1, autostart=False, fallback=0.0).started()
     rig.run(1.0)
-    rig.controller.reset()
+    rig.reset()
     rig.run(8.0, 9.0)
     assert rig.values == [0.01, 0.0, 8.01]
-    assert rig.controller.active and rig.controller.statistics.missed_ticks == 0
+    assert rig.machine.is_active and rig.controller.statistics.missed_ticks == 0
 
 
 def test_a_plan_from_before_a_reset_is_never_followed():
     rig = Rig(search_ms=20).started()
     rig.measure(5.0)
     rig.wait(5)
-    rig.controller.reset()
+    rig.reset()
     rig.wait(45)
     rig.run(7.0)
     assert 5.0 not in rig.values and rig.values[-1] == 7.0
@@ -69,7 +70,7 @@ def test_lockstep_holds_the_command_for_its_search_even_with_a_delay():
         waiting = len(rig.sent)
         rig.search_ms = 0
         rig.controller.advance()
-        if not rig.controller.active:
+        if not rig.machine.is_active:
             rig.controller.activate()
             rig.controller.advance()
         assert len(rig.sent) == waiting + 1
@@ -98,7 +99,7 @@ def test_a_break_empties_the_window(event):
     rig = Rig(episode_end="state_0 == 4" if event == "episode_end" else "").started()
     rig.run(1.0, 2.0, 3.0, 4.0)
     if event == "reset":
-        rig.controller.reset()
+        rig.reset()
     rig.now_ms += {"gap": 120, "rewind": -500}.get(event, 0)
     rig.run(5.0, 6.0)
     assert rig.history == [(5.0, 5.0, None)]
@@ -168,7 +169,7 @@ def test_a_failure_brings_the_fallback_within_the_timeout_plus_one_tick(failure,
     first_ms = next(ms for ms, value in rig.sent if value == FALLBACK)
     assert first_ms <= last_good_ms + 200 + PERIOD_MS
     assert {value for ms, value in rig.sent if ms >= first_ms} == {FALLBACK}
-    assert judge(rig.controller, recently_missed=False).level == Level.ERROR
+    assert status_of(rig.controller).level == Level.ERROR
 
 
 def test_a_plan_with_no_action_left_has_expired():
@@ -179,22 +180,12 @@ def test_a_plan_with_no_action_left_has_expired():
     assert rig.values == [1.0, 1.01, FALLBACK]
 
 
-@pytest.mark.parametrize(("autostart", "after"), [(True, [FALLBACK, 3.0]), (False, [])])
-def test_only_autostart_resumes_after_a_fault(autostart, after):
+@pytest.mark.parametrize(("autostart", "last"), [(True, 3.0), (False, FALLBACK)])
+def test_only_autostart_resumes_after_a_fault(autostart, last):
     rig = Rig(autostart=autostart, state_max=10.0).started()
     rig.run(1.0, 11.0, 11.0, 3.0)
-    assert rig.values == [1.0, FALLBACK, *after]
-    assert rig.controller.active == autostart
-
-
-@pytest.mark.parametrize(("fallback", "last"), [(0.5, [0.5]), ("hold", [2.0]), ("silence", [])])
-def test_deactivation_sends_the_chosen_fallback_once(fallback, last):
-    rig = Rig(fallback=fallback).started()
-    rig.run(2.0)
-    rig.controller.deactivate()
-    rig.controller.deactivate()
-    rig.run(3.0, 4.0)
-    assert rig.values == [2.0, *last]
+    assert rig.values[:3] == [1.0, FALLBACK, FALLBACK] and rig.values[-1] == last
+    assert rig.machine.is_active == autostart
 
 
 @pytest.mark.parametrize(
@@ -205,7 +196,7 @@ def test_a_state_outside_the_training_range_warns_or_falls_back(choice, command,
     rig = Rig(outside_training=choice).started()
     rig.run(2000.0)
     assert rig.values == [command]
-    assert judge(rig.controller, recently_missed=False).level == level
+    assert status_of(rig.controller).level == level
 
 
 def test_an_overrun_is_not_followed_by_a_burst():
@@ -266,10 +257,10 @@ def test_a_goal_reaches_the_search_and_a_bad_one_changes_nothing():
     aiming = replace(configuration, parameters=replace(configuration.parameters, objective="goal"))
     with pytest.raises(InputError, match="needs a goal"):
         rig.controller.retune(aiming)
-    rig.controller.receive_goal([4.0])
+    rig.controller.task.set_goal([4.0])
     for bad in ([], [1.0, 2.0], [np.inf], [np.nan]):
         with pytest.raises(InputError, match="must have 1 values"):
-            rig.controller.receive_goal(bad)
+            goal_of_array(bad, 1)
     rig.controller.retune(aiming)
     rig.run(1.0)
     assert rig.situations[-1].goal == [4.0]
@@ -278,7 +269,7 @@ def test_a_goal_reaches_the_search_and_a_bad_one_changes_nothing():
 @pytest.mark.parametrize(("topic", "kept"), [("command", True), ("elsewhere", False)])
 def test_a_new_configuration_keeps_the_goal_and_the_last_command_on_the_same_topic(topic, kept):
     old = Rig()
-    old.controller.receive_goal([4.0])
+    old.controller.task.set_goal([4.0])
     old.controller.overhear(np.array([3.0]))
     rig = Rig(action_rate_limit=10.0, fallback=0.0, **{"command.topic": topic})
     rig.controller.inherit_state(old.controller)

@@ -6,9 +6,10 @@ import pytest
 from matplotlib.figure import Figure
 from PIL import Image
 
-from beamplan_ros.cli import view_outputs
 from beamplan_ros.cli.main import main
-from beamplan_ros.cli.visualization.view_figure import Frame, ViewFigure
+from beamplan_ros.cli.visualization import view_outputs
+from beamplan_ros.cli.visualization.view_figure import ViewFigure
+from beamplan_ros.cli.visualization.view_frame import Frame
 from beamplan_ros.errors import InputError
 from beamplan_ros.ros.local_launch import private_domain, run_nodes
 

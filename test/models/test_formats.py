@@ -11,7 +11,7 @@ from beamplan_ros import Planner, SearchSettings
 from beamplan_ros.models.checkpoint import load_model
 from beamplan_ros.models.info import read_info
 
-FORMATS = Path(__file__).parent / "formats"
+FORMATS = Path(__file__).parents[1] / "formats"
 FILES = ["compact-v1", "gpt-v1"]
 
 

@@ -1,14 +1,18 @@
 """A node that cannot do what it was told ends with code 2 and one message."""
 
+import re
+import signal
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import pytest
 import torch
 from toys import random_model
 
 from beamplan_ros.models.checkpoint import save_model
-from beamplan_ros.ros.local_launch import private_domain
+from beamplan_ros.ros.local_launch import private_domain, run_nodes
 
 HEAD = "/**:\n  ros__parameters:\n    "
 TWIST = "command: {topic: v, type: geometry_msgs/msg/Twist, signals: {u: %s}}\n    action: [u]"
@@ -49,9 +53,22 @@ def test_a_mistake_in_the_file_is_named(tmp_path, node, text, cause):
     assert cause in refusal(node, tmp_path, text)
 
 
-def test_damage_that_only_the_search_can_see_is_named(tmp_path):
+def test_a_weight_that_is_not_finite_is_named(tmp_path):
     model = random_model(width=16)
     with torch.no_grad():
         next(model.parameters()).fill_(torch.nan)
     save_model(model, tmp_path / "damaged.safetensors")
     assert "not finite" in refusal("planner", tmp_path, HEAD + "model: damaged.safetensors")
+
+
+@pytest.mark.parametrize("node", ["planner", "watchdog"])
+@pytest.mark.parametrize("seconds", [0.0, 0.3, 1.0])
+def test_ctrl_c_during_the_start_prints_no_traceback(tmp_path, node, seconds):
+    with private_domain(), run_nodes({}, node) as nodes:
+        status = Path(f"/proc/{nodes[node].pid}/status")
+        # Before its first line of code, nothing can keep Python from printing one.
+        while not re.search(r"SigBlk:\s+0*4007|SigCgt:.*4007", status.read_text()):
+            time.sleep(0.001)
+        time.sleep(seconds)
+        nodes[node].send_signal(signal.SIGINT)
+        assert nodes[node].wait(30) == 0 and "Traceback" not in nodes[node].output

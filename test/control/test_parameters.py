@@ -17,7 +17,7 @@ from beamplan_ros.control.parameters.spelling import check_names
 from beamplan_ros.errors import InputError
 from beamplan_ros.signals.parameter_file import read_parameters
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.parametrize(

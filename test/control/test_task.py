@@ -1,0 +1,152 @@
+"""Goals, paths, scans and maps, from real messages to what the search is told."""
+
+import math
+
+import numpy as np
+import pytest
+from control_rig import FALLBACK, MS, Rig, configuration
+from geometry_msgs.msg import Point, PoseStamped, Quaternion
+from nav_msgs.msg import OccupancyGrid, Path
+from sensor_msgs.msg import JointState, LaserScan
+from toys import random_model
+
+from beamplan_ros.control import geometry, goals
+from beamplan_ros.control.configuration import Configuration
+from beamplan_ros.control.diagnostics import Level, status_of
+from beamplan_ros.control.geometry import Transform
+from beamplan_ros.errors import InputError
+from beamplan_ros.ros.demo_tasks import find_config
+from beamplan_ros.signals.parameter_file import read_parameters
+
+BASE = random_model(state_dim=2, width=4).info
+CLEAR = {"info": BASE, "constraints": ["clearance(state_0, state_1) > 0.2"], "autostart": False}
+ORIGIN = [0.0, 0.0]
+
+
+def shipped(name):
+    return Configuration.from_values(read_parameters(find_config(name)))
+
+
+def scan(*ranges):
+    return LaserScan(ranges=ranges, angle_increment=math.pi / 2, range_min=0.125, range_max=3.0)
+
+
+def grid(rows, resolution=0.5):
+    message = OccupancyGrid(data=np.ravel(rows).tolist())
+    message.info.height, message.info.width = np.shape(rows)
+    message.info.resolution = resolution
+    return message
+
+
+def test_a_scan_is_read_as_rep_117_says():
+    points = geometry.scan_points(scan(1.0, -math.inf, math.inf, math.nan, 0.0, 2.0, 9.0))
+    np.testing.assert_allclose(points, [[1, 0], [0, 0.125], [0, 2]], atol=1e-6)
+    assert len(geometry.scan_points(scan(math.inf))) == 0
+    with pytest.raises(InputError, match="no valid range"):
+        geometry.scan_points(scan(math.nan))
+
+
+def test_a_laser_that_hangs_upside_down_is_mirrored():
+    placed = Transform.of(Point(x=1.0), Quaternion(x=1.0, w=0.0))
+    np.testing.assert_allclose(placed.apply(np.array([[2.0, 3.0]])), [[3, -3]])
+
+
+@pytest.mark.parametrize(("unknown", "more"), [(False, []), (True, [[9.25, 0.25]])])
+def test_a_maps_cells_are_placed_by_its_origin(unknown, more):
+    message = grid([[0, 100], [-1, 50]])
+    message.info.origin.position.x = 10.0
+    message.info.origin.orientation = Quaternion(z=0.5**0.5, w=0.5**0.5)
+    points = geometry.Map(message, unknown).points(Transform.planar(), None)
+    np.testing.assert_allclose(points, [[9.75, 0.75], *more], atol=1e-6)
+
+
+def test_a_robot_inside_an_occupied_area_has_no_clearance():
+    solid = geometry.Map(grid(np.full((9, 9), 100)), False)
+    assert [2.25, 2.25] not in solid.points(Transform.planar(), np.array([-1, -1])).tolist()
+    assert [2.25, 2.25] in solid.points(Transform.planar(), np.array([2.2, 2.2])).tolist()
+
+
+def test_a_bad_map_or_path_is_refused():
+    huge, path = grid([[0]]), Path(poses=[PoseStamped()])
+    huge.info.width = huge.info.height = 2001
+    path.poses[0].pose.position.y = math.nan
+    for check, message, cause in (
+        (geometry.Map.check, huge, "4,000,000 cells"),
+        (geometry.Map.check, grid([[0]], 0.0), "resolution"),
+        (geometry.path_points, path, "Point 0 of the path"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            check(message)
+
+
+def test_a_pose_sets_the_position_and_perhaps_the_heading():
+    pose = Transform.planar(1, 2, math.pi / 2)
+    assert goals.goal_of_pose(pose, shipped("turtlebot3.yaml"), None) == [1, 2, *[None] * 6]
+    with_heading = goals.goal_of_pose(pose, shipped("navigation.yaml"), None)
+    assert with_heading[:4] == pytest.approx([1, 2, 0, 1]) and with_heading[4:] == [None] * 4
+    with pytest.raises(InputError, match="set path_x"):
+        goals.goal_of_pose(pose, configuration(), None)
+
+
+def test_joints_are_matched_by_name():
+    arm = shipped("arm.yaml")
+    message = JointState(
+        name=["elbow_joint", "other", "shoulder_pan_joint"], position=[1.0, 2.0, 3.0]
+    )
+    assert goals.goal_of_joints(message, arm) == [3, None, 1, None, None, None]
+    with pytest.raises(InputError, match=r"names other.*elbow_joint"):
+        goals.goal_of_joints(JointState(name=["other"], position=[1.0]), arm)
+
+
+def test_clearance_needs_a_scan_and_a_stale_one_is_a_fault():
+    rig = Rig(scan_timeout=0.3, **CLEAR)
+    rig.run(ORIGIN)
+    assert "needs a scan or a map" in rig.controller.activation_blocker()
+    rig.controller.task.set_scan(np.array([[1.0, 2.0]]), rig.now_ms * MS)
+    rig.started(ORIGIN).run(*[ORIGIN] * 5)
+    assert rig.situations[-1].scene.obstacles.tolist() == [[1, 2]] and rig.machine.is_active
+    rig.run(*[ORIGIN] * 2)
+    assert "scan is stale" in rig.machine.fault and rig.values[-1] == FALLBACK
+
+
+def test_a_map_never_times_out():
+    rig = Rig(scan_timeout=0.1, **CLEAR)
+    rig.controller.task.grid = grid([[0, 100]])
+    rig.started(ORIGIN).run(*[ORIGIN] * 30)
+    assert rig.situations[-1].scene.obstacles.tolist() == [[0.75, 0.25]] and rig.machine.is_active
+
+
+@pytest.mark.parametrize(("choice", "sent"), [("fallback", FALLBACK), ("least_violation", 0.5)])
+def test_with_no_feasible_plan_it_warns_and_stays_active(choice, sent):
+    rig = Rig(info=BASE, constraints=["state_0 < 0"], on_infeasible=choice, autostart=False)
+    rig.started(ORIGIN).feasible = False
+    rig.run([0.5, 0.0])
+    level, message = status_of(rig.controller)
+    assert (rig.values, level) == ([sent], Level.WARN) and "no plan meets" in message
+    rig.feasible = True
+    rig.run([-0.5, 0.0])
+    assert rig.values[-1] == -0.5
+
+
+def test_a_cancelled_goal_stops_the_robot_and_is_no_fault():
+    rig = Rig(objective="goal", autostart=False, fallback=0.0)
+    rig.controller.task.set_goal([9.0])
+    rig.started().run(3.0)
+    rig.controller.task.cancel()
+    rig.run(3.0, 3.0)
+    assert rig.values == [3, 0, 0] and rig.machine.is_active
+    assert status_of(rig.controller).level == Level.OK
+
+
+@pytest.mark.parametrize(
+    ("step", "goal", "stuck"), [(0, 900, True), (20, 900, False), (0, 0, False)]
+)
+def test_it_is_stuck_if_it_neither_nears_the_goal_nor_is_there(step, goal, stuck):
+    rig = Rig(objective="goal", progress_timeout=0.5)
+    rig.controller.task.set_goal([float(goal)])
+    rig.started().run(*np.arange(20.0) * step)
+    assert (
+        rig.controller.task.is_stuck
+        == stuck
+        == ("no progress" in status_of(rig.controller).message)
+    )

@@ -1,0 +1,122 @@
+"""Taking control, and giving it up."""
+
+import signal
+from itertools import pairwise
+
+import gymnasium
+import pytest
+from dds_robot import FALLBACK, PERIOD_S
+from geometry_msgs.msg import Twist
+from lifecycle_msgs.msg import Transition
+from rclpy.qos import DurabilityPolicy, QoSProfile
+from std_msgs.msg import Empty, Float64MultiArray
+
+from beamplan_ros import Planner, SearchSettings
+from scenarios.stage import TWIST, is_running, scenario
+
+
+def return_without_ros(settings):
+    planner, env = Planner.load("pendulum", settings, "cpu"), gymnasium.make("Pendulum-v1")
+    state, rewards = env.reset(seed=0)[0], [None]
+    for _ in range(200):
+        state, reward, *_ = env.step(planner.step(state, rewards[-1]).action.astype("float32"))
+        rewards.append(reward)
+    return sum(rewards[1:])
+
+
+@scenario(simulate=True, model="pendulum", lockstep=True, use_sim_time=True, horizon=5)
+def the_closed_loop_equals_the_library_and_takes_a_parameter_change(robot):
+    plans = robot.listen(Float64MultiArray, "beamplan/plan/actions")
+    first_return = robot.until(lambda: robot.simulator.get("returns"))[0]
+    assert plans[-1].layout.dim[0].size == 5
+    assert robot.change(beam_width=24, horizon=6, objective="likelihood") == ""
+    robot.until(lambda: plans[-1].layout.dim[0].size == 6)
+    assert FALLBACK not in robot.next_commands(20) + robot.commands
+    robot.until(lambda: robot.planner.get("ticks"))
+    assert robot.simulator["steps_without_command"] == robot.planner["missed_ticks"] == 0
+    robot.transition("deactivate")
+    assert first_return == pytest.approx(return_without_ros(SearchSettings(4, 5, "reward")))
+
+
+@scenario(autostart=False, action_rate_limit=1.0, action_min=-0.5, action_max=0.75)
+def the_lifecycle_is_the_one_switch(robot):
+    plans = robot.listen(Float64MultiArray, "beamplan/plan/actions")
+    teleop = robot.create_publisher(Float64MultiArray, "command", 1)
+    driving = robot.create_timer(PERIOD_S, lambda: teleop.publish(Float64MultiArray(data=[0.7])))
+    robot.until(lambda: plans and robot.planner.get("window_transitions") == 4)
+    assert not robot.transition("activate")
+    robot.await_log("another controller is commanding")
+    driving.cancel()
+    robot.await_silence()
+    assert set(robot.commands) == {0.7}, "shadow mode must command nothing"
+
+    start = len(robot.commands)
+    robot.activate()
+    robot.await_plans(10)
+    ours = [0.7, *robot.commands[start:]]
+    assert all(abs(b - a) <= 1.0 * PERIOD_S + 1e-9 and -0.5 <= b <= 0.75 for a, b in pairwise(ours))
+    assert all(-0.5 <= action <= 0.75 for plan in plans for action in plan.data)
+
+    ways_out = {
+        "inactive": lambda: robot.transition("deactivate"),
+        "finalized": lambda: robot.transition("shutdown"),
+    }
+    for number in (Transition.TRANSITION_ACTIVATE, Transition.TRANSITION_CLEANUP, 99):
+        assert not robot.transition(number) and robot.lifecycle() == "active"
+    for state, leave in [
+        ("inactive", lambda: robot.stop_publisher.publish(Empty())),
+        *ways_out.items(),
+    ]:
+        leave()
+        robot.await_silence()
+        assert robot.commands[-3:] == [FALLBACK] * 3, "one message may be lost"
+        assert robot.lifecycle() == state
+        if state == "inactive":
+            robot.activate()
+            robot.await_plans()
+
+
+def ending_by(name, end, planner_exit=0):
+    def script(robot):
+        robot.await_plans()
+        robot.await_log("Armed.")
+        search_pid = robot.until(lambda: robot.planner.get("search_pid"))
+        end(robot)
+        robot.await_log("Disarmed.")
+        robot.await_silence()
+        assert robot.commands[-3:] == [FALLBACK] * 3, "one message may be lost"
+        robot.until(lambda: not is_running(search_pid))
+
+    script.__name__ = f"the_fallback_is_the_last_word_on_{name}"
+    scenario(planner_exit=planner_exit)(script)
+
+
+ending_by("ctrl_c", lambda robot: robot.signal("planner", signal.SIGINT))
+ending_by("ctrl_backslash", lambda robot: robot.signal("planner", signal.SIGQUIT))
+ending_by("sigterm", lambda robot: robot.signal("planner", signal.SIGTERM))
+ending_by("an_error", lambda robot: (robot.folder / "bug").touch(), planner_exit=1)
+
+
+@scenario(autostart=False, **TWIST)
+def a_controller_that_cannot_be_read_is_a_competitor_only_while_it_speaks(robot):
+    with robot.foreign_publisher(Twist, "cmd_vel") as other:
+        robot.await_log("as geometry_msgs/msg/Twist, but")
+        robot.until(other.get_subscription_count)
+        robot.activate()
+        robot.await_plans()
+        driving = robot.create_timer(PERIOD_S, lambda: other.publish(Twist()))
+        assert robot.await_diagnostics("another controller is commanding too")["level"] == 1
+        robot.transition("deactivate")
+        assert not robot.transition("activate")
+        robot.await_log("Cannot activate: another controller")
+        driving.cancel()
+        robot.activate()
+
+
+@scenario()
+def a_qos_mismatch_is_logged_with_its_remedy(robot):
+    latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+    robot.create_subscription(Float64MultiArray, "command", lambda _: None, latched)
+    robot.await_log("on /command does not match the planner's")
+    assert robot.logged("Make its subscription volatile")
+    assert robot.logged("does not match") == robot.logged("of beamplan_remote on /command does")

@@ -1,0 +1,127 @@
+"""Goals, paths, obstacles and rewards in, and plans out."""
+
+import json
+import math
+
+import pytest
+from dds_robot import FALLBACK
+from geometry_msgs.msg import PoseStamped
+from nav_msgs.msg import OccupancyGrid, Path
+from rclpy.qos import DurabilityPolicy, QoSProfile
+from sensor_msgs.msg import LaserScan
+from std_msgs.msg import Bool, Empty, Float64, Float64MultiArray, String
+from visualization_msgs.msg import MarkerArray
+
+from beamplan_ros.ros.node_utils import best_effort
+from scenarios.stage import scenario
+
+PLACED = {"path_x": "state_0", "path_y": "state_1"}
+
+
+def pose(x, y, frame="odom"):
+    message = PoseStamped()
+    message.header.frame_id, message.pose.position.x, message.pose.position.y = frame, x, y
+    return message
+
+
+def floors(robot):
+    """Return what gives the newest plan's surroundings."""
+    views = robot.listen(String, "beamplan/view")
+    return lambda part: json.loads(views[-1].data)["floor"][part] if views else None
+
+
+@scenario(objective="goal", path_x="state_0", path_y="state_1")
+def goals_and_rewards_come_in_and_plans_go_out(robot):
+    views = robot.listen(String, "beamplan/view")
+    paths = robot.listen(Path, "beamplan/plan/path")
+    states = robot.listen(Float64MultiArray, "beamplan/state")
+    predictions = robot.listen(Float64MultiArray, "beamplan/plan/states")
+    robot.create_publisher(String, "reset", 1)
+    robot.await_diagnostics("no goal has come")
+    robot.await_log("The search is ready")
+    assert not robot.commands
+    assert robot.change(objective="reward") == ""  # The old search must not be asked meanwhile.
+    robot.await_plans()
+    assert robot.planner["search_restarts"] == 0
+    robot.transition("deactivate")
+    assert robot.change(objective="goal") == ""
+    robot.await_diagnostics("no goal has come")
+    robot.until(lambda: robot.send_goal([0.5, math.nan, math.nan]) or robot.transition("activate"))
+    robot.await_plans()
+    robot.until(lambda: views and paths and states and predictions)
+    view = json.loads(views[-1].data)
+    assert (
+        list(states[-1].data) == list(predictions[-1].data[:3]) == view["states"][0] == robot.state
+    )
+    assert view["beam_states"][0] == view["states"] and len(view["actions"]) == 10
+    start = paths[-1].poses[0].pose.position
+    assert (start.x, start.y, paths[-1].header.frame_id) == (0.1, 0.2, "odom")
+    robot.await_log("as std_msgs/msg/String, but the planner uses it as std_msgs/msg/Empty")
+    robot.until(lambda: robot.planner.get("surprise_nats", 0) > 0)
+
+
+@scenario(use_sim_time=True)
+def every_reward_between_two_ticks_counts(robot):
+    robot.until(lambda: robot.run_clock(1) or robot.commands)
+    rewards = robot.publisher(Float64, "reward", best_effort(1))
+    robot.run_clock(3)
+    for _ in range(200):
+        rewards.publish(Float64(data=0.5))
+        robot.spin(0.001)
+    robot.spin(0.3)
+    robot.run_clock(1)
+    assert robot.until(lambda: robot.planner.get("last_reward")) == pytest.approx(100)
+
+
+@scenario(objective="goal", progress_timeout=0.5, **PLACED)
+def a_pose_is_a_goal_that_is_reached_or_not_or_cancelled(robot):
+    floor, beams = floors(robot), robot.listen(MarkerArray, "beamplan/plan/beams")
+    reached, stuck = (robot.listen(Bool, f"beamplan/{it}") for it in ("reached", "stuck"))
+    poses, cancel = robot.publisher(PoseStamped, "goal_pose"), robot.publisher(Empty, "cancel")
+    poses.publish(pose(0.5, 0.5, "map"))
+    robot.await_log("in the frame 'map', and the planner works in 'odom'")
+    assert not robot.commands
+    poses.publish(pose(0.9, -0.5))
+    robot.until(
+        lambda: floor("goal") == [[0.9, -0.5]] and beams and reached and stuck and stuck[-1].data
+    )
+    assert not reached[-1].data and beams[-1].markers[1].points[0].x == 0.1
+    robot.await_diagnostics("no progress")
+    poses.publish(pose(0.1, 0.2))
+    robot.until(lambda: reached[-1].data and not stuck[-1].data)
+    cancel.publish(Empty())
+    assert robot.await_diagnostics("and stopped")["active"]
+    robot.until(lambda: robot.commands[-1] == 1.0)  # As near to the fallback as the range allows.
+
+
+@scenario(
+    objective="cost",
+    cost="path_remaining(state_0, state_1)",
+    constraints=["clearance(state_0, state_1) > 0.001"],
+    on_infeasible="least_violation",
+    path_heading="state_2",
+    scan_mount=[0.5, 0.0, math.pi / 2],
+    scan_ignore_radius=0.6,
+    **PLACED,
+)
+def a_path_a_scan_and_a_map_reach_the_search(robot):
+    floor, robot.state = floors(robot), [1.0, 2.0, math.pi / 2]
+    paths, scans = robot.publisher(Path, "path"), robot.publisher(LaserScan, "scan", best_effort(1))
+    # Its second hit is on the robot's own body.
+    scan = LaserScan(ranges=[2.0, 0.5, math.inf], angle_increment=math.pi / 2, range_max=3.0)
+    scan.header.frame_id = "laser"
+    scanning = robot.create_timer(0.1, lambda: scans.publish(scan))
+    paths.publish(Path(poses=[pose(1.0, 2.0), pose(1.0, 2.5)]))
+    robot.until(lambda: floor("obstacles") == [[-1, 2.5]] and floor("path")[-1] == [1, 2.5])
+    paths.publish(Path(poses=[pose(math.nan, 0.0)]))
+    robot.await_log("Point 0 of the path")
+
+    grid = OccupancyGrid(data=[0, 100])
+    grid.info.width, grid.info.height, grid.info.resolution = 2, 1, 1.0
+    latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+    robot.create_publisher(OccupancyGrid, "map", latched).publish(grid)
+    robot.until(lambda: floor("obstacles") == [[-1, 2.5], [1.5, 0.5]])
+    assert floor("path")[-1] == [1, 2.5]
+    scanning.cancel()
+    robot.await_diagnostics("the scan is stale")
+    assert robot.next_commands(2) == [FALLBACK] * 2

@@ -1,0 +1,136 @@
+"""Format 2's search."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from toys import random_model
+
+from beamplan_ros import SearchSettings
+from beamplan_ros.errors import InputError
+from beamplan_ros.search.backends.on_torch import TorchBackend
+from beamplan_ros.search.benchmark import log_prob_error
+from beamplan_ros.search.model_error import ModelErrorMonitor
+from beamplan_ros.search.plan import Limits, Situation
+from beamplan_ros.search.search import Search, build_program
+from beamplan_ros.search.settings import OBJECTIVES
+from beamplan_ros.tokens.window import Transition
+
+SCENE = {
+    "cost": "path_remaining(state_0, state_1) + path_distance(state_0, state_1) * pace",
+    "constraints": ["clearance(state_0, state_1) > 0.01"],
+    "variables": {"pace": 2.0},
+}
+objectives = pytest.mark.parametrize("objective", OBJECTIVES)
+
+
+def search_of(objective, device="cpu", limits=Limits(), **changes):  # noqa: B008
+    model = random_model(action_dim=2, relative=[1], width=12, memory=1)
+    chosen = {"beam_width": 8, "horizon": 4, "objective": objective, "cost": "state_0", **changes}
+    return Search(model, SearchSettings(**chosen), device, limits=limits)
+
+
+@settings(max_examples=15)
+@given(
+    st.sampled_from([0, 1, 4]), st.integers(2, 5), st.sets(st.integers(0, 1)), st.integers(0, 99)
+)
+def test_the_decoder_equals_the_training_pass(memory, context_size, relative, seed):
+    model = random_model(action_dim=2, relative=relative, width=12, memory=memory, seed=seed)
+    search = Search(model, SearchSettings(2, 2, context_size=context_size), "cpu")
+    assert log_prob_error(search, model) < 1e-4
+
+
+@objectives
+@pytest.mark.parametrize("scene", [{}, SCENE])
+@torch.inference_mode()
+def test_it_runs_on_the_meta_device_and_so_reads_nothing_back(objective, scene):
+    limits = Limits(delay_steps=1)
+    search = search_of(objective, limits=limits, **scene)
+    request = search.program.request(search.example(4))
+    program = build_program(
+        search.model.for_planning(torch.device("meta")), search.settings, limits
+    )
+    answer = program(request.to("meta"), search.noise.to("meta"))
+    assert answer.shape == search.program(request, search.noise).shape
+
+
+@objectives
+def test_without_a_compiler_a_trace_finds_the_same_plan(objective, monkeypatch):
+    usual = search_of(objective, **SCENE)
+    monkeypatch.setattr("beamplan_ros.search.search.instruction_sets", list)
+    traced = search_of(objective, **SCENE)
+    assert isinstance(traced.backend, TorchBackend) and traced.backend.name == "torch trace"
+    situation = usual.example(2, seed=3)
+    assert traced.plan(situation).score == pytest.approx(usual.plan(situation).score, abs=1e-3)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@objectives
+@torch.inference_mode()
+def test_a_cuda_graph_finds_the_cpus_plan(objective):
+    gpu, cpu = search_of(objective, "cuda", **SCENE), search_of(objective, **SCENE)
+    assert gpu.backend.name == "CUDA graph"
+    request = cpu.program.request(cpu.example(2, seed=7))
+    found, expected = gpu.backend(request, gpu.noise), cpu.program(request, gpu.noise.cpu())
+    assert found[0, -1] == pytest.approx(expected[0, -1], abs=1e-3)
+
+
+@objectives
+def test_the_range_the_rate_limit_and_the_committed_commands_hold_at_every_tick(objective):
+    search = search_of(objective, limits=Limits(([-0.3] * 2, [0.2] * 2), delay_steps=1))
+    for seed in range(5):
+        situation = search.example(0, seed)
+        plan = search.plan(replace(situation, committed=[np.zeros(2)], max_change=np.full(2, 0.05)))
+        assert plan.action.tolist() == [0, 0]
+        assert (plan.commands >= -0.3).all() and (plan.commands <= 0.2).all()
+        assert 0 < np.abs(np.diff(plan.commands, axis=0)).max() <= 0.05 + 1e-6
+
+
+@pytest.mark.parametrize(("objective", "stride"), [("goal", 3), ("cost", 3), ("reward", 1)])
+def test_a_step_holds_an_absolute_command_for_its_stride(objective, stride):
+    search = search_of(objective, stride=3)
+    plan = search.plan(search.example(4))
+    assert (plan.stride, len(plan.actions), len(plan.commands)) == (stride, 4, 4 * stride)
+    assert (plan.commands[:, 0] == plan.actions[:, 0].repeat(stride)).all()
+
+
+def test_much_caution_is_imitation_and_none_is_the_highest_score():
+    bold, careful = (search_of("reward", caution=it) for it in (0, 1e6))
+    alone = search_of("reward", caution=1e6, beam_width=1)
+    situation = bold.example(4)
+    assert bold.plan(situation).score > careful.plan(situation).score
+    assert careful.plan(situation).actions == pytest.approx(alone.plan(situation).actions, abs=1e-5)
+
+
+@pytest.mark.parametrize(("tolerance", "reached"), [(0.2, True), ([0.2, 1, 0.01], False)])
+def test_reached_follows_the_tolerance_of_each_named_value(tolerance, reached):
+    plan = search_of("goal", goal_tolerance=tolerance).plan(
+        Situation(np.zeros(3), goal=[0.1, None, 0.1])
+    )
+    assert plan.reached is reached
+
+
+@pytest.mark.parametrize("kind", ["compact", "gpt"])
+@pytest.mark.parametrize(
+    "setting", [{"stride": 2}, {"caution": 1}, {"constraints": ["state_0 > 0"]}, {"smoothness": 1}]
+)
+def test_format_1_refuses_a_new_setting_and_says_how_to_train(kind, setting):
+    with pytest.raises(InputError, match=r"format 2.*beamplan train"):
+        Search(random_model(kind, format_version=1, width=8), SearchSettings(**setting))
+
+
+@torch.no_grad()
+def test_the_error_ratio_is_the_worst_values_error_over_that_in_training():
+    model, monitor = random_model(width=8), ModelErrorMonitor()
+    model.update_profile(usual_errors=[0.1] * 3)  # Of a usual travel, which is 0.05.
+    model.dynamics.line.zero_()
+    model.dynamics.residual_scale.zero_()
+    situation = Situation(np.array([0, 0.015, 0]), [Transition(np.zeros(3), np.zeros(1), None)] * 4)
+    monitor.add(situation)
+    assert monitor.ratio(model) is None
+    for _ in range(60):
+        monitor.add(situation)
+    assert monitor.ratio(model) == pytest.approx(3)
