@@ -22,7 +22,13 @@ NATIVE = Extension(
     sources=sorted(glob(f"{PACKAGE}/search/backends/c/*.c")),
     depends=sorted(glob(f"{PACKAGE}/search/backends/c/*.h")),
     libraries=["m"],
-    extra_compile_args=["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math", "-fno-wrapv"],
+    extra_compile_args=[
+        "-O3",
+        "-g0",
+        "-fno-math-errno",
+        "-fno-trapping-math",
+        "-fno-wrapv",
+    ],
     optional=True,
 )
 

@@ -114,7 +114,7 @@ def fields(rng, folder):
 
 
 def model_header(rng, folder):
-    profile = RobotProfile([True], [[1.0], [0.0]], [0.1], [0.1], [True], 4, False)
+    profile = RobotProfile([True], [[1.0], [0.0]], [0.1], [0.1], [True], 4, False, 0.1, 0.3)
     signals = ["a"], ["u"], [0.0], [1.0], [-1.0], [1.0]
     info = ModelInfo("compact", {"width": 8}, *signals, 0.1, True, 0.99, 100, 5, {}, profile)
     ((key, text),) = info.to_header().items()

@@ -8,6 +8,7 @@ examples:
 
 import resource
 from argparse import ArgumentParser, Namespace
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
@@ -29,7 +30,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("file", nargs="?", metavar="MODEL", help="a model file or a shipped name")
     parser.add_argument("--rate", type=float, metavar="HZ", help="find the search that fits")
     parser.add_argument("--seconds", type=float, default=10, metavar="S", help="default: 10")
-    parser.add_argument("--threads", type=int, metavar="N", help="default: 1; for gpt, every core")
+    parser.add_argument(
+        "--threads",
+        type=int,
+        metavar="N",
+        help="default: 1; for gpt, every core",
+    )
     untrained = parser.add_argument_group("an untrained model, in place of MODEL")
     untrained.add_argument("--model", choices=DEFAULT_ARCHITECTURES, help="default: compact")
     untrained.add_argument("--states", type=int, metavar="N", help="default: 11")
@@ -84,8 +90,9 @@ def _measure(
         "model": model.info.kind,
         "state_dim": layout.state_dim,
         "action_dim": layout.action_dim,
-        **vars(settings),
+        **asdict(settings),
         "device": torch.cuda.get_device_name(search.device) if on_gpu else "cpu",
+        "backend": search.backend.name,
         "threads": torch.get_num_threads(),
         "cuda_graph": on_gpu and not search.warnings,
         "plans": len(plan_ms),
@@ -101,8 +108,8 @@ def _measure(
     lines = {
         "model": "{model}, {state_dim} states, {action_dim} actions",
         "search": "{objective}, beam {beam_width}, horizon {horizon}, context {context_size}",
-        "device": "{device}, {precision}, "
-        + ("graph: {cuda_graph}" if on_gpu else "threads: {threads}"),
+        "device": "{device}, {precision}" + ", threads: {threads}" * (not on_gpu),
+        "back end": "{backend}",
         "plan": "p50 {plan_ms_p50:,.1f} ms, p99 {plan_ms_p99:,.1f} ms, over {plans} plans",
         "yardstick": "the time of {plan_gflop:,.1f} GFLOP at {matmul_gflops:,.0f} GFLOP/s",
         "baseline": "{baseline_ms:,.0f} ms for the plain search, from a sample of its calls",

@@ -4,7 +4,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from beamplan_ros.learning.fine_tuning import caution_share
 from beamplan_ros.learning.steps import Steps
 from beamplan_ros.learning.transitions import logged_windows
 from beamplan_ros.models.compact import PROPOSAL_POOL, Batch, Compact, Dynamics
@@ -16,7 +15,9 @@ from beamplan_ros.search.rollout import Rollout
 _RIDGE = 1e-5
 _OUTLIER_SHARE = 0.02
 _UNUSED_SCALE = 1e-9
-_MOST_CAUTION = 3.0
+_CAUTION = 3.0, 0.3  # With none of the planner's own runs, and once they cover its search.
+_CAUTION_WITHOUT_VALUE = 0.1
+_COVERING_TICKS = 4000
 _DELIBERATE = 0.2  # A share of the actions' variance.
 _STILL, _DRIFT = 0.03, 0.15
 _LEAST_MOVE_CHANGE = 0.07  # Of a move's spread, or very smooth logs would make `goal` sluggish.
@@ -59,15 +60,8 @@ def measure_trained(model: Compact, batch: Batch) -> None:
     taught = batch.weights[:, 0].cpu().numpy() > 0.5  # Not logs from before the robot changed.
     usual_errors = model.profile.error_sizes(errors[taught]).tolist() if taught.any() else None
 
-    # Caution is needed where the logs' driver chose by the state, leaving other actions untried.
-    policy = model.policy
-    mean, _ = policy.normal(policy.net(policy.features(batch.windows[:, : model.window.observed])))
-    left = (batch.moves - mean).square().mean(dim=0) / batch.moves.var(dim=0).clamp(min=1e-20)
-    explained = float((1 - left).clamp(min=0).mean())
-    caution = _MOST_CAUTION * min(explained / _DELIBERATE, 1) * model.info.has_reward
-    if own_ticks := model.info.training.get("steps_of_own_runs"):
-        caution *= caution_share(own_ticks)
-    model.update_profile(caution=round(caution, 2))
+    if model.info.has_reward:
+        _choose_caution(model, batch)
 
     rollout = Rollout(model, model.commands, model.info.context_size)
     path, _ = rollout.hold(batch.windows, torch.zeros_like(batch.commands), MAX_STOP_TICKS)
@@ -79,6 +73,21 @@ def measure_trained(model: Compact, batch: Batch) -> None:
     model.update_profile(
         stop_ticks=stops * (int(still.int().argmax()) + 1), usual_errors=usual_errors
     )
+
+
+def _choose_caution(model: Compact, batch: Batch) -> None:
+    """Where the logs' driver chose by the state, other actions went untried, and the reward-to-go
+    tells of that driver's skill more than of the action. The planner's own runs mend both."""
+    policy, imitated = model.policy, batch.weights[:, model.layout.state_dim] > 0
+    observed, moves = batch.windows[imitated, : model.window.observed], batch.moves[imitated]
+    mean, _ = policy.normal(policy.net(policy.features(observed)))
+    left = (moves - mean).square().mean(dim=0) / moves.var(dim=0).clamp(min=1e-20)
+    deliberate = min(float((1 - left).nan_to_num().clamp(min=0).mean()) / _DELIBERATE, 1)
+    covered = min(model.info.training.get("steps_of_own_runs", 0) / _COVERING_TICKS, 1)
+    # Only the reward-to-go says what an ending costs, so a robot that can fall always needs it.
+    value_weight = 1.0 if model.profile.has_ends else 1 - deliberate * (1 - covered)
+    caution = max(value_weight * np.interp(covered, (0, 1), _CAUTION), _CAUTION_WITHOUT_VALUE)
+    model.update_profile(caution=round(float(deliberate * caution), 2), value_weight=value_weight)
 
 
 def command_inputs(steps: Steps, profile: RobotProfile, context_size: int) -> np.ndarray:

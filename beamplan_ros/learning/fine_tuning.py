@@ -12,8 +12,6 @@ from beamplan_ros.tokens.tokenizer import Tokenizer
 
 _LEAST_TRUST = 0.02
 _SAME_ROBOT = 1.2  # An error ratio. A search goes where the model is weak, which alone gives this.
-_LEAST_CAUTION = 0.15  # As a share of what the logs alone call for.
-_COVERING_TICKS = 2000  # Of the planner's own, which halve it.
 
 
 @torch.no_grad()
@@ -64,8 +62,3 @@ def trust_in_logs(model: Compact, steps: Steps, own: np.ndarray) -> float:
     predicted = model.dynamics(windows, torch.from_numpy(steps.actions[rows])).numpy()
     ratio = model.profile.error_ratio(predicted - steps.changes()[rows])
     return float(np.clip((_SAME_ROBOT / ratio) ** 4, _LEAST_TRUST, 1))
-
-
-def caution_share(own_ticks: int) -> float:
-    """Runs show what the search's choices really lead to, so it may stray further from the logs."""
-    return max(_COVERING_TICKS / (_COVERING_TICKS + own_ticks), _LEAST_CAUTION)

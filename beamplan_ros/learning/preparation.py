@@ -104,7 +104,7 @@ def _prepare_compact(
         profile = robot_profile(steps, kinds.relative, inputs)
     targets = _value_targets(logs, steps, settings, start, memory)
     labels = progress_labels(steps, kinds)
-    weights = labels.weights * advantage_weights(targets.advantages) * ~steps.fallbacks
+    weights = labels.weights * advantage_weights(targets.advantages) * steps.imitated
     labels = labels._replace(weights=weights)
     columns = [*steps.changes()[steps.has_next].T, *labels.moves.T]
     columns += [steps.rewards, targets.rewards_to_go]
@@ -149,7 +149,7 @@ def _prepare_token_model(
         tokenizer = Tokenizer.fit(columns, settings.bins, settings.spacing)
         model = build_model(_info(logs, steps, settings, architecture), tokenizer)
     assert isinstance(model, TokenModel)
-    weights = advantage_weights(targets.advantages) * ~opening_pauses(steps) * ~steps.fallbacks
+    weights = advantage_weights(targets.advantages) * ~opening_pauses(steps) * steps.imitated
     return model, Windows(model, steps, targets.rewards_to_go, weights), memory
 
 

@@ -17,7 +17,8 @@ class Steps:
     first: np.ndarray  # [S]: the first step of each step's episode.
     last: np.ndarray  # [S]: its last step.
     ends: np.ndarray  # [S] bool: the task itself ended here.
-    fallbacks: np.ndarray  # [S] bool: the planner sent its fallback, which is not imitated.
+    imitated: np.ndarray  # [S] bool
+    fallbacks: np.ndarray  # [S] bool: the planner sent its fallback.
 
     @classmethod
     def of(cls, episodes: list[Episode]) -> "Steps":
@@ -28,6 +29,11 @@ class Steps:
         rewards = [
             np.zeros(len(e), np.float32) if e.rewards is None else e.rewards for e in episodes
         ]
+        planned = np.concatenate(
+            [np.ones(len(e), bool) if e.planned is None else e.planned for e in episodes]
+        )
+        # A planner that imitated its own runs would settle on whatever it did first.
+        logged = np.repeat([not episode.is_run for episode in episodes], lengths)
         return cls(
             np.concatenate([episode.states for episode in episodes]),
             np.concatenate([episode.actions for episode in episodes]),
@@ -35,9 +41,8 @@ class Steps:
             (stops - lengths).repeat(lengths),
             (stops - 1).repeat(lengths),
             ends,
-            np.concatenate(
-                [np.zeros(len(e), bool) if e.planned is None else ~e.planned for e in episodes]
-            ),
+            logged if logged.any() else planned,
+            ~planned,
         )
 
     def __len__(self) -> int:

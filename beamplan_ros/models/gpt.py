@@ -5,9 +5,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from beamplan_ros.models.bin_table import BinHeads, BinTable
-from beamplan_ros.models.decoder import Decoder
-from beamplan_ros.models.gpt_cache import FixedShapeCache, SharedPrefixCache
-from beamplan_ros.models.gpt_decoder import GptDecoder
 from beamplan_ros.models.info import ModelInfo
 from beamplan_ros.models.token_model import Batch, TokenModel
 from beamplan_ros.tokens.tokenizer import Tokenizer
@@ -109,12 +106,9 @@ class Gpt(TokenModel):
     def end_probability(self, tokens: Tensor) -> Tensor:
         return self.end_head(self(tokens)[:, -1])[:, 0].float().sigmoid()
 
-    def decoder(self, max_rows: int, context_size: int) -> Decoder:
-        cache = SharedPrefixCache if self.device.type == "cpu" else FixedShapeCache
-        return GptDecoder(self, cache, max_rows, context_size)
-
     def decoder_bytes(self, max_rows: int, context_size: int) -> int:
         length = context_size * self.layout.size
         # For each token: its keys and values, one layer's activations, and the attention's indices.
-        floats = self.width * (2 * len(self.blocks) + 12) + 3 * self.head_count * length
+        per_layer = 2 if self.device.type == "cpu" else 6  # A GPU has queries too, and copies all.
+        floats = self.width * (per_layer * len(self.blocks) + 12) + 3 * self.head_count * length
         return 4 * max_rows * length * floats

@@ -1,17 +1,16 @@
-"""The fast decoder of `gpt`."""
+"""The fast decoders of `gpt`: what they share, and the one for a CPU."""
 
-from typing import TYPE_CHECKING, cast
+from abc import abstractmethod
+from typing import cast
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from beamplan_ros.models.decoder import Decoder
-from beamplan_ros.models.gpt_cache import AttentionCache
+from beamplan_ros.models.gpt import Block, Gpt
+from beamplan_ros.models.gpt_cache import NewTokens, SharedPrefixCache
 from beamplan_ros.tokens.layout import window_start
-
-if TYPE_CHECKING:
-    from beamplan_ros.models.gpt import Block, Gpt
 
 _TOKENS_IN_CPU_CACHE = 256
 
@@ -19,24 +18,21 @@ _TOKENS_IN_CPU_CACHE = 256
 class GptDecoder(Decoder):
     """Runs a token through the network only when a prediction needs it.
 
-    Positions are learned, so when the window slides the whole cache is stale. It is then filled
-    again in one pass, once a transition.
+    Positions are learned, so when the window slides all keys and values are stale. They are then
+    computed again in one pass, once a transition.
     """
 
-    def __init__(
-        self, model: "Gpt", cache: type[AttentionCache], max_rows: int, context_size: int
-    ) -> None:
+    _window: Tensor  # [rows, length]
+    _hidden: Tensor | None  # [rows, width], at its last position.
+
+    def __init__(self, model: Gpt, context_size: int) -> None:
         self._model, self._size, self._context_size = model, model.layout.size, context_size
         self._embeddings = model.embeddings().detach()
         self._heads = model.heads.frozen()
         self._blocks = cast("list[Block]", list(model.blocks))
-        capacity = max_rows * context_size * self._size
-        self._cache = cache(
-            len(self._blocks), capacity, model.head_count, model.width, model.device
-        )
 
     def start(self, context: Tensor) -> None:
-        self._cache.clear()
+        self._forget(0)
         self._set_window(context[None])
         self._newest_hidden()  # Now, while there is only one row.
 
@@ -45,40 +41,71 @@ class GptDecoder(Decoder):
         return functional.linear(self._newest_hidden(), *head).float()
 
     def append(self, tokens: Tensor) -> None:
-        if self._window.shape[1] % self._size == self._model.layout.value_slot:
-            # The network ignores it anyway. Blank, it lets the rows that differ in it share work.
-            tokens = torch.full_like(tokens, self._model.tokenizer.blank)
         self._set_window(torch.cat([self._window, tokens[:, None]], dim=1))
 
     def select(self, rows: Tensor) -> None:
-        self._window: Tensor = self._window.index_select(0, rows)
-        self._cache.select(rows)
+        self._window = self._window.index_select(0, rows)
         if self._hidden is not None:
-            self._hidden: Tensor | None = self._hidden.index_select(0, rows)
+            self._hidden = self._hidden.index_select(0, rows)
 
     def end_probability(self) -> Tensor:
         return self._model.end_head(self._newest_hidden())[:, 0].float().sigmoid()
 
+    @abstractmethod
+    def _forget(self, slid: int) -> None:
+        """Drop all keys and values: `slid` tokens have left the window, or with 0 it is new."""
+
+    @abstractmethod
+    def _catch_up(self) -> Tensor:
+        """Run the tokens that are new, and return the last position's hidden state."""
+
     def _set_window(self, tokens: Tensor) -> None:
-        start = window_start(tokens.shape[1], self._size, self._context_size)
-        if start:
-            self._cache.clear()
+        if start := window_start(tokens.shape[1], self._size, self._context_size):
+            self._forget(start)
         self._window, self._hidden = tokens[:, start:], None
 
     def _newest_hidden(self) -> Tensor:
-        """Catch up with the window, and return its last position's hidden state [rows, width]."""
         if self._hidden is None:
-            new = self._cache.extend(self._window)
-            hidden = self._model.embed(self._embeddings, new.tokens, new.positions)
-            chunk = _TOKENS_IN_CPU_CACHE if hidden.is_cpu else len(hidden)
-            for layer, block in enumerate(self._blocks):
-                normed = block.attention_norm(hidden)
-                self._cache.store(layer, *block.key_value(normed).chunk(2, dim=1))
-                if block is self._blocks[-1]:
-                    # Of the last layer, later tokens read only the keys and values.
-                    hidden, normed = hidden[-new.newest :], normed[-new.newest :]
-                attended = self._cache.attend(layer, block.query(normed))
-                for part, heard in zip(hidden.split(chunk), attended.split(chunk), strict=True):
-                    part.copy_(block.after_attention(part, heard))
-            self._hidden = self._model.norm(hidden).index_select(0, new.of_row)
+            self._hidden = self._catch_up()
         return self._hidden
+
+
+class SharedPrefixDecoder(GptDecoder):
+    """Rows share the work for as long as they agree, so its shapes depend on the tokens."""
+
+    def __init__(self, model: Gpt, max_rows: int, context_size: int) -> None:
+        super().__init__(model, context_size)
+        capacity = max_rows * context_size * self._size
+        self._cache = SharedPrefixCache(len(self._blocks), capacity, model.head_count, model.width)
+
+    def append(self, tokens: Tensor) -> None:
+        if self._window.shape[1] % self._size == self._model.layout.value_slot:
+            # The network ignores it anyway. Blank, it lets the rows that differ in it share work.
+            tokens = torch.full_like(tokens, self._model.tokenizer.blank)
+        super().append(tokens)
+
+    def select(self, rows: Tensor) -> None:
+        super().select(rows)
+        self._cache.select(rows)
+
+    def _forget(self, slid: int) -> None:
+        self._cache.clear()
+
+    def _catch_up(self) -> Tensor:
+        new = self._cache.extend(self._window)
+        hidden = self._model.embed(self._embeddings, new.tokens, new.positions)
+        return self._model.norm(self._through_blocks(hidden, new)).index_select(0, new.of_row)
+
+    def _through_blocks(self, hidden: Tensor, new: NewTokens) -> Tensor:
+        """Map the new tokens' embeddings [count, width] to the newest ones' last hidden states."""
+        for layer, block in enumerate(self._blocks):
+            normed = block.attention_norm(hidden)
+            self._cache.store(layer, *block.key_value(normed).chunk(2, dim=1))
+            if block is self._blocks[-1]:
+                # Of the last layer, later tokens read only the keys and values.
+                hidden, normed = hidden[-new.newest :], normed[-new.newest :]
+            attended = self._cache.attend(layer, block.query(normed))
+            parts = (it.split(_TOKENS_IN_CPU_CACHE) for it in (hidden, attended))
+            for part, its_attended in zip(*parts, strict=True):
+                part.copy_(block.after_attention(part, its_attended))
+        return hidden

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from beamplan_ros.models.decoder import Decoder, PlainDecoder
+from beamplan_ros.models.decoder import PlainDecoder
 from beamplan_ros.models.info import ModelInfo
 from beamplan_ros.models.mlp import mlp
 from beamplan_ros.models.model import Model
@@ -63,10 +63,6 @@ class TokenModel(Model):
     @abstractmethod
     def end_probability(self, tokens: Tensor) -> Tensor:
         """Map windows [rows, <= c*D] that end on a whole action to the chance [rows] of an end."""
-
-    @abstractmethod
-    def decoder(self, max_rows: int, context_size: int) -> Decoder:
-        """Return the fast decoder for the present weights and device."""
 
     def plain_decoder(self, context_size: int) -> PlainDecoder:
         return PlainDecoder(

@@ -36,3 +36,17 @@ def without_denormals() -> Iterator[None]:
         yield
     finally:
         torch.set_flush_denormal(False)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """torch's threads wait for one another at every operator. On a robot's computer, where one of
+    them shares its core with another program, that makes a plan ten times slower."""
+    threads = torch.get_num_threads()
+    if threads > 1:
+        torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        if threads > 1:
+            torch.set_num_threads(threads)

@@ -60,6 +60,7 @@ class RewardObjective:
 
     def score(self, step: Step, request: Request[Tensor]) -> Score:
         reward, value, end_logit = self._model.outcome(step.before, step.commands).unbind(dim=1)
+        value = self._model.profile.value_weight * value
         return Score(reward, value, self._model.info.discount / (1 + end_logit.exp()))
 
 

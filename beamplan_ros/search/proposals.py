@@ -4,6 +4,7 @@ Row r of a step tries `gains[r] * centre + offsets[r] * spread`, where the centr
 belong to the beam that it continues.
 """
 
+import math
 from typing import NamedTuple, Protocol
 
 import torch
@@ -13,7 +14,7 @@ from beamplan_ros.models.compact import Compact
 
 _POOL_SHARE = 0.4  # Of wide proposals; the others lie near the beam's last move.
 _ZERO_SHARE = 0.1
-_FINEST = 1 / 30  # The least factor by which a move is scaled down.
+_LOG_FINEST = math.log(1 / 30)  # Of the least factor by which a move is scaled down.
 _SWITCH_SHARE = 0.3  # Of steps, at which a protected beam takes another move.
 _HOTTEST = 1.5  # The widest draw from the policy, in its own spreads.
 
@@ -88,8 +89,8 @@ class WideProposals:
         (steps, rows, _), (low, high) = noise.shape, self.bounds
         pick, size, kind, each = noise.tensor_split([1, 2, 3], dim=2)
         logged = self._pool[(pick[..., 0] * len(self._pool)).long()]
-        fine = _FINEST ** (2 * size - 1).relu()  # Half of them keep their size.
-        nudges = (2 * each - 1) * (high - low) / 2 * _FINEST ** (1.5 * size)
+        fine = ((2 * size - 1).relu() * _LOG_FINEST).exp()  # Half of them keep their size.
+        nudges = (2 * each - 1) * (high - low) / 2 * (1.5 * _LOG_FINEST * size).exp()
         nonzero = (each * 97).frac() >= _ZERO_SHARE  # Its lower digits are as good as a new draw.
         from_pool = kind < _POOL_SHARE
         offsets = torch.where(from_pool, logged * fine, nudges) * nonzero

@@ -18,6 +18,7 @@ Array = TypeVar("Array", np.ndarray, Tensor)
 LARGEST = 1e15  # No robot's signal comes near this, and beyond it float32 would overflow.
 # In ticks of travel. A further goal is aimed at from here, or float32 would lose the differences.
 _FURTHEST_GOAL = 1000.0
+_SAME_UNIT = 2.5
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,11 @@ class RequestBuilder:
         state = situation.state
         offset = goal_vector(situation.goal, len(state)) - state
         named, offset = ~np.isnan(offset), np.nan_to_num(offset).clip(-1e100, 1e100)
-        scale = named / np.linalg.norm(named * self._model.profile.usual_travel)
+        travel = np.array(self._model.profile.usual_travel)
+        least = travel[named].min()
+        # Values keep their own units, unless one moves so much faster that its unit must differ.
+        weights = named * np.where(travel > _SAME_UNIT * least, least / travel, 1)
+        scale = weights / np.linalg.norm(weights * travel)
         offset /= max(np.linalg.norm(offset * scale) / _FURTHEST_GOAL, 1)
         request.goal[:], request.goal_scale[:] = (state + offset).clip(-LARGEST, LARGEST), scale
 

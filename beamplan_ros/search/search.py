@@ -10,11 +10,12 @@ from beamplan_ros.models.bf16 import round_networks
 from beamplan_ros.models.compact import Compact
 from beamplan_ros.models.model import Model
 from beamplan_ros.models.token_model import TokenModel
-from beamplan_ros.search.backends.native import NativeBackend, instruction_sets
+from beamplan_ros.search.backends.library import instruction_sets
+from beamplan_ros.search.backends.native import NativeBackend
 from beamplan_ros.search.backends.on_torch import TorchBackend
 from beamplan_ros.search.costs.scene import NEAR_OBSTACLES
 from beamplan_ros.search.costs.surroundings import Surroundings
-from beamplan_ros.search.device import choose_device, free_bytes, without_denormals
+from beamplan_ros.search.device import choose_device, free_bytes, one_thread, without_denormals
 from beamplan_ros.search.legacy.program import LegacyProgram
 from beamplan_ros.search.plan import Limits, Plan, Situation, goal_vector
 from beamplan_ros.search.program import SearchProgram
@@ -42,9 +43,8 @@ class Search:
         self.device = choose_device(device)
         self.settings, self._seed, self._delay_steps = settings, seed, limits.delay_steps
         self.warnings: list[str] = []
-        _refuse_unless_it_fits(model, settings, self.device)
-
         self.model = model.for_planning(self.device)
+        _refuse_unless_it_fits(self.model, settings, self.device)
         self.program = build_program(self.model, settings, limits)
         self._generator = torch.Generator(self.device)
         self.noise = torch.zeros(self.program.noise_shape, device=self.device)
@@ -64,6 +64,7 @@ class Search:
             self._evasion.reseed(seed)
 
     @torch.inference_mode()
+    @one_thread()
     def plan(self, situation: Situation) -> Plan:
         settings = self.settings
         if settings.objective == "goal" and np.isnan(goal_vector(situation.goal, 1)).all():
@@ -100,12 +101,15 @@ class Search:
         scene = surroundings.scene(info, settings, state, settings.variables)
         return Situation(state, history, [action] * self._delay_steps, list(goal), scene=scene)
 
+    @one_thread()
     def _fastest_backend(self) -> NativeBackend | TorchBackend:
         program, settings = self.program, self.settings
         on_cpu, exact = self.device.type == "cpu", settings.precision == "fp32"
         if on_cpu and exact and isinstance(program, SearchProgram) and instruction_sets():
             return NativeBackend(program, instruction_sets()[0])
         backend = TorchBackend(program, self.device)
+        if isinstance(program, LegacyProgram) and program.instruction_set:
+            backend.name = f"torch, with native {program.instruction_set} layers"
         tokens = settings.horizon * settings.stride_for(self.model.info) * self.model.layout.size
         if on_cpu and not (program.one_shape and exact and tokens <= _MOST_TRACED_TOKENS):
             return backend

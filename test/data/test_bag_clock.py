@@ -89,7 +89,12 @@ def test_a_slow_controller_is_paired_with_the_state_before_it_in_the_file(sample
 
 def test_a_command_before_a_state_of_its_stamp_answers_the_state_before(sample):
     late = [(time + 0.09 * (topic == "/cmd_vel"), topic, it) for time, topic, it in loop(20)]
-    assert hips(sample(coarsely(late))) == [list(range(20))]
+    last = (
+        2.0,
+        "/joint_states",
+        joint_state(hip=19, knee=0),
+    )  # Or the last would be a whole tick late.
+    assert hips(sample([*coarsely(late), last])) == [[*range(20), 19]]
 
 
 def test_rows_written_as_messages_are_paired_by_stamp_with_a_note(sample):

@@ -8,24 +8,34 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from toys import random_tokens, token_model
 
-from beamplan_ros.models.gpt_cache import FixedShapeCache, SharedPrefixCache
-from beamplan_ros.models.gpt_decoder import GptDecoder
+from beamplan_ros.models.gpt_cache import SharedPrefixCache
+from beamplan_ros.models.gpt_decoder import SharedPrefixDecoder
+from beamplan_ros.models.gpt_fixed_decoder import FixedShapeDecoder
 from beamplan_ros.models.laplace import BinLaplace
+from beamplan_ros.search.backends.library import instruction_sets
+from beamplan_ros.search.backends.native_gpt import NativeGptDecoder
+from beamplan_ros.search.legacy.decoders import fast_decoder
 
 MAX_ROWS = 20
 VARIANTS = ["compact", "compact with memory", "gpt", "gpt with fixed shapes"]
+VARIANTS += [f"gpt {width} {name}" for name in instruction_sets() for width in (12, 128)]
 
 
 @cache
 def model_of(variant):
     sizes = {"memory": 3} if "memory" in variant else {}
-    return token_model(variant.split()[0], 2, 2, bins=7, context_size=4, width=16, **sizes)
+    sizes["width"] = int(variant.split()[1]) if variant.startswith("gpt 1") else 16
+    return token_model(variant.split()[0], 2, 2, bins=7, context_size=4, **sizes)
 
 
 def decoder_of(variant, context_size):
     if "fixed" in variant:
-        return GptDecoder(model_of(variant), FixedShapeCache, MAX_ROWS, context_size)
-    return model_of(variant).decoder(MAX_ROWS, context_size)
+        return FixedShapeDecoder(model_of(variant), context_size)
+    if variant == "gpt":
+        return SharedPrefixDecoder(model_of(variant), MAX_ROWS, context_size)
+    if variant.startswith("gpt"):
+        return NativeGptDecoder(model_of(variant), MAX_ROWS, context_size, variant.split()[2])
+    return fast_decoder(model_of(variant), MAX_ROWS, context_size)
 
 
 def assert_close(found, expected):
@@ -103,6 +113,21 @@ def test_the_closed_form_equals_a_softmax(peak, sharpness):
 
 
 def test_rows_share_a_slot_for_as_long_as_they_agree():
-    shared = SharedPrefixCache(1, 9, 1, 4, torch.device("cpu"))
+    shared = SharedPrefixCache(1, 9, 1, 4)
     new = shared.extend(torch.tensor([[5, 1, 2], [5, 1, 3], [5, 1, 2]]))
     assert (new.tokens.tolist(), new.of_row.tolist()) == ([5, 1, 2, 3], [0, 1, 0])
+
+
+@pytest.mark.skipif(not instruction_sets(), reason="there was no C compiler")
+@torch.no_grad()
+def test_threads_give_the_same_result_as_one(monkeypatch):
+    model, found = model_of("gpt"), []
+    for threads in (1, 3):
+        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+        decoder = NativeGptDecoder(model, 300, 2, instruction_sets()[0])
+        decoder.start(random_tokens(model, 8))
+        decoder.select(torch.zeros(300, dtype=torch.long))
+        for tokens in random_tokens(model, 9, 300):
+            decoder.append(tokens)
+        found.append(decoder.logits())
+    assert found[0].equal(found[1])

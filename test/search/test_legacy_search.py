@@ -40,7 +40,7 @@ def search_of(kind, objective, device="cpu", precision="fp32", **limits):
 @torch.inference_mode()
 def test_the_fast_search_finds_the_plain_searchs_beams(kind, objective, monkeypatch):
     search = search_of(kind, objective, delay_steps=1)
-    monkeypatch.setattr(search.model, "decoder", lambda *_: search.model.plain_decoder(3))
+    monkeypatch.setattr(LegacyProgram, "new_decoder", lambda *_: search.model.plain_decoder(3))
     plain = LegacyProgram(search.model, search.settings, Limits(delay_steps=1))
     for length in range(3):
         request = search.program.request(search.example(length, seed=length))

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from toys import random_model
 
 from beamplan_ros import SearchSettings
-from beamplan_ros.search.backends.native import NativeBackend, instruction_sets
+from beamplan_ros.search.backends.library import instruction_sets
+from beamplan_ros.search.backends.native import NativeBackend
 from beamplan_ros.search.plan import Limits
 from beamplan_ros.search.search import Search
 from beamplan_ros.search.settings import OBJECTIVES
@@ -48,6 +49,7 @@ def test_it_finds_the_references_best_plan(objective, random):
         memory=random.choice([0, 1, 4]),
         seed=random.randrange(100),
     )
+    model.update_profile(value_weight=random.choice([0.3, 1.0]))
     chosen = SearchSettings(
         beam_width=random.choice([1, 2, 5, 17, 40]),
         horizon=random.choice([3, 4]),

@@ -95,7 +95,7 @@ def main() -> None:
     server = Server(os.fdopen(os.dup(1), "wb"))
     os.dup2(2, 1)
     sys.setswitchinterval(1e-4)  # How long a preparing thread can hold up a plan, each time.
-    # One core stays free for the node: threads that share theirs are slower than fewer threads.
+    # One core stays free for the node.
     torch.set_num_threads(max(1, min(torch.get_num_threads(), len(os.sched_getaffinity(0)) - 1)))
     try:
         server.serve(sys.stdin.buffer)

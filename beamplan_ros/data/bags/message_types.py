@@ -73,6 +73,7 @@ def _store(name: str, language: str, text: str) -> Typestore:
         parts = filter(str.strip, re.split(r"={80}\s+IDL: .*\n", text))
         types = {key: value for part in parts for key, value in get_types_from_idl(part).items()}
     store.register(types)
+    store.get_msgdef(name)  # Which fails now if a type inside it is not defined.
     return store
 
 

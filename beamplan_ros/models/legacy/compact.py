@@ -7,10 +7,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from beamplan_ros.models.bin_table import BinHeads
-from beamplan_ros.models.decoder import Decoder, PlainDecoder
+from beamplan_ros.models.decoder import PlainDecoder
 from beamplan_ros.models.info import ModelInfo
 from beamplan_ros.models.laplace import BinLaplace
-from beamplan_ros.models.legacy.compact_decoder import LegacyCompactDecoder
 from beamplan_ros.models.mlp import mlp
 from beamplan_ros.models.model import LOSS_NAMES
 from beamplan_ros.models.token_model import Batch, TokenModel
@@ -146,9 +145,6 @@ class LegacyCompact(TokenModel):
             return self.next_log_probs(tokens[:, start:])
 
         return PlainDecoder(next_log_probs, size, context_size, self.end_probability)
-
-    def decoder(self, max_rows: int, context_size: int) -> Decoder:
-        return LegacyCompactDecoder(self, context_size)
 
     def decoder_bytes(self, max_rows: int, context_size: int) -> int:
         window = self.info.context_size * self.layout.size

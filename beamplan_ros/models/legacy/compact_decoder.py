@@ -1,17 +1,13 @@
 """The fast decoder of format 1's `compact`."""
 
-from typing import TYPE_CHECKING
-
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from beamplan_ros.models.decoder import Decoder
 from beamplan_ros.models.laplace import BinLaplace
+from beamplan_ros.models.legacy.compact import LegacyCompact
 from beamplan_ros.tokens.layout import window_start
-
-if TYPE_CHECKING:
-    from beamplan_ros.models.legacy.compact import LegacyCompact
 
 
 class LegacyCompactDecoder(Decoder):
@@ -21,7 +17,7 @@ class LegacyCompactDecoder(Decoder):
     [rows] maps the present rows back to that order.
     """
 
-    def __init__(self, model: "LegacyCompact", context_size: int) -> None:
+    def __init__(self, model: LegacyCompact, context_size: int) -> None:
         self._model, self._layout, self._context_size = model, model.layout, context_size
         self._heads = model.action_heads.frozen() + model.outcome_heads.frozen()
         self._every_bin = torch.arange(float(model.info.bins), device=model.device)

@@ -1,19 +1,17 @@
 """Format 2's search in C, on one core and without the GIL. `SearchProgram` is its reference."""
 
 import ctypes
-from collections.abc import Sequence
 from dataclasses import fields
-from functools import cache
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from beamplan_ros.models.compact import ACTION_WIDTH
 from beamplan_ros.search import objectives, rollout
 from beamplan_ros.search.backends.layers import Affine, Layers
+from beamplan_ros.search.backends.library import Arrays, Layer, Network, entry_point, record
 from beamplan_ros.search.costs import scene
 from beamplan_ros.search.costs.formula import OPERATIONS
 from beamplan_ros.search.costs.tensors import LARGEST_COST
@@ -22,56 +20,33 @@ from beamplan_ros.search.ranking import SHOWN_BEAMS, spread_of_rows
 from beamplan_ros.search.request import Request
 from beamplan_ros.search.settings import OBJECTIVES
 
-_BLOCK = 8
 _OPERATIONS = (*OPERATIONS, "signal", "scalar")
 
 
-def _record(*groups: tuple[Any, str]) -> type[ctypes.Structure]:
-    """Declare a struct of c/records.h."""
-    members = [(name, kind) for kind, names in groups for name in names.split()]
-    return type("Record", (ctypes.Structure,), {"_fields_": members})
-
-
-_Layer = _record((ctypes.c_int, "inputs outputs"), (ctypes.c_void_p, "weights bias low high"))
-_Network = _record((ctypes.c_int, "count"), (ctypes.POINTER(_Layer), "layers"))
-_Program = _record(
+_Program = record(
     (ctypes.c_int, "states actions bins memory commands context_size widest has_reward has_ends"),
     (ctypes.c_int, "objective beam_width protected shown_every delay_steps steps stop_ticks"),
     (ctypes.c_int, "instruction_count cost margin_count projection path_size segments"),
-    (_Network, "features line residual policy outcome heads"),
+    (Network, "features line residual policy outcome heads"),
     (ctypes.c_void_p, "relative step_ticks instructions margins"),
     (ctypes.c_void_p, "pairing lead_low lead_high action_low action_high"),
     (ctypes.c_void_p, "move_low move_high effort roughness edges centres tables token_inputs"),
     (ctypes.c_double, "discount td_lambda nearness_cost ticks_after_plan ending_cost"),
     (ctypes.c_double, "unlikely_ending infeasible per_violation largest_cost free_space"),
-    (ctypes.c_double, "later_segment"),
+    (ctypes.c_double, "later_segment value_weight"),
 )
-_Request = _record(
+_Request = record(
     (ctypes.c_void_p, " ".join(field.name for field in fields(Request))),
     (ctypes.c_void_p, "gains offsets penalties"),
     (ctypes.c_int, "obstacle_count"),
 )
 
 
-@cache
-def _library() -> ctypes.CDLL | None:
-    built = find_spec(f"{__package__}._native")
-    return ctypes.CDLL(built.origin) if built else None
-
-
-def instruction_sets() -> list[str]:
-    """Those that this processor runs, the fastest first; none if there was no compiler."""
-    library = _library()
-    return ["baseline", "avx2", "avx512"][: library.instruction_sets() if library else 0][::-1]
-
-
 class NativeBackend:
     def __init__(self, program: SearchProgram, instruction_set: str) -> None:
-        if instruction_set not in instruction_sets():
-            raise ValueError(f"This processor has no {instruction_set}.")
         self.name = f"native {instruction_set}"
-        self._search = getattr(_library(), f"search_{instruction_set}")
-        self._program, self._arrays = program, _Arrays()
+        self._search = entry_point("search", instruction_set)
+        self._program, self._arrays = program, Arrays()
         self._record = _describe(program, self._arrays)
         self._flat = np.zeros(program.requests.size, np.float32)
         self._request = program.requests.unpack(self._flat)
@@ -88,11 +63,11 @@ class NativeBackend:
             last_plan = torch.from_numpy(self._request.last_plan)
             draws = [it.float().contiguous() for it in program.proposer.draw(noise, last_plan)]
         obstacles = np.count_nonzero(self._request.obstacles[:, 0] != scene.NOWHERE)
-        record = _Request(*self._pointers, *(it.data_ptr() for it in draws), obstacles)
+        given = _Request(*self._pointers, *(it.data_ptr() for it in draws), obstacles)
         answer = np.empty((SHOWN_BEAMS, self._stride), np.float32)
         count = self._search(
             ctypes.byref(self._record),
-            ctypes.byref(record),
+            ctypes.byref(given),
             ctypes.c_void_p(answer.ctypes.data),
             ctypes.c_size_t(self._stride),
         )
@@ -101,36 +76,7 @@ class NativeBackend:
         return answer[:count]
 
 
-class _Arrays:
-    """Copies of what C reads, each checked for its shape, and kept for as long as C may."""
-
-    def __init__(self) -> None:
-        self._kept: list[np.ndarray] = []
-        self.widest = ACTION_WIDTH
-
-    def __call__(self, values: Any, *shape: int, dtype: type = np.float32) -> int:
-        values = values.numpy() if isinstance(values, Tensor) else values
-        self._kept.append(np.array(values, dtype, order="C").reshape(shape))
-        return self._kept[-1].ctypes.data
-
-    def network(self, inputs: int, layers: Sequence[Affine], outputs: int) -> Any:
-        sizes = [inputs, *(len(layer.bias) for layer in layers)]
-        if sizes[-1] != outputs:
-            raise ValueError("A network has other outputs than the search's.")
-        records = list(map(self.layer, sizes, layers))
-        return _Network(len(records), (_Layer * len(records))(*records))
-
-    def layer(self, inputs: int, layer: Affine) -> Any:
-        padded = -(-len(layer.bias) // _BLOCK) * _BLOCK
-        self.widest = max(self.widest, inputs, padded)
-        weight, *rest = (nn.functional.pad(it, (0, padded - len(layer.bias))) for it in layer)
-        blocks = weight.reshape(inputs, -1, _BLOCK).transpose(0, 1)
-        return _Layer(
-            inputs, padded, self(blocks, padded * inputs), *(self(it, padded) for it in rest)
-        )
-
-
-def _describe(program: SearchProgram, arrays: _Arrays) -> Any:
+def _describe(program: SearchProgram, arrays: Arrays) -> Any:
     model, settings, limiter, formula = (
         program.model,
         program.settings,
@@ -189,6 +135,7 @@ def _describe(program: SearchProgram, arrays: _Arrays) -> Any:
         tables=arrays(program.heads.tables, size, bins, bins),
         token_inputs=arrays(program.heads.token_inputs, actions, bins, ACTION_WIDTH),
         discount=model.info.discount,
+        value_weight=model.profile.value_weight,
         td_lambda=objective.td_lambda,
         nearness_cost=objective.nearness_cost,
         ticks_after_plan=objectives.TICKS_AFTER_PLAN,
@@ -202,7 +149,7 @@ def _describe(program: SearchProgram, arrays: _Arrays) -> Any:
     )
 
 
-def _networks(program: SearchProgram, arrays: _Arrays) -> dict[str, Any]:
+def _networks(program: SearchProgram, arrays: Arrays) -> dict[str, Any]:
     model, layout = program.model, program.model.layout
     layers, inputs = Layers(model), model.window.size + layout.action_dim
     policy, outputs = layers.policy_hidden, ACTION_WIDTH
@@ -215,5 +162,5 @@ def _networks(program: SearchProgram, arrays: _Arrays) -> dict[str, Any]:
         "residual": arrays.network(inputs, layers.residual, layout.state_dim),
         "policy": arrays.network(model.window.observed, policy, outputs),
         "outcome": arrays.network(inputs, layers.outcome, 3),
-        "heads": _Network(len(heads), (_Layer * len(heads))(*heads)),
+        "heads": Network(len(heads), (Layer * len(heads))(*heads)),
     }

@@ -2,11 +2,14 @@
 
 import warnings
 from collections.abc import Callable
+from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
 
 Program = Callable[[Tensor, Tensor], Tensor]  # From a request and noise to an answer.
+_KEPT: list[object] = []
 
 
 def record(program: Program, request: Tensor, noise: Tensor) -> Program:
@@ -14,16 +17,31 @@ def record(program: Program, request: Tensor, noise: Tensor) -> Program:
     return (_cuda_graph if request.is_cuda else _trace)(program, request, noise)
 
 
+@cache
+def _capture_place(device: torch.device) -> tuple[Any, Any]:
+    """Return the stream and the memory pool that all graphs share, so that tuning adds no memory.
+
+    That is safe because an answer is copied out before the next replay. A pool ends with its last
+    graph, so a small one is kept in it for good.
+    """
+    side, keeper = torch.cuda.Stream(device), torch.cuda.CUDAGraph()
+    counter = torch.zeros(1, device=device)
+    with torch.cuda.graph(keeper, stream=side, capture_error_mode="thread_local"):
+        counter.add_(1)
+    _KEPT.append((keeper, counter))
+    return side, keeper.pool()
+
+
 def _cuda_graph(program: Program, example: Tensor, captured_noise: Tensor) -> Program:
     graph, captured_request = torch.cuda.CUDAGraph(), example.clone()
     # Libraries set themselves up at their first call, which a capture does not allow.
-    side = torch.cuda.Stream()
+    side, pool = _capture_place(example.device)
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
         program(captured_request, captured_noise)
     torch.cuda.current_stream().wait_stream(side)
     # Thread-local, so that an older search can keep planning in another thread.
-    with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+    with torch.cuda.graph(graph, pool, side, capture_error_mode="thread_local"):
         answer = program(captured_request, captured_noise)
 
     def replay(request: Tensor, noise: Tensor) -> Tensor:

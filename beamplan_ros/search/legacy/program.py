@@ -5,10 +5,10 @@ import torch
 from torch import Tensor
 
 from beamplan_ros.errors import InputError
-from beamplan_ros.models.bf16 import Bf16Decoder
 from beamplan_ros.models.decoder import Decoder
 from beamplan_ros.models.token_model import TokenModel
 from beamplan_ros.search.beam import likeliest_sequences
+from beamplan_ros.search.legacy.decoders import fast_decoder
 from beamplan_ros.search.legacy.objectives import GoalObjective, Objective, RewardObjective
 from beamplan_ros.search.legacy.rollout import Beams, best_rollouts
 from beamplan_ros.search.plan import ActionRange, Limits, Plan, Situation, goal_vector
@@ -30,13 +30,13 @@ class LegacyProgram:
         self._model, self._layout = model, model.layout
         self._masks = _action_masks(model, limits.action_range).to(model.device)
         self._decoder, self._one_row = self.new_decoder(settings.rows), self.new_decoder(1)
+        self.instruction_set: str | None = getattr(self._decoder, "instruction_set", None)
         self.one_shape = model.one_shape
         self.noise_shape = (settings.horizon, model.layout.action_dim, 2 * settings.beam_width, 1)
 
     def new_decoder(self, max_rows: int) -> Decoder:
-        decoder = self._model.decoder(max_rows, self._settings.context_size)
-        in_bf16 = self._settings.precision == "bf16"
-        return Bf16Decoder(decoder, self._model.device) if in_bf16 else decoder
+        settings = self._settings
+        return fast_decoder(self._model, max_rows, settings.context_size, settings.precision)
 
     def start_of(self, situation: Situation) -> Tensor:
         return torch.from_numpy(self.context(situation)).long()
@@ -124,13 +124,13 @@ class LegacyProgram:
 
     def _by_likelihood(self, state: Tensor, masks: Tensor) -> Beams:
         layout, settings = self._layout, self._settings
-        bars = {
-            step * layout.size + index: bars
+        by_step = {
+            step * layout.size + index: mask
             for step, action in enumerate(masks)
-            for index, bars in enumerate(action)
+            for index, mask in enumerate(action)
         }
         length = settings.horizon * layout.size - layout.state_dim
-        made, scores = likeliest_sequences(self._decoder, length, settings.beam_width, bars)
+        made, scores = likeliest_sequences(self._decoder, length, settings.beam_width, by_step)
         tokens = torch.cat([state.expand(len(made), -1), made], dim=1).unflatten(
             1, (-1, layout.size)
         )

@@ -2,6 +2,8 @@
 #pragma GCC target("avx2,fma")
 #define LANES 8
 #define SUMS 4
-#define SEARCH search_avx2
+#define ENTRY(name) name##_avx2
 #include "program.h"
+
+#include "gpt.h"
 #endif

@@ -2,6 +2,8 @@
 #pragma GCC target("avx512f,avx512vl,avx512dq,avx512bw,fma,prefer-vector-width=512")
 #define LANES 16
 #define SUMS 8
-#define SEARCH search_avx512
+#define ENTRY(name) name##_avx512
 #include "program.h"
+
+#include "gpt.h"
 #endif

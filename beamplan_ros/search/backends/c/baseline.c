@@ -6,8 +6,10 @@
 #else
 #define SUMS 4
 #endif
-#define SEARCH search_baseline
+#define ENTRY(name) name##_baseline
 #include "program.h"
+
+#include "gpt.h"
 
 /* Return how many of baseline, AVX2 and AVX-512, in that order, this processor runs. */
 int instruction_sets(void) {

@@ -1,4 +1,4 @@
-/* program.py: from a request to some of the beams. The including file names the entry SEARCH. */
+/* program.py: from a request to some of the beams. The including file defines ENTRY. */
 
 #include "tile.h"
 
@@ -56,7 +56,7 @@ static void replay(Tile *t, Chosen *plans, int count, float *answer, size_t stri
 }
 
 /* answer: [SHOWN, stride]. Return how many of its rows are filled, or 0 if memory ran out. */
-int SEARCH(const Program *p, const Request *request, float *answer, size_t stride) {
+int ENTRY(search)(const Program *p, const Request *request, float *answer, size_t stride) {
   Tile tile = {.program = p, .request = request, .observed = p->states * (1 + p->memory)}, *t = &tile;
   t->window_size = t->observed + p->commands * p->actions, t->row_size = t->window_size + p->actions;
   Column **buffers[] = {&t->x, &t->moves, &t->features, &t->change, t->scratch, t->scratch + 1};

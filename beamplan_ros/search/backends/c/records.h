@@ -38,7 +38,7 @@ typedef struct {
   const float *move_low, *move_high, *effort, *roughness;
   const float *edges, *centres, *tables, *token_inputs;
   double discount, td_lambda, nearness_cost, ticks_after_plan, ending_cost, unlikely_ending;
-  double infeasible, per_violation, largest_cost, free_space, later_segment;
+  double infeasible, per_violation, largest_cost, free_space, later_segment, value_weight;
 } Program;
 
 typedef struct {

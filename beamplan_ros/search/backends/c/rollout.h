@@ -47,7 +47,7 @@ static void extend(Tile *t, Beam **parents, Beam **children, const float *penalt
     limit(t);
     if (tick_index == ticks && p->objective == REWARD) {
       Column *outcome = run(t, p->outcome, t->x);
-      EACH_ROW stage[r] += outcome[0][r], terminal[r] = outcome[1][r];
+      EACH_ROW stage[r] += outcome[0][r], terminal[r] = p->value_weight * outcome[1][r];
       EACH_ROW discount[r] = p->discount / (1 + exponential(outcome[2][r]));
     } else if (tick_index == ticks) {
       for (int m = 0; m < p->actions; m++) EACH_ROW {

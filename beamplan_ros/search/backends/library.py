@@ -1,0 +1,71 @@
+"""The C library of c/, where there was a compiler, and how arrays and layers are handed to it."""
+
+import ctypes
+from collections.abc import Sequence
+from functools import cache
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from beamplan_ros.search.backends.layers import Affine
+
+_BLOCK = 8
+
+
+def record(*groups: tuple[Any, str]) -> type[ctypes.Structure]:
+    """Declare a struct of c/records.h."""
+    members = [(name, kind) for kind, names in groups for name in names.split()]
+    return type("Record", (ctypes.Structure,), {"_fields_": members})
+
+
+Layer = record((ctypes.c_int, "inputs outputs"), (ctypes.c_void_p, "weights bias low high"))
+Network = record((ctypes.c_int, "count"), (ctypes.POINTER(Layer), "layers"))
+
+
+@cache
+def _library() -> ctypes.CDLL | None:
+    built = find_spec(f"{__package__}._native")
+    return ctypes.CDLL(built.origin) if built else None
+
+
+def instruction_sets() -> list[str]:
+    """Those that this processor runs, the fastest first; none if there was no compiler."""
+    library = _library()
+    return ["baseline", "avx2", "avx512"][: library.instruction_sets() if library else 0][::-1]
+
+
+def entry_point(name: str, instruction_set: str) -> Any:
+    if instruction_set not in instruction_sets():
+        raise ValueError(f"This processor has no {instruction_set}.")
+    return getattr(_library(), f"{name}_{instruction_set}")
+
+
+class Arrays:
+    """Copies of what C reads, each checked for its shape, and kept for as long as C may."""
+
+    def __init__(self) -> None:
+        self._kept: list[np.ndarray] = []
+        self.widest = 0  # Of any layer so far.
+
+    def __call__(self, values: Any, *shape: int, dtype: type = np.float32) -> int:
+        values = values.numpy() if isinstance(values, Tensor) else values
+        self._kept.append(np.array(values, dtype, order="C").reshape(shape))
+        return self._kept[-1].ctypes.data
+
+    def network(self, inputs: int, layers: Sequence[Affine], outputs: int) -> Any:
+        sizes = [inputs, *(len(layer.bias) for layer in layers)]
+        if sizes[-1] != outputs:
+            raise ValueError("A network has other outputs than the search's.")
+        records = list(map(self.layer, sizes, layers))
+        return Network(len(records), (Layer * len(records))(*records))
+
+    def layer(self, inputs: int, layer: Affine) -> Any:
+        padded = -(-len(layer.bias) // _BLOCK) * _BLOCK
+        self.widest = max(self.widest, inputs, padded)
+        weight, *rest = (nn.functional.pad(it, (0, padded - len(layer.bias))) for it in layer)
+        blocks = weight.reshape(inputs, -1, _BLOCK).transpose(0, 1)
+        return Layer(
+            inputs, padded, self(blocks, padded * inputs), *(self(it, padded) for it in rest)
+        )
