@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -14,14 +15,17 @@ FOLDERS = ["tokens", "models", "signals", "search", "control", "data", "learning
 PACKAGE = Path(beamplan_ros.__file__).parent
 
 
+def imports_of(path):
+    """Yield every name that the file imports, anywhere in it, split at its dots."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
 def imports(folder):
-    """Yield every module that the folder imports, anywhere in any file, split at its dots."""
-    for path in (PACKAGE / folder).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import):
-                yield from (alias.name.split(".") for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                yield from ([*node.module.split("."), alias.name] for alias in node.names)
+    return [parts for path in (PACKAGE / folder).rglob("*.py") for parts in imports_of(path)]
 
 
 def test_every_folder_has_its_place():
@@ -49,3 +53,16 @@ def test_help_shows_an_example_without_loading_torch(command):
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "argparse" in loaded
     assert not loaded & {"torch", "matplotlib", "pandas", "rclpy"}
+
+
+def test_no_modules_import_each_other_not_even_for_types():
+    paths = {
+        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path
+        for path in PACKAGE.rglob("*.py")
+    }
+    graph = {
+        module: {".".join(parts[:end]) for parts in imports_of(path) for end in (-1, None)}
+        for module, path in paths.items()
+    }
+    order = list(TopologicalSorter(graph).static_order())  # A cycle raises, and is named.
+    assert order.index("beamplan_ros.search.search") < order.index("beamplan_ros.control.planner")

@@ -1,5 +1,6 @@
 """`beamplan train`, `evaluate` and `bench`, as a user runs them."""
 
+import copy
 import json
 import os
 import signal
@@ -10,6 +11,7 @@ import h5py
 import numpy as np
 import pytest
 import yaml
+from torch.nn.utils import parameters_to_vector
 from toys import toy_logs
 
 from beamplan_ros.cli.main import main
@@ -94,21 +96,38 @@ def test_a_run_that_dies_without_warning_resumes_from_its_last_save(run, monkeyp
     assert same_weights("whole", "parts")
 
 
-def test_overfitting_stops_early_and_keeps_the_best_weights(run, monkeypatch):
+def test_overfitting_stops_early_and_each_network_keeps_its_best_weights(run, monkeypatch):
     monkeypatch.setattr(training, "_VALIDATIONS", 20)
     monkeypatch.setattr(training, "_PATIENCE", 2)
-    write_logs("tiny.hdf5", episodes=1)
-    result = run("train", "tiny.hdf5", "--out", "model", "--width", "16", "--steps", "400")
-    assert result["best_update"] + 40 == result["updates"] < 400
-    assert load_model("model").info.training["held_out_loss"] == result["held_out_loss"]
+    validate, seen = training.Training._validate, {}
+
+    def watched(self, losses):
+        validate(self, losses)
+        seen.update(progress=self.progress)
+        seen[self.progress.steps] = copy.deepcopy(self.model.state_dict())
+
+    monkeypatch.setattr(training.Training, "_validate", watched)
+    noise = np.random.default_rng(0).normal(size=(60, 4))
+    np.savez("noise", observations=noise[:, :2], actions=noise[:, 2:3], rewards=noise[:, 3])
+    result = run("train", "noise.npz", "--out", "model", "--width", "16", "--steps", "600")
+    assert result["best_update"] + 60 == result["updates"] < 600
+    model = load_model("model")
+    assert model.info.training["held_out_loss"] == result["held_out_loss"]
+    best = {names: seen["progress"].best_of(losses)[1] for names, losses in model.networks.items()}
+    assert len(set(best.values())) > 1
+    for name, weight in model.named_parameters():
+        assert all(weight.equal(seen[at][name]) for it, at in best.items() if name.startswith(it))
 
 
 def test_fine_tuning_starts_from_the_model_and_keeps_its_bins(run):
-    first = run("train", "logs.hdf5", "--out", "first", "--width", "16", "--steps", "150")
-    write_logs("more.hdf5", seed=1)
-    fresh = run("train", "more.hdf5", "--out", "fresh", "--width", "16", "--steps", "10")
-    tuned = run("train", "more.hdf5", "--out", "tuned", "--from", "first", "--steps", "10")
-    assert tuned["held_out_loss"] < (first["held_out_loss"] + fresh["held_out_loss"]) / 2
+    run("train", "logs.hdf5", "--out", "first", "--width", "16", "--steps", "150")
+    write_logs("more.hdf5", episodes=10)  # Inside the first logs' ranges.
+    run("train", "more.hdf5", "--out", "fresh", "--width", "16", "--steps", "10")
+    run("train", "more.hdf5", "--out", "tuned", "--from", "first", "--steps", "10")
+    first, fresh, tuned = (
+        parameters_to_vector(load_model(it).parameters()) for it in ("first", "fresh", "tuned")
+    )
+    assert 0 < (tuned - first).norm() < 0.2 * (fresh - first).norm()
     np.testing.assert_array_equal(*(load_model(m).tokenizer.edges for m in ("first", "tuned")))
 
 

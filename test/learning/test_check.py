@@ -11,7 +11,7 @@ from beamplan_ros.cli.main import main
 from beamplan_ros.errors import InputError
 from beamplan_ros.learning.evaluation import check
 from beamplan_ros.learning.evaluation.check import check_model
-from beamplan_ros.learning.evaluation.verdict import Errors, judge
+from beamplan_ros.learning.evaluation.verdict import Errors, judge, lack_of_variety
 from beamplan_ros.search.settings import SearchSettings
 
 NAME = "<script>$\\x$ & {{7}}"
@@ -53,9 +53,9 @@ def run_check(capsys, tmp_path, model, table):
 def test_a_trained_model_beats_the_baseline_in_a_report_that_stands_alone(
     trained, tmp_path, capsys
 ):
-    fresh = write_table(tmp_path / "new.csv", toy_logs(8, 50, seed=1))
+    fresh = write_table(tmp_path / "new.csv", toy_logs(8, 200, seed=1))
     found, page = run_check(capsys, tmp_path, trained[0], fresh)
-    assert (found["verdict"], found["held_out_steps"]) == ("good", 400)
+    assert (found["verdict"], found["held_out_steps"]) == ("good", 1600)
     assert page.count("src=") == page.count('src="data:image/png') == 3
     assert "href" not in page
     assert "<script" not in page
@@ -76,6 +76,34 @@ def test_episodes_shorter_than_the_horizon_still_get_a_report(trained, tmp_path,
     assert (found["verdict"], found["states"], "<img" in page) == ("too little data", [], False)
 
 
+def test_a_model_of_shuffled_commands_is_poor_and_told_why(tmp_path, capsys):
+    def shuffled(name, seed):
+        logs, random = toy_logs(20, 200, seed=seed), np.random.default_rng(seed)
+        episodes = [replace(it, actions=random.permutation(it.actions)) for it in logs.episodes]
+        return write_table(tmp_path / name, replace(logs, episodes=episodes))
+
+    model, small = str(tmp_path / "model"), ["--steps", "300", "--width", "32"]
+    assert main(["train", shuffled("log.csv", 0), *COLUMNS, "--out", model, *small]) == 0
+    found, page = run_check(capsys, tmp_path, model, shuffled("new.csv", 1))
+    assert found["verdict"] == "poor"
+    assert "The commands make no difference" in page
+
+
+@pytest.mark.parametrize(
+    ("second", "finding"),
+    [
+        (lambda first: first[::-1], ""),
+        (lambda first: 0 * first, "Hardly ever changed: b"),
+        (lambda first: -2 * first, "Always changed together: a, b"),
+    ],
+)
+def test_logs_that_are_too_uniform_get_what_to_record(second, finding):
+    logs = toy_logs(4, 50)
+    episodes = [replace(it, actions=np.c_[it.actions, second(it.actions)]) for it in logs.episodes]
+    logs = replace(logs, episodes=episodes, action_names=["a", "b"])
+    assert " ".join(lack_of_variety(logs, np.zeros(2, bool))).partition(".")[0] == finding
+
+
 def cart_model():
     return random_model("compact", 2, 1, time_step=TIME_STEP)
 
@@ -84,7 +112,7 @@ def test_an_untrained_model_is_poor_and_the_baseline_is_the_real_change():
     logs = toy_logs(4, 50)
     ramp = np.float32(np.arange(50)[:, None] * [0.002, -0.001])
     logs = replace(logs, episodes=[replace(episode, states=ramp) for episode in logs.episodes])
-    result = check_model(cart_model(), logs, SMALL)
+    result = check_model(cart_model(), logs, SMALL, objective="likelihood")
     assert result.verdict.grade == "poor"
     expected = np.arange(1, 6)[:, None] * [0.002, 0.001]
     assert result.measurements.errors.baseline == pytest.approx(expected, rel=1e-4)
@@ -105,13 +133,24 @@ def test_logs_that_do_not_fit_the_model_are_refused(change, cause):
         ([0.5, 0.5], [1, 0], "good", "shadow mode"),
         ([0.01, 1.2], [1, 1], "mixed", "no better than by the baseline: b"),
         ([0.9, 0.9], [1, 1], "mixed", "train for longer"),
-        ([0.2, 0.2], [0.1, 0.1], "poor", "one bin in a step: a, b"),
+        ([0.2, 0.2], [0.1, 0.1], "poor", "stand still: a, b"),
         ([0.0, 0.0], [0, 0], "too little data", "Record more"),
     ],
 )
 def test_the_verdict_follows_the_ratios(model, baseline, grade, advice):
     ahead = np.array([model], float), np.array([baseline], float)
-    errors = Errors(["a", "b"], *ahead, np.full(2, 0.15), np.zeros(2), [], np.zeros(0), np.zeros(0))
-    verdict = judge(errors, stretches=100, horizon=1)
+    errors = Errors(
+        ["a", "b"],
+        *ahead,
+        swapped=2 * ahead[0][None],
+        bins=np.full(2, 0.15),
+        outside=np.zeros(2),
+        action_names=["u"],
+        planned=np.zeros(1),
+        constant=np.ones(1),
+        reward=None,
+        binned_values=True,
+    )
+    verdict = judge("goal", errors, stretches=100, ticks=1, uniform=[])
     assert verdict.grade == grade
     assert advice in " ".join(verdict.advice)
