@@ -6,9 +6,7 @@ examples:
   beamplan bench pendulum --rate 20     # prints YAML to paste
 """
 
-import resource
 from argparse import ArgumentParser, Namespace
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
@@ -73,42 +71,17 @@ def _model(arguments: Namespace) -> "Model":
 def _measure(
     model: "Model", settings: SearchSettings, arguments: Namespace, console: Console
 ) -> dict[str, Any]:
-    import numpy as np
-    import torch
-
-    from beamplan_ros.search.benchmark import log_prob_error, plain_search_ms, time_plans
+    from beamplan_ros.search.benchmark import measure
     from beamplan_ros.search.search import Search
 
     # No spinner: its thread would disturb the timing.
     console.print(f"Timing for about {arguments.seconds:g} s.\n")
     search = Search(model, settings, arguments.device)
-    plan_ms, gflops = time_plans(search, arguments.seconds)
-    on_gpu, layout = search.device.type == "cuda", model.layout
-    peak_kib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    peak_bytes = torch.cuda.max_memory_reserved(search.device) if on_gpu else 1024 * peak_kib
-    result: dict[str, Any] = {
-        "model": model.info.kind,
-        "state_dim": layout.state_dim,
-        "action_dim": layout.action_dim,
-        **asdict(settings),
-        "device": torch.cuda.get_device_name(search.device) if on_gpu else "cpu",
-        "backend": search.backend.name,
-        "threads": torch.get_num_threads(),
-        "cuda_graph": on_gpu and not search.warnings,
-        "plans": len(plan_ms),
-        "plan_ms_p50": float(np.median(plan_ms)),
-        "plan_ms_p99": float(np.percentile(plan_ms, 99)),
-        "matmul_gflops": float(np.median(gflops)),
-        "plan_gflop": float(np.median(plan_ms * gflops)) / 1e3,
-        "peak_memory_mib": peak_bytes / 2**20,
-        "baseline_ms": plain_search_ms(search.model, settings),
-        "baseline_sampled": True,
-        "log_prob_error": log_prob_error(search, model),
-    }
+    result = measure(search, model, arguments.seconds)
     lines = {
         "model": "{model}, {state_dim} states, {action_dim} actions",
         "search": "{objective}, beam {beam_width}, horizon {horizon}, context {context_size}",
-        "device": "{device}, {precision}" + ", threads: {threads}" * (not on_gpu),
+        "device": "{device}, {precision}" + ", threads: {threads}" * (search.device.type == "cpu"),
         "back end": "{backend}",
         "plan": "p50 {plan_ms_p50:,.1f} ms, p99 {plan_ms_p99:,.1f} ms, over {plans} plans",
         "yardstick": "the time of {plan_gflop:,.1f} GFLOP at {matmul_gflops:,.0f} GFLOP/s",
@@ -126,19 +99,19 @@ def _measure(
 def _fit_rate(
     model: "Model", settings: SearchSettings, arguments: Namespace, console: Console
 ) -> dict[str, Any]:
-    from beamplan_ros.search.benchmark import SHARE_OF_PERIOD, climb
+    from beamplan_ros.search.benchmark import SHARE_OF_PERIOD, time_sizes
 
     rate = arguments.rate
     console.print(f"Looking for a p99 within {SHARE_OF_PERIOD:.0%} of {1e3 / rate:.3g} ms.\n")
-    rungs = climb(model, settings, arguments.device, rate, arguments.seconds / 5)
-    rows = [(s.beam_width, s.horizon, p99, "yes" if fits else "no") for s, p99, fits in rungs]
+    sizes = time_sizes(model, settings, arguments.device, rate, arguments.seconds / 5)
+    rows = [(s.beam_width, s.horizon, p99, "yes" if fits else "no") for s, p99, fits in sizes]
     print_table(console, ["beam width", "horizon", "p99 ms", "fits"], rows)
-    if not rungs[0].fits:
+    if not sizes[0].fits:
         raise InputError(
-            f"Even the smallest search takes {rungs[0].plan_ms_p99:.1f} ms, too long for {rate:g} "
+            f"Even the smallest search takes {sizes[0].plan_ms_p99:.1f} ms, too long for {rate:g} "
             "Hz. Lower the rate, or train a narrower compact model."
         )
-    best = [rung for rung in rungs if rung.fits][-1]
+    best = [size for size in sizes if size.fits][-1]
     chosen = {name: vars(best.settings)[name] for name in ("objective", "beam_width", "horizon")}
     chosen["control_rate"] = rate
     console.print("/**:\n  ros__parameters:")

@@ -29,9 +29,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace, console: Console) -> dict[str, Any]:
-    from beamplan_ros.cli.visualization.check_report import render_report
     from beamplan_ros.control.parameters.nodes import PlannerParameters, variables_in
     from beamplan_ros.learning.evaluation.check import check_model
+    from beamplan_ros.learning.visualization.check_report import render_report
     from beamplan_ros.models.checkpoint import load_model
 
     out = Path(arguments.out or f"{Path(arguments.model).stem}-check.html").expanduser()
@@ -43,9 +43,8 @@ def run(arguments: Namespace, console: Console) -> dict[str, Any]:
     given = {"context_size": info.context_size, **read_config(arguments)}
     parameters = PlannerParameters.from_values(given)
     settings = parameters.search_settings(variables_in(given))
-    settings = replace(
-        settings, cost=None, constraints=(), objective="likelihood"
-    )  # Logs hold no scene.
+    # Logs hold no obstacles and no path.
+    settings = replace(settings, cost=None, constraints=(), objective="likelihood")
     logs = load_logs(arguments, default_rate=info.time_step and 1 / info.time_step)
     print_notes(console, logs.notes)
 

@@ -90,8 +90,8 @@ def _watching(
     if not (arguments.view or arguments.gif):
         yield lambda: None
         return
-    from beamplan_ros.cli.visualization.view_outputs import Gif, Window
     from beamplan_ros.ros.client import ViewListener
+    from beamplan_ros.ros.visualization.outputs import Gif, Window
 
     pendulum = values["env"] == "Pendulum-v1"
     output = Gif(arguments.gif, pendulum=pendulum) if arguments.gif else Window(pendulum=pendulum)

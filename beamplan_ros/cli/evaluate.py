@@ -7,10 +7,9 @@ examples:
 """
 
 import os
-import statistics
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich.console import Console
 from rich.progress import track
@@ -19,10 +18,6 @@ from beamplan_ros.cli.printing import print_table
 from beamplan_ros.cli.search_options import add_search_arguments, search_settings
 from beamplan_ros.errors import InputError
 from beamplan_ros.models.info import read_info
-from beamplan_ros.search.settings import MAX_WEIGHT
-
-if TYPE_CHECKING:
-    from beamplan_ros.learning.evaluation.closed_loop import Outcome
 
 _MOST_EPISODES = 100_000
 
@@ -43,7 +38,7 @@ def numbers(text: str) -> list[float]:
 
 
 def run(arguments: Namespace, console: Console) -> dict[str, Any]:
-    from beamplan_ros.learning.evaluation.closed_loop import Trial, make_environment
+    from beamplan_ros.learning.evaluation.closed_loop import Trial, make_environment, summarize
     from beamplan_ros.search.device import choose_device
 
     if not 0 < arguments.episodes <= _MOST_EPISODES:
@@ -60,19 +55,12 @@ def run(arguments: Namespace, console: Console) -> dict[str, Any]:
 
     seeds = range(arguments.seed, arguments.seed + arguments.episodes)
     search = Trial(arguments.model, arguments.env, settings, arguments.device, arguments.goal)
-    # The narrowest search of all takes the likeliest action, token by token.
-    greedy = replace(settings, beam_width=1, horizon=1, objective="likelihood", constraints=())
-    if settings.objective == "reward" and info.profile:
-        greedy = replace(greedy, objective="reward", caution=MAX_WEIGHT)  # The policy's own mean.
-    trials = {
-        "search": replace(search, record=arguments.record),
-        "no search": replace(search, settings=greedy),
-    }
+    trials = {"search": replace(search, record=arguments.record), "no search": search.baseline()}
     summaries = {}
     for name, trial in trials.items():
         outcomes = trial.run(seeds, min(jobs, len(seeds)))
         shown = track(outcomes, name, total=len(seeds), console=console, transient=True)
-        summaries[name] = _summary(arguments.env, list(shown))
+        summaries[name] = summarize(arguments.env, list(shown))
 
     keys = ["mean_return", "standard_error", "normalised", "mean_steps", "plan_ms_p50"]
     keys = [key for key in keys if summaries["search"][key] is not None]
@@ -82,19 +70,3 @@ def run(arguments: Namespace, console: Console) -> dict[str, Any]:
         errors = ", ".join(f"{error:.2g}" for error in summaries["search"]["goal_errors"])
         console.print(f"Furthest from the goal in each episode's last fifth: {errors}")
     return {**summaries["search"], "baseline": summaries["no search"]}
-
-
-def _summary(environment_id: str, outcomes: list["Outcome"]) -> dict[str, Any]:
-    from beamplan_ros.learning.evaluation.closed_loop import normalised, standard_error
-
-    returns, steps, plan_ms, goal_errors = map(list, zip(*outcomes, strict=True))
-    mean = statistics.mean(returns)
-    return {
-        "returns": returns,
-        "mean_return": mean,
-        "standard_error": standard_error(returns),
-        "normalised": normalised(environment_id, mean),
-        "mean_steps": statistics.fmean(steps),
-        "plan_ms_p50": statistics.median(plan_ms),
-        "goal_errors": None if None in goal_errors else goal_errors,
-    }

@@ -19,7 +19,6 @@ from beamplan_ros.cli.printing import print_facts, print_notes, print_table
 
 if TYPE_CHECKING:
     from beamplan_ros.data.bags.survey import Topic
-    from beamplan_ros.data.episodes import Logs
 
 _NOTHING_READ = {"episodes": 0, "steps": 0, "state_dim": 0, "action_dim": 0, "mean_return": None}
 _MOST_BAGS_LISTED = 3
@@ -94,6 +93,7 @@ def _inspect_logs(arguments: Namespace, console: Console) -> dict[str, Any]:
     from beamplan_ros.data.bags.survey import survey_bag
     from beamplan_ros.data.errors import MissingTopicError
     from beamplan_ros.data.sources import find_sources, reading
+    from beamplan_ros.data.summary import summarize
 
     bags = [source for source in find_sources(arguments.data)[0] if source.kind == "bag"]
     surveys = []
@@ -119,7 +119,7 @@ def _inspect_logs(arguments: Namespace, console: Console) -> dict[str, Any]:
         console.print("No mapping was given. Save this, edit it, and give it with --config:\n")
         console.print(mapping, soft_wrap=True)
         return {**_NOTHING_READ, "topics": topics, "notes": notes, "mapping": mapping}
-    summary = _summarize(logs)
+    summary = summarize(logs)
     _print_summary(console, summary)
     return {**summary, "topics": topics}
 
@@ -127,43 +127,6 @@ def _inspect_logs(arguments: Namespace, console: Console) -> dict[str, Any]:
 def _topic_facts(topic: "Topic") -> dict[str, Any]:
     keys = ("name", "type", "messages", "rate", "longest_gap")
     return {key: getattr(topic, key) for key in keys}
-
-
-def _summarize(logs: "Logs") -> dict[str, Any]:
-    import numpy as np
-
-    episodes, steps = logs.episodes, logs.steps
-    rewards = [episode.rewards[:, None] for episode in episodes if episode.rewards is not None]
-    returns = [float(part.sum(dtype=float)) for part in rewards]
-    signals = []
-    for kind, names, parts in (
-        ("state", logs.state_names, [episode.states for episode in episodes]),
-        ("action", logs.action_names, [episode.actions for episode in episodes]),
-        ("reward", ["reward"], rewards),
-    ):
-        if not parts:
-            continue
-        lows = np.min([part.min(axis=0) for part in parts], axis=0).tolist()
-        highs = np.max([part.max(axis=0) for part in parts], axis=0).tolist()
-        means = np.sum([part.sum(axis=0, dtype=float) / steps for part in parts], axis=0).tolist()
-        signals += [
-            {"name": name, "part": kind, "min": low, "mean": mean, "max": high}
-            for name, low, mean, high in zip(names, lows, means, highs, strict=True)
-        ]
-    return {
-        "episodes": len(episodes),
-        "steps": steps,
-        "state_dim": len(logs.state_names),
-        "action_dim": len(logs.action_names),
-        "mean_return": float(np.mean(returns)) if returns else None,
-        "return_range": [min(returns), max(returns)] if returns else None,
-        "length_range": [min(map(len, episodes)), max(map(len, episodes))],
-        "terminals": sum(episode.terminal for episode in episodes),
-        "time_step": logs.time_step,
-        "signals": signals,
-        "constant": [signal["name"] for signal in signals if signal["min"] == signal["max"]],
-        "notes": logs.notes,
-    }
 
 
 def _print_summary(console: Console, summary: dict[str, Any]) -> None:

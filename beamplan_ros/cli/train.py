@@ -64,10 +64,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace, console: Console) -> dict[str, Any]:
-    from beamplan_ros.cli.visualization.loss_plot import plot_losses
     from beamplan_ros.learning.distributed import joined_processes
     from beamplan_ros.learning.evaluation.comparison import compare
     from beamplan_ros.learning.training import Training
+    from beamplan_ros.learning.visualization.loss_plot import plot_losses
     from beamplan_ros.models.checkpoint import load_model
 
     out, settings = arguments.out, _settings(arguments)

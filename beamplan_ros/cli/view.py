@@ -31,8 +31,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace, console: Console) -> dict[str, Any]:
     if find_spec("rclpy") is None:
         raise InputError("Watching a node needs ROS 2. Source yours, and try again.")
-    from beamplan_ros.cli.visualization.view_outputs import Gif, Window
     from beamplan_ros.ros.client import ClientNode, ViewListener
+    from beamplan_ros.ros.visualization.outputs import Gif, Window
 
     signals = split_names(arguments.signals)
     output = Gif(arguments.gif, signals) if arguments.gif else Window(signals)

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from beamplan_ros.control.tick_scheduler import RATE_TOLERANCE
 from beamplan_ros.data.episodes import Episode, Logs
 from beamplan_ros.data.options import ReadOptions
 from beamplan_ros.data.recording import SECOND, Recording, Stream
-from beamplan_ros.data.ticks import SAME_MOMENT, SAME_RATE, longest_hold, tick_times
+from beamplan_ros.data.ticks import SAME_MOMENT, longest_hold, tick_times
 from beamplan_ros.errors import InputError
 from beamplan_ros.signals.expressions import Expression
 from beamplan_ros.signals.names import listed
@@ -74,7 +75,7 @@ def sample_recording(recording: Recording, rate: float, options: ReadOptions) ->
 def sample_steps(logs: Logs, rate: float) -> Logs:
     """Return the steps that ticks at `rate` would meet, with the rewards between them summed."""
     ratio = 1 / (logs.time_step * rate) if logs.time_step else 1
-    if abs(ratio - 1) <= SAME_RATE:
+    if abs(ratio - 1) <= RATE_TOLERANCE:
         return logs
     if ratio < 1:
         raise InputError(f"It holds {ratio * rate:g} steps a second. Choose that rate or a lower.")

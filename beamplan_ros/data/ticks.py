@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from beamplan_ros.control.tick_scheduler import RATE_TOLERANCE
 from beamplan_ros.data.limits import check_size
 from beamplan_ros.data.recording import Recording, Stream
 
 GAP_PERIODS = 3  # A longer silence is a gap. Through a shorter one, a signal is held.
 SAME_MOMENT = 0.1  # Of a period: messages published together reach a recorder in any order.
-SAME_RATE = 0.05
 
 
 def longest_hold(stream: Stream, period: int) -> float:
@@ -42,7 +42,7 @@ def _beats(recording: Recording, period: int) -> np.ndarray:
     """
 
     def keeps_pace(stream: Stream) -> bool:
-        return abs(stream.interval / period - 1) <= SAME_RATE
+        return abs(stream.interval / period - 1) <= RATE_TOLERANCE
 
     def total_age(stream: Stream) -> float:
         ages = (stream.times - other.times[other.newest(stream.times)] for other in pacers)

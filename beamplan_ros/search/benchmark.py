@@ -1,10 +1,11 @@
 """How long plans take, how exact the fast path is, and the largest search for a control rate."""
 
+import resource
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,8 +23,8 @@ from beamplan_ros.tokens.window import Transition
 _MATMUL_SHAPE = (256, 128, 512)
 _MOST_PLANS = 2000
 SHARE_OF_PERIOD = 0.8  # The rest is for the messages, and for a bad moment.
-# Each rung costs more than the last. Depth comes first, since it buys more return than width.
-_LADDER = (
+# Each costs more than the last. Depth comes first, since it buys more return than width.
+_SIZES = (
     *((8, horizon) for horizon in (1, 2, 3, 4, 5)),
     (16, 5),
     (32, 5),
@@ -37,10 +38,37 @@ class Timing(NamedTuple):
     gflops: np.ndarray  # [plans]: the machine's rate, measured right after each plan.
 
 
+def measure(search: Search, model: Model, seconds: float) -> dict[str, Any]:
+    """Return all that `beamplan bench` reports. `model` is the search's, on the CPU."""
+    plan_ms, gflops = time_plans(search, seconds)
+    on_gpu, layout = search.device.type == "cuda", model.layout
+    peak_kib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    peak_bytes = torch.cuda.max_memory_reserved(search.device) if on_gpu else 1024 * peak_kib
+    return {
+        "model": model.info.kind,
+        "state_dim": layout.state_dim,
+        "action_dim": layout.action_dim,
+        **asdict(search.settings),
+        "device": torch.cuda.get_device_name(search.device) if on_gpu else "cpu",
+        "backend": search.backend.name,
+        "threads": torch.get_num_threads(),
+        "cuda_graph": on_gpu and not search.warnings,
+        "plans": len(plan_ms),
+        "plan_ms_p50": float(np.median(plan_ms)),
+        "plan_ms_p99": float(np.percentile(plan_ms, 99)),
+        "matmul_gflops": float(np.median(gflops)),
+        "plan_gflop": float(np.median(plan_ms * gflops)) / 1e3,
+        "peak_memory_mib": peak_bytes / 2**20,
+        "baseline_ms": plain_search_ms(search.model, search.settings),
+        "baseline_sampled": True,
+        "log_prob_error": log_prob_error(search, model),
+    }
+
+
 def time_plans(search: Search, seconds: float, yardstick: bool = True) -> Timing:
     """Plan for about `seconds`, and three times at least."""
     plan_ms, gflops, stop = [], [], time.monotonic() + seconds
-    for ms in _imagined_run(search):
+    for ms in _predicted_run(search):
         plan_ms.append(ms)
         gflops.append(matmul_gflops(search.device, ms / 5e3) if yardstick else np.nan)
         if len(plan_ms) >= (3 if time.monotonic() > stop else _MOST_PLANS):
@@ -48,7 +76,7 @@ def time_plans(search: Search, seconds: float, yardstick: bool = True) -> Timing
     return Timing(np.array(plan_ms), np.array(gflops))
 
 
-def _imagined_run(search: Search) -> Iterator[float]:
+def _predicted_run(search: Search) -> Iterator[float]:
     """Yield plan times in ms, along the model's own predictions, which stand in for a robot."""
     for seed in count():
         situation = search.example(search.settings.context_size - 1, seed)
@@ -140,22 +168,22 @@ def _median_seconds(work: Callable[[], object], seconds: float) -> float:
     return float(np.median(times))
 
 
-class Rung(NamedTuple):
+class TimedSize(NamedTuple):
     settings: SearchSettings
     plan_ms_p99: float
     fits: bool
 
 
-def climb(
+def time_sizes(
     model: Model, settings: SearchSettings, device: str, rate: float, seconds: float
-) -> list[Rung]:
+) -> list[TimedSize]:
     """Time ever larger searches for `seconds` each, up to the first that does not fit."""
-    rungs = []
-    for beam_width, horizon in _LADDER:
+    sizes = []
+    for beam_width, horizon in _SIZES:
         tried = replace(settings, beam_width=beam_width, horizon=horizon)
         timing = time_plans(Search(model, tried, device), seconds, yardstick=False)
         p99 = float(np.percentile(timing.plan_ms, 99))
-        rungs.append(Rung(tried, p99, p99 <= SHARE_OF_PERIOD * 1e3 / rate))
-        if not rungs[-1].fits:
+        sizes.append(TimedSize(tried, p99, p99 <= SHARE_OF_PERIOD * 1e3 / rate))
+        if not sizes[-1].fits:
             break
-    return rungs
+    return sizes

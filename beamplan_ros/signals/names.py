@@ -26,3 +26,13 @@ def suggest(name: str, known: Iterable[str]) -> str:
 def natural(name: object) -> str:
     """A key that sorts run_2 before run_10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(name))
+
+
+def readable(value: object) -> str:
+    """A value as a person reads it. Control characters in a name are shown, not obeyed."""
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
+    if isinstance(value, int) and not isinstance(value, bool):
+        return f"{value:,}"
+    text = "" if value is None else str(value)
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

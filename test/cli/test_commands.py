@@ -7,9 +7,11 @@ import signal
 import subprocess
 import sys
 
+import gymnasium
 import h5py
 import numpy as np
 import pytest
+import torch
 import yaml
 from torch.nn.utils import parameters_to_vector
 from toys import toy_logs
@@ -129,6 +131,26 @@ def test_fine_tuning_starts_from_the_model_and_keeps_its_bins(run):
     )
     assert 0 < (tuned - first).norm() < 0.2 * (fresh - first).norm()
     np.testing.assert_array_equal(*(load_model(m).tokenizer.edges for m in ("first", "tuned")))
+
+
+def test_a_model_trains_on_from_its_logs_and_the_runs_that_evaluate_recorded(run, folder):
+    task = gymnasium.make("Pendulum-v1")
+    states, torques = [task.reset(seed=0)[0]], np.random.default_rng(0).uniform(-2, 2, (200, 1))
+    states += [task.step(torque)[0] for torque in torques[:-1]]
+    np.savez("logs", observations=states, actions=torques, rewards=np.array(states)[:, 0])
+    run("train", "logs.npz", "--out", "first", "--rate", "20", *SMALL)
+    search = ["--objective", "reward", "--beam-width", "2", "--horizon", "1", "--episodes", "3"]
+    run("evaluate", "first", "--env", "Pendulum-v1", *search, "--jobs", "1", "--record", "runs")
+    result = run("train", "logs.npz", "runs", "--from", "first", "--out", "second", "--steps=300")
+    assert result["error_ratio"] < 0.9
+    assert len([*(folder / "runs").iterdir()]) == 3
+    assert load_model("second").info.training["steps_of_own_runs"] == 600
+
+
+def test_training_needs_no_torch_distributed(run, monkeypatch):
+    monkeypatch.setattr(torch.distributed, "is_available", lambda: False)
+    monkeypatch.delattr(torch.distributed, "is_torchelastic_launched")
+    assert run("train", "logs.hdf5", "--out", "model", *SMALL)["updates"] == 40
 
 
 def test_two_processes_under_torchrun_train_one_model(run):

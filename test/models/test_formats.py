@@ -9,6 +9,7 @@ import torch
 
 from beamplan_ros import Planner, SearchSettings
 from beamplan_ros.models.checkpoint import load_model
+from beamplan_ros.models.compact_decoder import PlainCompactDecoder
 from beamplan_ros.models.info import read_info
 
 FORMATS = Path(__file__).parents[1] / "formats"
@@ -24,6 +25,23 @@ def answers(model):
     return torch.cat([part.flatten() for part in (*log_probs, drift, ending)]).tolist()
 
 
+@torch.no_grad()
+def answers_of_format_2(model):
+    """Each network's numbers, and every token's log-probabilities through two transitions."""
+    info, window = model.info, model.window
+    states = np.linspace(info.state_min, info.state_max, 40)[None, 18 : 19 + window.past]
+    commands = np.linspace(info.action_min, info.action_max, 40)[None, 18 : 18 + window.past]
+    row = torch.from_numpy(window.build(states, commands, np.array([window.past])))
+    command, policy = window.last_command(row), model.policy
+    normal = policy.normal(policy.net(policy.features(row[:, : window.observed])))
+    parts = [model.dynamics(row, command), model.outcome(row, command), *normal]
+    decoder = PlainCompactDecoder(model, row[0], info.context_size)
+    for place in range(2 * model.layout.size):
+        parts.append(decoder.log_probs().clamp(min=-20))
+        decoder.append(torch.tensor([place % 3]))
+    return torch.cat([part.flatten() for part in parts]).tolist()
+
+
 def plans(path, objective):
     info = read_info(path)
     planner = Planner.load(path, SearchSettings(8, 3, objective, info.context_size), "cpu")
@@ -37,6 +55,14 @@ def test_a_released_file_opens_whole(name):
     path = FORMATS / f"{name}.safetensors"
     expected = json.loads(path.with_suffix(".json").read_text())
     assert answers(load_model(path)) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("objective", ["likelihood", "reward", "goal"])
+def test_format_2_opens_whole_and_predicts_as_it_did(objective):
+    path = FORMATS / "compact-v2.safetensors"
+    expected = json.loads(path.with_suffix(".json").read_text())
+    assert answers_of_format_2(load_model(path)) == pytest.approx(expected, abs=1e-4, rel=1e-4)
+    assert np.isfinite(plans(path, objective)).all()
 
 
 @pytest.mark.parametrize("objective", ["likelihood", "reward", "goal"])

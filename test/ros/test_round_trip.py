@@ -105,6 +105,7 @@ def record_planner(values, path):
         client.until(lambda: recorder.states and built)
         client.until(lambda: client.count_publishers("/cmd_vel") and client.transition("activate"))
         client.until(lambda: min(len(recorder.commands), len(recorder.states)) >= STEPS)
+        client.until(lambda: recorder.resets)  # Or the next episode's first state would count.
         client.until(lambda: len({tuple(it.data) for it in built}) >= STEPS)
     return recorder.write(path), list(dict.fromkeys(tuple(it.data) for it in built))
 

@@ -19,7 +19,7 @@ def a_parameter_change_is_checked_whole_or_refused_with_its_reason(robot):
     assert "wider is slower" in described.description
     assert described.integer_range[0].from_value == 1
     for change, reason in (
-        ({"horizon": 7, "objective": "rewards"}, "'likelihood', 'reward' or 'goal'"),
+        ({"horizon": 7, "objective": "rewards"}, "'reward', 'goal' or 'cost'"),
         ({"beam_width": 0}, "out of range"),
         ({"beam_widht": 8}, "Did you mean 'beam_width'"),
         ({"context_size": 6}, "from 2 to 5"),

@@ -1,6 +1,7 @@
 """The search in C against the one in Python."""
 
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -10,9 +11,11 @@ from hypothesis import strategies as st
 from toys import random_model
 
 from beamplan_ros import SearchSettings
+from beamplan_ros.search import rollout
 from beamplan_ros.search.backends.library import instruction_sets
 from beamplan_ros.search.backends.native import NativeBackend
 from beamplan_ros.search.plan import Limits
+from beamplan_ros.search.ranking import best_entries
 from beamplan_ros.search.search import Search
 from beamplan_ros.search.settings import OBJECTIVES
 
@@ -71,14 +74,34 @@ def test_it_finds_the_references_best_plan(objective, random):
         search.program.request(situation),
         search.noise.uniform_(generator=torch.Generator().manual_seed(0)),
     )
-    expected = search.program(request, noise).numpy()
     for name in instruction_sets():
         found = NativeBackend(search.program, name)(request, noise)
-        assert found.shape == expected.shape or chosen.constraints
-        np.testing.assert_allclose(found[0, -2:], expected[0, -2:], atol=1e-3, rtol=1e-5)
-        # Tokens on either side of a peak tie exactly, and rounding then decides between plans.
-        if objective != "likelihood":
-            np.testing.assert_allclose(found[0], expected[0], atol=1e-3, rtol=1e-5)
+        # Tokens on either side of a peak tie exactly, so `likelihood` has only its scores compared.
+        compared = slice(-2 if objective == "likelihood" else 0, None)
+        assert any(
+            np.allclose(found[0, compared], expected[0, compared], atol=1e-3, rtol=1e-5)
+            and (found.shape == expected.shape or chosen.constraints)
+            for expected in references(search.program, request, noise)
+        )
+
+
+def references(program, request, noise):
+    """Yield the Python search's answer, and then others in which near ties are rounded otherwise.
+
+    A beam's place decides which proposals it gets, so one such tie can change the whole plan.
+    """
+    yield program(request, noise).numpy()
+    generator = torch.Generator().manual_seed(0)
+
+    def rounded_otherwise(ranks, count):
+        is_feasible = ranks > -rollout.INFEASIBLE / 2
+        error = 5e-7 * (1 + ranks.abs()).where(is_feasible, rollout.PER_VIOLATION)
+        return best_entries(ranks + error * torch.randn(ranks.shape, generator=generator), count)
+
+    for _ in range(50):
+        with patch.object(rollout, "best_entries", rounded_otherwise):
+            answer = program(request, noise).numpy()
+        yield answer
 
 
 @torch.inference_mode()
@@ -89,6 +112,17 @@ def test_likelihood_replays_the_references_tokens():
     request = search.program.request(search.example(4))
     expected = search.program(request, search.noise)
     np.testing.assert_allclose(search.backend(request, search.noise)[0], expected[0], atol=1e-3)
+
+
+@pytest.mark.parametrize("name", instruction_sets())
+@torch.inference_mode()
+def test_the_protected_beam_steps_once_though_it_is_kept_in_two_tiles(name):
+    search = Search(random_model(width=12), SearchSettings(100, 4, "reward", caution=0), "cpu")
+    for seed in range(10):
+        request, noise = search.program.request(search.example(4, seed)), search.noise
+        found = NativeBackend(search.program, name)(request, noise)
+        expected = references(search.program, request, noise)
+        assert any(np.allclose(found[:, -1], it[:, -1], atol=1e-3) for it in expected)
 
 
 def test_it_is_the_default_and_a_request_of_another_size_never_reaches_it():

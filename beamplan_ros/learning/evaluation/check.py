@@ -78,13 +78,13 @@ def check_model(
         )
     settings.check_against(info)
     episodes = unseen_episodes(info, logs.episodes)
-    examiner = _Examiner(model, logs, episodes, settings, device, track)
-    uniform = lack_of_variety(logs, examiner.relative)
+    checker = _Checker(model, logs, episodes, settings, device, track)
+    uniform = lack_of_variety(logs, checker.relative)
     spans, measured, verdicts = {}, {}, {}
     for name in ("goal", "likelihood", "reward"):
         spans[name] = ticks = settings.horizon * replace(settings, objective=name).stride_for(info)
         if ticks not in measured:
-            measured[ticks] = examiner.measure(ticks)
+            measured[ticks] = checker.measure(ticks)
         found = measured[ticks]
         stretches = sum(max(len(episode) - 1, 0) // ticks for episode in episodes)
         verdicts[name] = judge(name, found.errors if found else None, stretches, ticks, uniform)
@@ -95,7 +95,7 @@ def check_model(
     return Check(len(episodes), steps, verdicts, chosen, ticks, measured[ticks])
 
 
-class _Examiner:
+class _Checker:
     def __init__(
         self,
         model: Model,

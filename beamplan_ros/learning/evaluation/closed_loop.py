@@ -7,7 +7,7 @@ import time
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from beamplan_ros.control.run_recorder import RunRecorder, RunRow
 from beamplan_ros.errors import InputError
 from beamplan_ros.learning.simulators import register_robots
 from beamplan_ros.models.info import ModelInfo, read_info
-from beamplan_ros.search.settings import SearchSettings
+from beamplan_ros.search.settings import MAX_WEIGHT, SearchSettings
 
 Goal = list[float] | None
 # D4RL's returns for a random and for an expert policy, which it calls 0 and 100.
@@ -45,6 +45,20 @@ def normalised(environment_id: str, total_reward: float) -> float | None:
 def standard_error(returns: list[float]) -> float | None:
     """Return that of the mean. One episode has none."""
     return statistics.stdev(returns) / math.sqrt(len(returns)) if len(returns) > 1 else None
+
+
+def summarize(environment_id: str, outcomes: list[Outcome]) -> dict[str, Any]:
+    returns, steps, plan_ms, goal_errors = map(list, zip(*outcomes, strict=True))
+    mean = statistics.mean(returns)
+    return {
+        "returns": returns,
+        "mean_return": mean,
+        "standard_error": standard_error(returns),
+        "normalised": normalised(environment_id, mean),
+        "mean_steps": statistics.fmean(steps),
+        "plan_ms_p50": statistics.median(plan_ms),
+        "goal_errors": None if None in goal_errors else goal_errors,
+    }
 
 
 def make_environment(environment_id: str, info: ModelInfo) -> Any:
@@ -109,6 +123,13 @@ class Trial:
     device: str = "auto"
     goal: Goal = None
     record: str | None = None  # A folder for a run of each episode.
+
+    def baseline(self) -> "Trial":
+        """The same with no search: the narrowest of all takes the likeliest action."""
+        least = replace(self.settings, beam_width=1, horizon=1, constraints=())
+        if least.objective == "reward" and read_info(self.model).profile:
+            return replace(self, settings=replace(least, caution=MAX_WEIGHT))  # The policy's mean.
+        return replace(self, settings=replace(least, objective="likelihood"))
 
     def run(self, seeds: range, jobs: int) -> Iterator[Outcome]:
         """Yield an episode for each seed, in order, running `jobs` of them at a time."""

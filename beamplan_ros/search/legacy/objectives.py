@@ -1,4 +1,4 @@
-"""How `reward` and `goal` judge a transition."""
+"""How `reward` and `goal` score a transition."""
 
 from typing import NamedTuple, Protocol
 
@@ -9,21 +9,21 @@ from beamplan_ros.models.decoder import Decoder
 from beamplan_ros.models.token_model import DRIFT_DISCOUNT, TokenModel
 
 
-class Judgement(NamedTuple):
+class Score(NamedTuple):
     """Of one transition in each row [rows]."""
 
     reward: Tensor  # As the model predicts it.
-    gain: Tensor  # What the objective counts for it.
-    outlook: Tensor  # What the objective expects after it, unless the episode ends.
+    stage_reward: Tensor  # What the objective counts for it.
+    terminal_value: Tensor  # What the objective expects after it, unless the episode ends.
     end_probability: Tensor
-    next_state: Tensor | None  # [rows, N] tokens, if judging took the decoder that far.
+    next_state: Tensor | None  # [rows, N] tokens, if scoring took the decoder that far.
 
 
 class Objective(Protocol):
     discount: float
 
-    def judge(self, decoder: Decoder) -> Judgement:
-        """Judge the actions just appended, and complete their transitions."""
+    def score(self, decoder: Decoder) -> Score:
+        """Score the actions just appended, and complete their transitions."""
 
 
 class RewardObjective:
@@ -32,12 +32,12 @@ class RewardObjective:
     def __init__(self, model: TokenModel) -> None:
         self._model, self.discount = model, model.info.discount
 
-    def judge(self, decoder: Decoder) -> Judgement:
+    def score(self, decoder: Decoder) -> Score:
         model = self._model
         end_probability = decoder.end_probability()
         reward = _pass_over(decoder, model, model.layout.reward_slot)
         value = _pass_over(decoder, model, model.layout.value_slot)
-        return Judgement(reward, reward, value, end_probability, None)
+        return Score(reward, reward, value, end_probability, None)
 
 
 class GoalObjective:
@@ -54,7 +54,7 @@ class GoalObjective:
         # Nearness is counted from the furthest state, so that ending the episode never pays.
         self._furthest = torch.maximum(high - self._goal, self._goal - low).square() @ self._shares
 
-    def judge(self, decoder: Decoder) -> Judgement:
+    def score(self, decoder: Decoder) -> Score:
         model, layout = self._model, self._model.layout
         end_probability = decoder.end_probability()
         reward = _pass_over(decoder, model, layout.reward_slot)
@@ -66,7 +66,7 @@ class GoalObjective:
         move, squared_move = model.drift_net(state).chunk(2, dim=1)
         nearness = self._furthest - error.square() @ self._shares
         later = nearness - (2 * error * move + squared_move) @ self._shares
-        return Judgement(reward, nearness, later / (1 - self.discount), end_probability, next_state)
+        return Score(reward, nearness, later / (1 - self.discount), end_probability, next_state)
 
 
 def _pass_over(decoder: Decoder, model: TokenModel, slot: int) -> Tensor:

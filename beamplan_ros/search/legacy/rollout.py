@@ -10,9 +10,7 @@ from beamplan_ros.search.legacy.objectives import Objective
 from beamplan_ros.search.legacy.proposals import propose, repeats
 from beamplan_ros.search.ranking import best_entries, trace_back
 
-# Each step's outlook completes an estimate of the plan's worth, and the score is their mean, with
-# this share of the weight passed on at each step. Judged by its last outlook alone, a plan can put
-# off what must be done; planned again at every tick, it then never does it.
+# Each step's terminal value completes an estimate of the plan's worth. TD(λ) averages them.
 TD_LAMBDA = 0.85
 
 
@@ -42,24 +40,24 @@ def best_rollouts(
         parents = every_proposal % (scores > -torch.inf).sum().clamp(min=1)
         decoder.select(parents)
         actions = propose(decoder, masks[step], noise[step])
-        judged = objective.judge(decoder)
+        score = objective.score(decoder)
 
         weight = weight.take(parents)
-        earned = earned.take(parents) + weight * judged.gain
-        weight = weight * objective.discount * (1 - judged.end_probability)
-        scores = earned + weight * judged.outlook
+        earned = earned.take(parents) + weight * score.stage_reward
+        weight = weight * objective.discount * (1 - score.end_probability)
+        scores = earned + weight * score.terminal_value
         earned, weight = scores.lerp(earned, TD_LAMBDA), TD_LAMBDA * weight
         scores = scores.masked_fill(repeats(parents, actions), -torch.inf)
 
         scores, kept, _ = best_entries(scores[:, None], proposal_count // 2)
         earned, weight, parents = (part.take(kept) for part in (earned, weight, parents))
         tokens = torch.cat([states.index_select(0, parents), actions.index_select(0, kept)], dim=1)
-        trail.append((parents, tokens, judged.reward.take(kept)))
+        trail.append((parents, tokens, score.reward.take(kept)))
         if step + 1 < horizon:
             decoder.select(kept)
-            if judged.next_state is None:
+            if score.next_state is None:
                 states = decoder.append_likeliest_state(len(state))
             else:
-                states = judged.next_state.index_select(0, kept)
+                states = score.next_state.index_select(0, kept)
     all_parents, all_tokens, all_rewards = zip(*trail, strict=True)
     return Beams(trace_back(all_parents, all_tokens), trace_back(all_parents, all_rewards), scores)

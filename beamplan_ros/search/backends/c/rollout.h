@@ -3,7 +3,7 @@
 typedef struct {
   double earned, weight, score;
   float violation;
-  int progress;
+  int progress, has_policy;
   float values[]; /* The window [W], the command [M], then a move's centre [M] and spread [M]. */
 } Beam;
 
@@ -23,8 +23,10 @@ static void ask_policy(Tile *t, Beam **beams, int count, int is_first) {
     Column *normal = run(t, p->policy, t->x);
     for (int m = p->actions; m < 2 * p->actions; m++) EACH_ROW normal[m][r] = exponential(normal[m][r]);
     for (int r = 0; r < smaller(TILE, count - first); r++) {
-      store(t->x, r, beams[first + r]->values, t->window_size);
-      store(normal, r, beams[first + r]->values + t->row_size, 2 * p->actions);
+      Beam *beam = beams[first + r];
+      if (beam->has_policy++) continue; /* A protected beam may be kept twice, and steps once. */
+      store(t->x, r, beam->values, t->window_size);
+      store(normal, r, beam->values + t->row_size, 2 * p->actions);
     }
   }
 }
@@ -78,7 +80,7 @@ static void extend(Tile *t, Beam **parents, Beam **children, const float *penalt
     child->score = earned + weight * terminal[r];
     child->earned = child->score + p->td_lambda * (earned - child->score);
     child->weight = p->td_lambda * weight;
-    child->violation = t->violations[r], child->progress = t->progress[r];
+    child->violation = t->violations[r], child->progress = t->progress[r], child->has_policy = 0;
   }
 }
 

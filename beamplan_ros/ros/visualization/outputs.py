@@ -12,10 +12,10 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from PIL import Image
 
-from beamplan_ros.cli.visualization.style import BEAM, LIMIT, MUTED, PLAN, REAL, house_style
-from beamplan_ros.cli.visualization.view_figure import ViewFigure
-from beamplan_ros.cli.visualization.view_frame import Frame
 from beamplan_ros.errors import InputError
+from beamplan_ros.learning.visualization.style import BEAM, LIMIT, MUTED, PLAN, REAL, house_style
+from beamplan_ros.ros.visualization.figure import ViewFigure
+from beamplan_ros.ros.visualization.frame import Frame
 
 GIF_PLANS = 80  # That are drawn.
 _GIF_FRAME_MS = 50

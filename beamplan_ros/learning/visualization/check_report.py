@@ -12,9 +12,9 @@ from jinja2 import Environment, StrictUndefined
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from beamplan_ros.cli.printing import cell
-from beamplan_ros.cli.visualization.style import BEAM, MUTED, PLAN, REAL, house_style, panels
 from beamplan_ros.learning.evaluation.check import Measurements
+from beamplan_ros.learning.visualization.style import BEAM, MUTED, PLAN, REAL, house_style, panels
+from beamplan_ros.signals.names import readable
 
 MOST_PANELS = 12
 
@@ -31,7 +31,7 @@ def render_report(facts: dict[str, Any], measured: Measurements | None) -> str:
                 "growth": _growth(measured, shown),
                 "actions": _actions(measured),
             }
-    environment = Environment(autoescape=True, undefined=StrictUndefined, finalize=cell)
+    environment = Environment(autoescape=True, undefined=StrictUndefined, finalize=readable)
     template = files(__package__).joinpath("check_report.html").read_text("utf-8")
     return environment.from_string(template).render(facts, pictures=pictures, most=MOST_PANELS)
 

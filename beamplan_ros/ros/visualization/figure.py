@@ -7,10 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure, FigureBase
 
-from beamplan_ros.cli.visualization.style import BEAM, LIMIT, MUTED, PLAN, REAL, panels
-from beamplan_ros.cli.visualization.view_frame import Frame
-from beamplan_ros.cli.visualization.view_robots import FromAbove, Pendulum
 from beamplan_ros.errors import InputError
+from beamplan_ros.learning.visualization.style import BEAM, LIMIT, MUTED, PLAN, REAL, panels
+from beamplan_ros.ros.visualization.frame import Frame
+from beamplan_ros.ros.visualization.robots import FromAbove, Pendulum
 from beamplan_ros.signals.names import suggest
 
 MOST_SIGNALS = 7

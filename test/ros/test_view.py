@@ -7,14 +7,14 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from beamplan_ros.cli.main import main
-from beamplan_ros.cli.visualization import view_outputs
-from beamplan_ros.cli.visualization.view_figure import ViewFigure
-from beamplan_ros.cli.visualization.view_frame import Frame
 from beamplan_ros.errors import InputError
 from beamplan_ros.ros.local_launch import private_domain, run_nodes
+from beamplan_ros.ros.visualization import outputs
+from beamplan_ros.ros.visualization.figure import ViewFigure
+from beamplan_ros.ros.visualization.frame import Frame
 
 
-def frame(tick, starts=False):
+def frame(tick, starts=False, **more):
     """The state is the tick, and every plan wrongly expects it to rise by 2 a step."""
     states = tick + 2.0 * np.arange(3)[:, None]
     view = {
@@ -30,7 +30,7 @@ def frame(tick, starts=False):
         "plan_ms": 10 + tick,
         "budget_ms": 40,
     }
-    return Frame.from_json(json.dumps(view))
+    return Frame.from_json(json.dumps(view | more))
 
 
 def drawn(frames, signals=()):
@@ -46,7 +46,7 @@ def drawn(frames, signals=()):
     }
 
 
-def test_the_view_shows_the_past_the_plan_the_beams_and_what_was_promised():
+def test_the_view_shows_the_past_the_plan_the_beams_and_what_earlier_plans_expected():
     plots = drawn([frame(tick) for tick in (2, 3, 5)])
     assert [[-1.5, 2], [-1, 3], [0, 5]] in plots["height"]
     assert [[0, 5], [0.5, 7], [1, 9]] in plots["height"]
@@ -54,6 +54,13 @@ def test_the_view_shows_the_past_the_plan_the_beams_and_what_was_promised():
     assert [[-1, 3], [-0.5, 5], [0, 7]] in plots["height"]
     assert [[0, 1], [0.5, 2], [1, 3]] in plots["push"]
     assert plots["plan time (ms)"] == [[[-1.5, 12], [-1, 13], [0, 15]], [[0, 40], [1, 40]]]
+
+
+def test_a_base_is_drawn_from_above_among_its_obstacles():
+    floor = {"columns": [0, 0], "obstacles": [[7, 8]], "path": [[0, 0], [0, 5]], "goal": [[9, 9]]}
+    lines = drawn([frame(tick, floor=floor) for tick in range(2)])["from above"]
+    track, plan = [[0, 0], [1, 1]], [[1, 1], [3, 3], [5, 5]]
+    assert all(it in lines for it in (floor["obstacles"], floor["path"], [[9, 9]], track, plan))
 
 
 def test_no_line_joins_two_episodes():
@@ -69,13 +76,13 @@ def test_signals_are_chosen_by_name():
 def test_with_no_screen_the_message_offers_a_gif():
     matplotlib.use("agg")
     with pytest.raises(InputError, match="--gif"):
-        view_outputs.Window()
+        outputs.Window()
 
 
 @pytest.mark.parametrize("command", ["view", "demo"])
 def test_a_running_planner_is_drawn_into_a_gif(command, tmp_path, monkeypatch):
     pytest.importorskip("rclpy")
-    monkeypatch.setattr(view_outputs, "GIF_PLANS", 3)
+    monkeypatch.setattr(outputs, "GIF_PLANS", 3)
     gif = ["--gif", str(tmp_path / "plans.gif")]
     if command == "demo":
         small = ["--episodes", "1", "--lockstep", "--beam-width", "2", "--horizon", "2"]

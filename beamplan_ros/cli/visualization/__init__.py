@@ -1,1 +1,0 @@
-"""Plots, the live view and the HTML report."""

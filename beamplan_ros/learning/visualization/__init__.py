@@ -1,0 +1,1 @@
+"""The plot of the losses, and the report of `beamplan check`."""

@@ -1,0 +1,1 @@
+"""The live view of a running planner, drawn from its topic `~/view`."""

@@ -1,0 +1,226 @@
+"""Following a path on a base with lag, delay and a weak wheel.
+
+python benchmarks/paths.py compare FOLDER    # Needs: pip install pytorch-mppi
+python benchmarks/paths.py adapt FOLDER      # The lag doubles, and the base trains on its own runs.
+
+FOLDER keeps the logs and the models. The other controllers are tuned on paths of their own, and
+must be at least 97% as fast as the search.
+"""
+
+import argparse
+import math
+import subprocess
+import sys
+from functools import partial
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from beamplan_ros import Planner, SearchSettings
+from beamplan_ros.control.run_recorder import RunRecorder, RunRow
+from beamplan_ros.learning.simulators.base import Base, joystick
+from beamplan_ros.models.checkpoint import load_model
+from beamplan_ros.search.model_error import ModelErrorMonitor
+from beamplan_ros.search.plan import Situation
+from beamplan_ros.search.request import window_of
+from beamplan_ros.search.rollout import Rollout
+from beamplan_ros.tokens.window import Transition
+
+Cart = partial(Base, lag=0.5, delay=2, weak_wheel=0.05, pace=4)
+TOP_SPEEDS, DT = Cart().top_speeds, Cart().dt
+STATE, ACTION = "x,y,cos,sin,speed,turn_rate,left,right", "forward,turn"
+SETTINGS = SearchSettings(objective="cost", cost="path_remaining(x, y) + 10 * path_distance(x, y)")
+SPACING, LENGTH, SHARPEST = 0.01, 15.0, 1.2  # Of a path, in metres and in radians a metre.
+TUNING, JUDGED, RECORDED = range(100, 102), range(10), range(200, 300)
+
+
+def winding_path(seed):
+    """Return points [K, 2] from the origin along x, whose curvature changes every 1.5 m."""
+    along, knots = np.arange(0, LENGTH, SPACING), np.arange(0, LENGTH + 1, 1.5)
+    curvatures = np.random.default_rng(seed).uniform(-SHARPEST, SHARPEST, len(knots)) * (knots > 0)
+    heading = np.interp(along, knots, curvatures).cumsum() * SPACING
+    return np.c_[np.cos(heading), np.sin(heading)].cumsum(axis=0) * SPACING
+
+
+def drive(controller, robot, seeds):
+    """Return the RMS distance from the paths, and the mean speed along them.
+
+    controller(path) gives a function from a state and the path ahead to a command.
+    """
+    errors, travelled = [], 0.0
+    for seed in seeds:
+        base, path, at = robot(), winding_path(seed), 0
+        (state, _), command = base.reset(seed=seed), controller(path)
+        for _ in range(round(3 * LENGTH / TOP_SPEEDS[0] / DT)):
+            state, *_ = base.step(command(state, path[at:]))
+            at += np.hypot(*(path[at : at + 100] - base.pose[:2]).T).argmin()
+            errors.append(math.dist(path[at], base.pose[:2]))
+            if (len(path) - at) * SPACING < 0.5:  # The others are not asked to stop at the end.
+                break
+        travelled += at * SPACING
+    return math.sqrt(np.mean(np.square(errors))), travelled / len(errors) / DT
+
+
+def search(model, watch=lambda state, command, starts: None):
+    planner = Planner.load(model, SETTINGS, "cpu")
+
+    def controller(path):
+        planner.reset()
+
+        def command(state, ahead):
+            action = planner.step(state, path=path).action
+            watch(state, action, len(ahead) == len(path))
+            return action
+
+        return command
+
+    return controller
+
+
+def pure_pursuit(speed, look_ahead, gain):
+    def command(state, ahead):
+        x, y = ahead[min(round(look_ahead / SPACING), len(ahead) - 1)] - state[:2]
+        return [speed, gain * speed * 2 * (state[2] * y - state[3] * x) / (x * x + y * y)]
+
+    return lambda path: command
+
+
+def kinematics(states, commands):
+    heading = torch.atan2(states[:, 3], states[:, 2]) + DT * commands[:, 1]
+    facing = torch.column_stack([heading.cos(), heading.sin()])
+    return torch.column_stack([states[:, :2] + DT * commands[:, :1] * facing, facing])
+
+
+def mppi(model, speed, horizon, weight, temperature, noise):
+    """pytorch-mppi with 512 samples, on a learned `model`, or with None on the kinematics."""
+    from pytorch_mppi import MPPI
+
+    step = Rollout(model, model.commands, SETTINGS.context_size).tick if model else kinematics
+    top = torch.tensor(TOP_SPEEDS).float()
+
+    def controller(path):
+        near, history = [], []
+
+        def cost(states, commands, tick):
+            distance = torch.cdist(states[:, :2], near[-1]).amin(dim=1)
+            ahead = near[-1][min(round((tick + 1) * DT * speed / 0.03), len(near[-1]) - 1)]
+            return weight * distance + (states[:, :2] - ahead).norm(dim=1)
+
+        torch.manual_seed(0)
+        optimizer = MPPI(
+            lambda states, commands, _: step(states, commands),
+            cost,
+            nx=model.window.size if model else 4,
+            noise_sigma=torch.diag(noise * top) ** 2,
+            num_samples=512,
+            horizon=horizon,
+            lambda_=temperature,
+            u_min=-top,
+            u_max=top,
+            U_init=torch.zeros(horizon, 2),
+            u_init=torch.tensor([speed, 0.0]).float(),
+            step_dependent_dynamics=True,
+        )
+
+        @torch.no_grad()
+        def command(state, ahead):
+            near[:] = [torch.tensor(ahead[:300:3]).float()]
+            situation = Situation(state, history, last_command=np.zeros(2))
+            start = window_of(model, situation, SETTINGS.context_size) if model else state[:4]
+            action = optimizer.command(torch.tensor(start).float()).numpy()
+            history.append(Transition(state, action, None))
+            return action
+
+        return command
+
+    return controller
+
+
+def tuned(make, least_speed, **grid):
+    """Return the most exact of the grid's controllers that are fast enough, and its settings."""
+    settings = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
+    found = [drive(make(**it), Cart, TUNING) for it in settings]
+    ranks = [(max(least_speed - speed, 0), error) for error, speed in found]
+    best = settings[ranks.index(min(ranks))]
+    return make(**best), f"the best of {len(settings)}, {best}"
+
+
+def report(name, controller, robot=Cart):
+    error, speed = drive(controller, robot, JUDGED)
+    print(f"{name}: {1e3 * error:.1f} mm RMS at {speed:.2f} m/s", flush=True)
+    return speed
+
+
+def train(out, *arguments):
+    if not out.exists():
+        command = ["train", *arguments, "--state", STATE, "--action", ACTION, "--out", out]
+        subprocess.run([sys.executable, "-m", "beamplan_ros.cli.main", *command], check=True)
+    return out
+
+
+def first_model(folder):
+    """Half an hour with a joystick, and three minutes of training."""
+    folder.mkdir(exist_ok=True)
+    rows = [[DT * i, *s, *a] for i, (s, a) in enumerate(joystick(Cart(), 18_000, seed=1000))]
+    np.savetxt(folder / "log.csv", rows, "%.6f", ",", header=f"time,{STATE},{ACTION}", comments="")
+    return train(folder / "first.safetensors", folder / "log.csv", "--minutes=3")
+
+
+def compare(folder):
+    model = first_model(folder)
+    speed = report("beamplan", search(model))
+    speeds = [round(float(min(speed * it, TOP_SPEEDS[0])), 3) for it in (1, 1.05, 1.12)]
+    pursuit = {"look_ahead": [0.5, 0.7, 1.0, 1.3, 1.6, 2.0], "gain": [0.75, 1, 1.5, 2, 3, 4]}
+    sampling = {"horizon": [15, 30], "weight": [1, 5], "temperature": [0.1, 1], "noise": [0.1, 0.3]}
+    for name, make, grid in (
+        ("pure pursuit", pure_pursuit, pursuit),
+        ("MPPI, kinematic", partial(mppi, None), sampling),
+        ("MPPI, learned", partial(mppi, load_model(model)), sampling),
+    ):
+        controller, how = tuned(make, 0.97 * speed, speed=speeds, **grid)
+        report(f"{name} ({how})", controller)
+
+
+def adapt(folder):
+    first, changed = first_model(folder), partial(Cart, lag=2 * Cart().lag)
+    model, monitor, history = load_model(first), ModelErrorMonitor(), []
+    recorder = RunRecorder(folder / "runs", model.info, DT)
+
+    def monitored(state, command, starts):
+        history[:] = [] if starts else history[1 - SETTINGS.context_size :]
+        monitor.add(Situation(state, [*history]))
+        history.append(Transition(state, command, None))
+
+    for name, robot in (("as logged", Cart), ("lag doubled", changed)):
+        report(name, search(first, monitored), robot)
+        print(f"  prediction_error_ratio: {monitor.ratio(model):.2f}")
+
+    rows = []
+    controller = search(first, lambda state, command, _: rows.append((state, command)))
+    for seed in RECORDED:
+        begun = len(rows)
+        drive(controller, changed, [seed])
+        for state, command in rows[begun : round(300 / DT)]:
+            recorder.add(RunRow(state, command, None, planned=True))
+        recorder.end_episode()
+        if len(rows) * DT >= 300:
+            break
+    recorder.close()
+    logs = folder / "log.csv", recorder.path
+    second = train(folder / "second.safetensors", *logs, "--from", first, "--minutes=2")
+    report("after five minutes of its own runs", search(second), changed)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("what", choices=("compare", "adapt"))
+    parser.add_argument("folder", type=Path)
+    arguments = parser.parse_args()
+    torch.set_num_threads(1)
+    {"compare": compare, "adapt": adapt}[arguments.what](arguments.folder)
+
+
+if __name__ == "__main__":
+    main()

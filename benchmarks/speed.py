@@ -1,0 +1,161 @@
+"""Plan times through `Planner`, at the full settings and on one core. Run it on a quiet machine.
+
+python benchmarks/speed.py turns CHECKOUT   # In turns with another checkout of this project.
+python benchmarks/speed.py scene            # With a scan, and with a map.
+python benchmarks/speed.py busy             # Beside one busy process.
+python benchmarks/speed.py multiplies       # Needs: pip install pytorch-mppi
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from beamplan_ros import Planner, SearchSettings
+from beamplan_ros.models.checkpoint import load_model, save_model
+from beamplan_ros.models.synthetic import random_model
+
+ROOT = Path(__file__).parent.parent
+TURNS = 3
+
+
+def times_ms(work, seconds=3.0):
+    found, stop = [], time.monotonic() + seconds
+    while len(found) < 2 or time.monotonic() < stop:
+        began = time.perf_counter()
+        work()
+        found.append(1e3 * (time.perf_counter() - began))
+    return found
+
+
+def plan_ms(model, objective):
+    """The median, along the model's own predictions, with a full window."""
+    info, planner = load_model(model).info, Planner.load(model, SearchSettings(objective=objective))
+    states = [np.add(info.state_min, info.state_max) / 2]
+
+    def step():
+        states.append(planner.step(states[-1], 0.0).states[1].clip(info.state_min, info.state_max))
+
+    for _ in range(4):
+        step()
+    return np.median(times_ms(step))
+
+
+def in_a_process(checkout, model, objective, threads=1):
+    done = subprocess.run(
+        [sys.executable, __file__, "one", str(model), objective],
+        env={**os.environ, "PYTHONPATH": str(checkout), "OMP_NUM_THREADS": str(threads)},
+        stdout=subprocess.PIPE,
+        check=True,
+    )
+    return json.loads(done.stdout)
+
+
+def untrained_gpt(folder):
+    save_model(random_model("gpt", 11, 3), path := Path(folder) / "gpt.safetensors")
+    return path
+
+
+def turns(other):
+    with tempfile.TemporaryDirectory() as folder:
+        works = ("hopper", "reward"), ("pendulum", "likelihood"), (untrained_gpt(folder), "reward")
+        for work in works:
+            found = [[in_a_process(it, *work) for it in (other, ROOT)] for _ in range(TURNS)]
+            theirs, ours = np.median(found, axis=0)
+            name = f"{Path(work[0]).stem}, {work[1]}"
+            print(f"{name}: {ours:.2f} ms against {theirs:.1f} ms, {theirs / ours:.1f} times")
+
+
+def busy():
+    with tempfile.TemporaryDirectory() as folder:
+        for model in ("hopper", untrained_gpt(folder)):
+            alone = in_a_process(ROOT, model, "reward")
+            neighbour = subprocess.Popen([sys.executable, "-c", "while True: pass"])
+            try:
+                beside = in_a_process(ROOT, model, "reward", threads=os.cpu_count())
+            finally:
+                neighbour.kill()
+                neighbour.wait()
+            print(f"{Path(model).stem}: {alone:.1f} ms alone, {beside:.1f} ms beside it")
+
+
+def scene():
+    from nav_msgs.msg import OccupancyGrid
+
+    from beamplan_ros.control.geometry import Map, Transform
+    from beamplan_ros.learning.simulators.base import Navigation
+
+    room, random = Navigation(), np.random.default_rng(0)
+    state, _ = room.reset(seed=0)
+    planner = Planner.from_config(ROOT / "config/navigation.yaml")
+    angles = np.radians(np.arange(360))
+    scan = room.ranges().clip(0, 3.5)[:, None] * np.c_[np.cos(angles), np.sin(angles)] + state[:2]
+    grid = OccupancyGrid()
+    grid.info.width, grid.info.height, grid.info.resolution = 400, 400, 0.05
+    grid.info.origin.position.x = grid.info.origin.position.y = -10.0
+    blocks = random.random((50, 50)) < 0.2
+    blocks[23:27, 19:24] = False  # Round the robot.
+    grid.data = (100 * blocks.repeat(8, axis=0).repeat(8, axis=1)).ravel().tolist()
+    for name, points in (
+        ("a scan of 360 points", lambda: scan),
+        ("a new 400 x 400 map", lambda: Map(grid, True).points(Transform.planar(), state[:2])),
+    ):
+        given = {"state": state, "goal": [1.5, 0, *[None] * 6]}
+        found = times_ms(lambda: planner.step(**given, obstacles=points()))  # noqa: B023
+        print(f"{name}: p50 {np.median(found):.1f} ms, p99 {np.percentile(found, 99):.1f} ms")
+
+
+@torch.no_grad()
+def multiplies():
+    """The shipped hopper's, against torch's matrix product, and against pytorch-mppi."""
+    from pytorch_mppi import MPPI
+
+    from beamplan_ros.search.benchmark import matmul_gflops
+    from beamplan_ros.search.rollout import Rollout
+
+    model, settings = load_model("hopper"), SearchSettings(objective="reward")
+    rows, beams, steps = settings.rows, settings.beam_width, settings.horizon
+
+    def flop(*networks):
+        layers = (it for net in networks for it in net.modules() if isinstance(it, torch.nn.Linear))
+        return 2 * sum(it.weight.numel() for it in layers)
+
+    # The policy and the dynamics run once a beam, and the outcome once a proposal.
+    once_a_beam = flop(model.policy.net, model.policy.normal_head, model.dynamics.net)
+    gflop = ((steps - 1) * beams * once_a_beam + steps * rows * flop(model.outcome.net)) / 1e9
+    ms, rate = plan_ms("hopper", "reward"), matmul_gflops(torch.device("cpu"), 2)
+    print(f"{gflop:.2f} GFLOP in {ms:.2f} ms: {gflop / ms / rate * 1e3:.0%} of {rate:.0f} GFLOP/s")
+    optimizer = MPPI(
+        Rollout(model, model.commands, settings.context_size).tick,
+        lambda windows, commands: -model.outcome(windows, commands)[:, 0],
+        nx=model.window.size,
+        noise_sigma=torch.eye(model.layout.action_dim),
+        num_samples=rows,
+        horizon=steps,
+    )
+    theirs = times_ms(lambda: optimizer.command(torch.zeros(model.window.size)))
+    print(f"pytorch-mppi, {rows} samples of {steps} steps: {np.median(theirs):.1f} ms")
+
+
+def main():
+    works = {it.__name__: it for it in (turns, scene, busy, multiplies)}
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("what", choices=[*works, "one"])
+    parser.add_argument("arguments", nargs="*")
+    given = parser.parse_args()
+    if given.what == "one":
+        print(plan_ms(*given.arguments))
+    else:
+        torch.set_num_threads(1)
+        works[given.what](*given.arguments)
+
+
+if __name__ == "__main__":
+    main()
