@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 from rclpy.node import Node
@@ -22,6 +23,7 @@ from beamplan_ros.ros.inputs import Inputs
 from beamplan_ros.ros.node_utils import STEADY, best_effort, message_class, resolved
 from beamplan_ros.ros.other_controllers import OtherControllers
 from beamplan_ros.ros.task_inputs import TaskInputs, sensor_topics
+from beamplan_ros.signals.topics import Input
 
 SUPERVISION_S = 0.05
 _REWARDS = best_effort(1000)  # Every reward counts.
@@ -134,6 +136,10 @@ class Session:
     def plan(self, answer: Answer, request: Request) -> None:
         self._displays.show_plan(answer, request)
 
+    def _on_state(self, source: Input, message: Any, received_ns: int) -> None:
+        self.controller.receive_state(source, message, received_ns)
+        self._task_inputs.note_state()
+
     def _on_timer(self) -> None:
         self._timer_ns = None
         self.advance()
@@ -161,7 +167,7 @@ class Session:
             self._inputs.add(
                 message_class(source.type),
                 source.topic,
-                partial(controller.receive_state, source),
+                partial(self._on_state, source),
                 _STATES,
                 advances=True,
                 if_silent="The planner needs it for its state.",

@@ -38,6 +38,8 @@ class TaskInputs:
         configuration = controller.configuration
         self._frames = Frames(node, configuration.parameters.path_frame)
         self._grid: OccupancyGrid | None = None
+        # A scan that the robot's pose has placed, its receipt, and how far in time that pose was.
+        self._scan_by_pose: tuple[LaserScan, int, int] | None = None
         if configuration.path_columns:
             self._frames.listen()
 
@@ -70,6 +72,16 @@ class TaskInputs:
         """Try again what could not be placed, and follow the drift of the map's frame."""
         if self._grid is not None:
             self._warn_if_needed(self._place_map)
+
+    def note_state(self) -> None:
+        """Place the last scan again, if the newest pose came nearer to it in time."""
+        if self._scan_by_pose and (sample := self._controller.observations.newest_sample()):
+            scan, received_ns, apart_ns = self._scan_by_pose
+            self._scan_by_pose = None
+            if abs(sample.received_ns - received_ns) < apart_ns:
+                self._on_scan(scan, received_ns)
+            elif sample.received_ns <= received_ns:  # Some of its signals have yet to come.
+                self._scan_by_pose = scan, received_ns, apart_ns
 
     def close(self) -> None:
         self._frames.close()
@@ -111,7 +123,8 @@ class TaskInputs:
 
     def _place_scan(self, scan: LaserScan, received_ns: int) -> None:
         parameters, points = self._controller.configuration.parameters, geometry.scan_points(scan)
-        robot, placement = self._robot_pose(), None
+        sample, self._scan_by_pose = self._controller.observations.newest_sample(), None
+        robot, placement = self._pose_in(sample.state) if sample else None, None
         with suppress(InputError):
             if scan.header.frame_id:
                 placement = self._frames.to_ours(scan.header.frame_id, "scan", scan.header.stamp)
@@ -122,22 +135,22 @@ class TaskInputs:
                     f"'{parameters.path_frame}' without tf2. Set path_x, path_y, path_heading "
                     "and scan_mount."
                 )
-            if robot is None:
+            if robot is None or sample is None:
                 return
+            self._scan_by_pose = scan, received_ns, abs(sample.received_ns - received_ns)
             placement = robot.after(Transform.planar(*parameters.scan_mount))
         points = placement.apply(points)
         centre = (robot or placement).translation
         outside_body = np.hypot(*(points - centre).T) >= parameters.scan_ignore_radius
         self._task.set_scan(points[outside_body], received_ns)
 
-    def _robot_pose(self) -> Transform | None:
+    def _pose_in(self, state: np.ndarray) -> Transform | None:
         configuration = self._controller.configuration
-        sample = self._controller.observations.newest_sample()
-        if sample is None or not configuration.path_columns:
+        if not configuration.path_columns:
             return None
-        heading = sample.state[configuration.heading_columns]
+        heading = state[configuration.heading_columns]
         yaw = math.atan2(*heading[::-1]) if len(heading) == 2 else heading.sum()
-        x, y = sample.state[configuration.path_columns]
+        x, y = state[configuration.path_columns]
         return Transform.planar(x, y, yaw)
 
     def _warn_if_needed(self, place: Callable[[], None]) -> None:

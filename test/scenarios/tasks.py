@@ -125,3 +125,25 @@ def a_path_a_scan_and_a_map_reach_the_search(robot):
     scanning.cancel()
     robot.await_diagnostics("the scan is stale")
     assert robot.next_commands(2) == [FALLBACK] * 2
+
+
+@scenario(
+    **PLACED,
+    path_heading="state_2",
+    constraints=["clearance(state_0, state_1) > 0.01"],
+    state_timeout=5.0,
+    scan_timeout=100.0,
+)
+def a_scan_is_placed_by_the_pose_that_came_nearest_to_it(robot):
+    floor, robot.state = floors(robot), [0.0, 0.0, 0.0]
+    scans = robot.publisher(LaserScan, "scan", best_effort(1))
+    scan = LaserScan(ranges=[2.0], angle_increment=1.0, range_max=3.0)
+    robot.until(lambda: scans.publish(scan) or floor("obstacles") == [[2, 0]])
+    robot.state = None
+    robot.spin(1.0)
+    scans.publish(scan)
+    robot.state = [0.0, 0.0, math.pi / 2]
+    robot.until(lambda: floor("obstacles") == [[0, 2]])
+    robot.state = [0.0, 0.0, math.pi]  # A later pose leaves it where it is.
+    robot.spin(0.3)
+    assert floor("obstacles") == [[0, 2]]

@@ -46,7 +46,7 @@ class ViewFigure:
         curves = [
             _Signal(axes, at, at < state_dim) for axes, at in zip(plots, columns, strict=True)
         ]
-        self._parts: list[_Signal | _Clock] = [*curves, _Clock(clock)]
+        self._parts: list[_Signal | _PlanTimes] = [*curves, _PlanTimes(clock)]
         right.supxlabel("seconds from now", fontsize=9)
         labels = ["what happened", "earlier plans", "surviving beams", "chosen plan"]
         figure.legend(curves[0].artists, labels, loc="outside upper center", ncols=4)
@@ -130,7 +130,7 @@ class _Signal:
         self._axes.set_xlim(-now.past_ticks * now.period_s, now.planned_ticks * now.period_s)
 
 
-class _Clock:
+class _PlanTimes:
     def __init__(self, axes: Axes) -> None:
         self._axes, self._most_ms = axes, 0.0
         axes.set_title("plan time (ms)")
@@ -147,5 +147,5 @@ class _Clock:
         now = past[-1]
         self._times.set_data(times, [frame.plan_ms for frame in past])
         self._budget.set_ydata([now.budget_ms] * 2)
-        self._label.set_text(f"budget {now.budget_ms:.3g}")
+        self._label.set_text(f"of {now.budget_ms:.3g}")
         self._axes.set_xlim(-now.past_ticks * now.period_s, 0)
