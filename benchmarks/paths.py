@@ -33,6 +33,7 @@ TOP_SPEEDS, DT = Cart().top_speeds, Cart().dt
 STATE, ACTION = "x,y,cos,sin,speed,turn_rate,left,right", "forward,turn"
 SETTINGS = SearchSettings(objective="cost", cost="path_remaining(x, y) + 10 * path_distance(x, y)")
 SPACING, LENGTH, SHARPEST = 0.01, 15.0, 1.2  # Of a path, in metres and in radians a metre.
+NEAR_SPACING = 0.03  # Of the points that MPPI measures from.
 TUNING, JUDGED, RECORDED = range(100, 102), range(10), range(200, 300)
 
 
@@ -53,7 +54,7 @@ def drive(controller, robot, seeds):
     for seed in seeds:
         base, path, at = robot(), winding_path(seed), 0
         (state, _), command = base.reset(seed=seed), controller(path)
-        for _ in range(round(3 * LENGTH / TOP_SPEEDS[0] / DT)):
+        for _ in range(round(1.5 * LENGTH / TOP_SPEEDS[0] / DT)):
             state, *_ = base.step(command(state, path[at:]))
             at += np.hypot(*(path[at : at + 100] - base.pose[:2]).T).argmin()
             errors.append(math.dist(path[at], base.pose[:2]))
@@ -94,23 +95,29 @@ def kinematics(states, commands):
 
 
 def mppi(model, speed, horizon, weight, temperature, noise):
-    """pytorch-mppi with 512 samples, on a learned `model`, or with None on the kinematics."""
+    """pytorch-mppi with 512 samples, on a learned `model`, or with None on the kinematics.
+
+    It only steers. Left to choose the speed as well, it stays far below the search's.
+    """
     from pytorch_mppi import MPPI
 
     step = Rollout(model, model.commands, SETTINGS.context_size).tick if model else kinematics
-    top = torch.tensor(TOP_SPEEDS).float()
+    top = torch.tensor(TOP_SPEEDS[1:]).float()
+
+    def dynamics(states, turns, tick):
+        return step(states, torch.hstack([torch.full_like(turns, speed), turns]))
 
     def controller(path):
         near, history = [], []
 
-        def cost(states, commands, tick):
-            distance = torch.cdist(states[:, :2], near[-1]).amin(dim=1)
-            ahead = near[-1][min(round((tick + 1) * DT * speed / 0.03), len(near[-1]) - 1)]
-            return weight * distance + (states[:, :2] - ahead).norm(dim=1)
+        def cost(states, turns, tick):
+            [points], places = near, states[:, :2]
+            ahead = points[min(round((tick + 1) * DT * speed / NEAR_SPACING), len(points) - 1)]
+            return weight * torch.cdist(places, points).amin(dim=1) + (places - ahead).norm(dim=1)
 
         torch.manual_seed(0)
         optimizer = MPPI(
-            lambda states, commands, _: step(states, commands),
+            dynamics,
             cost,
             nx=model.window.size if model else 4,
             noise_sigma=torch.diag(noise * top) ** 2,
@@ -119,17 +126,16 @@ def mppi(model, speed, horizon, weight, temperature, noise):
             lambda_=temperature,
             u_min=-top,
             u_max=top,
-            U_init=torch.zeros(horizon, 2),
-            u_init=torch.tensor([speed, 0.0]).float(),
+            U_init=torch.zeros(horizon, 1),
             step_dependent_dynamics=True,
         )
 
         @torch.no_grad()
         def command(state, ahead):
-            near[:] = [torch.tensor(ahead[:300:3]).float()]
+            near[:] = [torch.tensor(ahead[:: round(NEAR_SPACING / SPACING)][:90]).float()]
             situation = Situation(state, history, last_command=np.zeros(2))
             start = window_of(model, situation, SETTINGS.context_size) if model else state[:4]
-            action = optimizer.command(torch.tensor(start).float()).numpy()
+            action = np.append(speed, optimizer.command(torch.tensor(start).float()).numpy())
             history.append(Transition(state, action, None))
             return action
 
@@ -171,9 +177,9 @@ def first_model(folder):
 def compare(folder):
     model = first_model(folder)
     speed = report("beamplan", search(model))
-    speeds = [round(float(min(speed * it, TOP_SPEEDS[0])), 3) for it in (1, 1.05, 1.12)]
+    speeds = [round(float(min(speed * it, TOP_SPEEDS[0])), 3) for it in (1.03, 1.1)]
     pursuit = {"look_ahead": [0.5, 0.7, 1.0, 1.3, 1.6, 2.0], "gain": [0.75, 1, 1.5, 2, 3, 4]}
-    sampling = {"horizon": [15, 30], "weight": [1, 5], "temperature": [0.1, 1], "noise": [0.1, 0.3]}
+    sampling = {"horizon": [15, 25], "weight": [1, 5], "temperature": [0.1, 1], "noise": [0.1, 0.3]}
     for name, make, grid in (
         ("pure pursuit", pure_pursuit, pursuit),
         ("MPPI, kinematic", partial(mppi, None), sampling),

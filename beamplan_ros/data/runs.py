@@ -64,18 +64,25 @@ def read_run(paths: list[Path], _: ReadOptions) -> Logs:
     return Logs(episodes, state_names, action_names, time_step if time_step > 0 else None, notes)
 
 
+def _is_ours(column: str) -> bool:
+    """A user may have added others, such as remarks."""
+    name = column.strip()
+    return name in FIRST_COLUMNS or name.startswith((STATE_PREFIX, ACTION_PREFIX))
+
+
 def _read_table(path: Path, notes: list[str]) -> pd.DataFrame:
     header = find_header(path, list(FIRST_COLUMNS))
     check_size("By its size, the run", path.stat().st_size // (20 * len(header.names)), 1)
-    whole, _, last = path.read_bytes().rpartition(b"\n")
+    whole, _, last = path.read_text("utf-8", "replace").rpartition("\n")
     if last.strip():
         notes.append("Left out its last row, which may have been cut short.")
     try:
         table = pd.read_csv(
-            io.BytesIO(whole),
+            io.StringIO(whole),
             sep=header.delimiter,
             skiprows=header.line - 1,
             index_col=False,
+            usecols=_is_ours,
             dtype=float,
         )
     except pd.errors.EmptyDataError:

@@ -57,8 +57,17 @@ def test_a_run_that_was_cut_anywhere_gives_its_whole_rows(tmp_path):
     for size in range(len(content) // 2, len(content), 17):
         path.write_bytes(content[:size])
         [cut] = read_logs([path]).episodes
-        assert len(cut) == content[:size].count(b"\n") - 1
+        assert len(cut) == content[:size].count(b"\r") - 1
         assert (cut.actions == whole.actions[: len(cut)]).all()
+
+
+def test_a_run_may_be_saved_again_with_remarks_and_other_line_ends(tmp_path):
+    write_run(tmp_path)
+    [path] = tmp_path.iterdir()
+    [before] = read_logs([path]).episodes
+    path.write_text("".join(f"{row},remark\r" for row in path.read_text().splitlines()))
+    [after] = read_logs([path]).episodes
+    assert np.array_equal(after.states, before.states)
 
 
 def test_runs_are_read_beside_the_table_that_they_extend(tmp_path):
