@@ -3,8 +3,8 @@
 python benchmarks/paths.py compare FOLDER    # Needs: pip install pytorch-mppi
 python benchmarks/paths.py adapt FOLDER      # The lag doubles, and the base trains on its own runs.
 
-FOLDER keeps the logs and the models. The other controllers are tuned on paths of their own, and
-must be at least 97% as fast as the search.
+FOLDER keeps the logs and the models. The other controllers are tuned on paths of their own: first
+to come within 3% of the search's speed, and then for the least error.
 """
 
 import argparse

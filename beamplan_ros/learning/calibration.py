@@ -2,18 +2,15 @@
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from beamplan_ros.learning.least_squares import fit_lines
 from beamplan_ros.learning.steps import Steps
 from beamplan_ros.learning.transitions import logged_windows
-from beamplan_ros.models.compact import PROPOSAL_POOL, Batch, Compact, Dynamics
+from beamplan_ros.models.compact import PROPOSAL_POOL, Batch, Compact
 from beamplan_ros.models.profile import MAX_STOP_TICKS, RobotProfile
 from beamplan_ros.models.window import WindowLayout
 from beamplan_ros.search.rollout import Rollout
 
-# Smooth commands are nearly collinear, and the line must not rely on how they differ.
-_RIDGE = 1e-5
-_OUTLIER_SHARE = 0.02
 _UNUSED_SCALE = 1e-9
 _CAUTION = 3.0, 0.3  # With none of the planner's own runs, and once they cover its search.
 _CAUTION_WITHOUT_VALUE = 0.1
@@ -36,7 +33,9 @@ def calibrate(model: Compact, steps: Steps, rewards_to_go: np.ndarray) -> None:
     model.dynamics.features.fit(torch.from_numpy(np.hstack([observed * reads, commands])), inputs)
     model.outcome.features.fit(torch.from_numpy(np.hstack([observed, move])), inputs)
     model.policy.features.fit(torch.eye(window.observed), inputs[:, : window.observed])
-    _fit_line(model.dynamics, inputs, torch.from_numpy(steps.changes()[rows]))
+    fit_lines(
+        model.dynamics, inputs, torch.from_numpy(steps.changes()[rows]), torch.ones(len(rows))
+    )
     for index, values in enumerate((steps.rewards, rewards_to_go)):
         model.outcome.mean[index] = float(values.mean(dtype=float))
         model.outcome.scale[index] = float(values.std(dtype=float)) or _UNUSED_SCALE
@@ -121,18 +120,18 @@ def _command_combinations(
     return np.hstack([*moves, lead_or_oldest]), moves[0]
 
 
-def _fit_line(dynamics: Dynamics, inputs: Tensor, changes: Tensor) -> None:
-    """Fit each value's change [rows, N] twice, the second time without the worst outliers."""
-    features = dynamics.features(inputs).double()
-    features = torch.column_stack([features, torch.ones(len(features))])
-    ridge = _RIDGE * len(features) * torch.eye(features.shape[1])
-    for index, change in enumerate(changes.double().T):
-        kept = torch.ones(len(change), dtype=torch.bool)
-        for _ in range(2):
-            gram = features[kept].T @ features[kept] + ridge
-            line = torch.linalg.solve(gram, features[kept].T @ change[kept])
-            errors = (features @ line - change).abs()
-            kept = errors <= errors.quantile(1 - _OUTLIER_SHARE)
-        dynamics.line[:, index], dynamics.intercept[index] = line[:-1], line[-1]
-        scale = max(float(errors.mean()), 1e-3 * float(change.std(correction=0)), 1e-12)
-        dynamics.residual_scale[index] = scale
+@torch.no_grad()
+def refit_line(model: Compact, steps: Steps, own: np.ndarray, trust: float) -> None:
+    """Fit the line to a robot that has changed, of which the rows `own` are, and not the others.
+
+    The network is scaled to what a line leaves, so it would be slow to make up for a wrong one.
+    """
+    dynamics, rows = model.dynamics, steps.sample(before=model.window.past, after=1)
+    inputs = torch.from_numpy(_inputs(steps, rows, model.window, model.profile))
+    is_own, before = np.isin(rows, own), dynamics.residual_scale.clone()
+    # The older logs only decide what the runs leave open.
+    weights = np.where(is_own, 1, trust**2 * is_own.sum() / max((~is_own).sum(), 1))
+    fit_lines(dynamics, inputs, torch.from_numpy(steps.changes()[rows]), torch.from_numpy(weights))
+    last, factors = dynamics.net[-1], before / dynamics.residual_scale
+    last.weight *= factors[:, None]
+    last.bias *= factors

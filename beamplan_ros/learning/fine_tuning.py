@@ -11,6 +11,7 @@ from beamplan_ros.models.compact import Compact
 from beamplan_ros.tokens.tokenizer import Tokenizer
 
 _LEAST_TRUST = 0.02
+CHANGED_TRUST = 0.4  # Below this, at an error ratio of 1.5, the robot has changed.
 _SAME_ROBOT = 1.2  # An error ratio. A search goes where the model is weak, which alone gives this.
 
 

@@ -9,10 +9,10 @@ import torch
 
 from beamplan_ros.data.episodes import Logs
 from beamplan_ros.errors import InputError
-from beamplan_ros.learning.calibration import calibrate, command_inputs
+from beamplan_ros.learning.calibration import calibrate, command_inputs, refit_line
 from beamplan_ros.learning.command_kinds import command_kinds
 from beamplan_ros.learning.drift import fit_drift
-from beamplan_ros.learning.fine_tuning import trust_in_logs, widened
+from beamplan_ros.learning.fine_tuning import CHANGED_TRUST, trust_in_logs, widened
 from beamplan_ros.learning.history_probe import PAST_MATTERS, gain_from_past, probe_dynamics
 from beamplan_ros.learning.pauses import opening_pauses, progress_labels
 from beamplan_ros.learning.profiling import robot_profile
@@ -69,7 +69,9 @@ def prepare(logs: Logs, settings: TrainingSettings, start: Model | None) -> Prep
                 model.info.training,
             )
             if record.get("logs") != checksum:  # A resumed run keeps what it found at first.
-                record["trust_in_logs"] = trust_in_logs(start, steps, own)
+                record["trust_in_logs"] = trust = trust_in_logs(start, steps, own)
+                if trust < CHANGED_TRUST:
+                    refit_line(model, steps, own, trust)
             batches.discount_dynamics_outside(own, record.get("trust_in_logs", 1.0))
     else:
         model, batches, memory = _prepare_token_model(logs, steps, settings, start)

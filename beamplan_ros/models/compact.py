@@ -42,10 +42,15 @@ class Batch(NamedTuple):
 
 
 class Dynamics(nn.Module):
-    """A least-squares line, plus a network for what the line leaves."""
+    """A least-squares line and a product of two more, plus a network for what those leave.
+
+    The product is for such motion as a speed times a heading's cosine. A network only comes near
+    that, and a search would count on its errors to move a base sideways.
+    """
 
     line: Tensor  # [features, N]
     intercept: Tensor  # [N]
+    factors: Tensor  # [features, 2 * N]
     residual_scale: Tensor  # [N]
 
     def __init__(self, window: WindowLayout, width: int, edges: np.ndarray) -> None:
@@ -56,12 +61,14 @@ class Dynamics(nn.Module):
         self.bins = PeakedBins(edges)
         self.register_buffer("line", torch.zeros(size, state_dim))
         self.register_buffer("intercept", torch.zeros(state_dim))
+        self.register_buffer("factors", torch.zeros(size, 2 * state_dim))
         self.register_buffer("residual_scale", torch.ones(state_dim))
 
     def forward(self, windows: Tensor, commands: Tensor) -> Tensor:
         """Map windows [rows, W] and commands [rows, M] to the state's change [rows, N]."""
         features = self.features(torch.cat([windows, commands], dim=1))
         line = torch.addmm(self.intercept, features, self.line)
+        line = line.addcmul(*(features @ self.factors).chunk(2, dim=1))
         return torch.addcmul(line, self.net(features), self.residual_scale)
 
 

@@ -90,5 +90,6 @@ def _calibrate_at_random(model: Compact) -> None:
         inputs, features = part.features.weight.shape
         part.features.fit(torch.randn(inputs, features), torch.randn(100, inputs))
     model.dynamics.line.normal_(std=_STEP / 10)
+    model.dynamics.factors.normal_(std=_STEP / 2)
     model.dynamics.residual_scale.fill_(_STEP)
     model.logged_moves.uniform_(-1, 1).mul_(model.centres[model.layout.action_slots, -1])

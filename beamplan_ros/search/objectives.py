@@ -12,8 +12,8 @@ from beamplan_ros.search.settings import SearchSettings
 TICKS_AFTER_PLAN = 10  # For which the last tick's cost counts again.
 ENDING_COST = 100.0  # For each tick after an episode has ended, as a distance in ticks of travel.
 UNLIKELY_ENDING = 0.05  # Below this, the predicted chance of an ending is noise.
-_EFFORT = 0.1  # What a usual move costs.
-_ROUGHNESS = 0.5  # What a usual change of move costs, at a smoothness of 1.
+_EFFORT = 0.4  # What a usual move costs. With much less, a base keeps turning at its goal.
+_ROUGHNESS = 0.15  # What a usual change of move costs, at a smoothness of 1.
 _NEARNESS = 20.0  # What it costs to touch a constraint.
 # Judged by its last estimate alone, a plan can put off what must be done; planned again at every
 # tick, it then never does it.

@@ -57,9 +57,12 @@ class Rollout(NamedTuple):
 
 
 def parents_of_rows(beam_width: int, protected: int, device: torch.device) -> Tensor:
-    """Return the beam that each of the 2 * beam_width rows continues, after the first step."""
+    """Return the beam that each of the 2 * beam_width rows continues, after the first step.
+
+    Protected beams branch too: a base that has turned on the spot only gains once it drives on.
+    """
     rows = torch.arange(2 * beam_width, device=device)
-    return rows.where(rows < protected, protected + (rows - protected) % (beam_width - protected))
+    return rows.where(rows < protected, (rows - protected) % beam_width)
 
 
 def best_rollouts(

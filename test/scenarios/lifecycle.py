@@ -1,9 +1,11 @@
 """Taking control, and giving it up."""
 
+import json
 import signal
+import subprocess
+import sys
 from itertools import pairwise
 
-import gymnasium
 import pytest
 from dds_robot import FALLBACK, PERIOD_S
 from geometry_msgs.msg import Twist
@@ -11,17 +13,17 @@ from lifecycle_msgs.msg import Transition
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from std_msgs.msg import Empty, Float64MultiArray
 
-from beamplan_ros import Planner, SearchSettings
 from scenarios.stage import TWIST, is_running, scenario
 
 
-def return_without_ros(settings):
-    planner, env = Planner.load("pendulum", settings, "cpu"), gymnasium.make("Pendulum-v1")
-    state, rewards = env.reset(seed=0)[0], [None]
-    for _ in range(200):
-        state, reward, *_ = env.step(planner.step(state, rewards[-1]).action.astype("float32"))
-        rewards.append(reward)
-    return sum(rewards[1:])
+def return_without_ros(folder):
+    """From another folder, so that it runs the nodes' installation, and so their back end."""
+    search = ["--objective=reward", "--beam-width=4", "--horizon=5", "--device=cpu"]
+    command = ["evaluate", "pendulum", "--env=Pendulum-v1", "--episodes=1", *search, "--json"]
+    printed = subprocess.check_output(
+        [sys.executable, "-m", "beamplan_ros.cli.main", *command], cwd=folder
+    )
+    return json.loads(printed)["mean_return"]
 
 
 @scenario(simulate=True, model="pendulum", lockstep=True, use_sim_time=True, horizon=5)
@@ -35,7 +37,7 @@ def the_closed_loop_equals_the_library_and_takes_a_parameter_change(robot):
     robot.until(lambda: robot.planner.get("ticks"))
     assert robot.simulator["steps_without_command"] == robot.planner["missed_ticks"] == 0
     robot.transition("deactivate")
-    assert first_return == pytest.approx(return_without_ros(SearchSettings(4, 5, "reward")))
+    assert first_return == pytest.approx(return_without_ros(robot.folder))
 
 
 @scenario(autostart=False, action_rate_limit=1.0, action_min=-0.5, action_max=0.75)

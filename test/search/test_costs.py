@@ -27,6 +27,7 @@ def point_planner(**settings):
     dynamics.features.low.fill_(-9)
     dynamics.features.high.fill_(9)
     dynamics.line.zero_()[-2:] = SPEED * torch.eye(2)
+    dynamics.factors.zero_()
     dynamics.residual_scale.zero_()
     objective = "cost" if "cost" in settings else "goal"
     chosen = {"beam_width": 64, "objective": objective, "stride": 2, **settings}

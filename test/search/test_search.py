@@ -127,6 +127,7 @@ def test_the_error_ratio_is_the_worst_values_error_over_that_in_training():
     model, monitor = random_model(width=8), ModelErrorMonitor()
     model.update_profile(usual_errors=[0.1] * 3)  # Of a usual travel, which is 0.05.
     model.dynamics.line.zero_()
+    model.dynamics.factors.zero_()
     model.dynamics.residual_scale.zero_()
     situation = Situation(np.array([0, 0.015, 0]), [Transition(np.zeros(3), np.zeros(1), None)] * 4)
     monitor.add(situation)

@@ -31,7 +31,9 @@ class Layers:
     def __init__(self, model: Compact) -> None:
         dynamics, policy, outcome = model.dynamics, model.policy, model.outcome
         self.features = [_of_features(dynamics.features)]
-        self.line = [Affine.of(dynamics.line.T, dynamics.intercept)]
+        lines = torch.hstack([dynamics.line, dynamics.factors])
+        intercepts = nn.functional.pad(dynamics.intercept, (0, dynamics.factors.shape[1]))
+        self.line = [Affine.of(lines.T, intercepts)]
         *hidden, last = _of_mlp(dynamics.net)
         self.residual = [*hidden, last.scaled(dynamics.residual_scale)]
         *hidden, last = _of_mlp(outcome.net)

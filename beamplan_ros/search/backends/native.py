@@ -158,7 +158,7 @@ def _networks(program: SearchProgram, arrays: Arrays) -> dict[str, Any]:
     heads = [arrays.layer(ACTION_WIDTH, Affine.of(*head)) for head in program.heads.layers]
     return {
         "features": arrays.network(inputs, layers.features, inputs),
-        "line": arrays.network(inputs, layers.line, layout.state_dim),
+        "line": arrays.network(inputs, layers.line, 3 * layout.state_dim),
         "residual": arrays.network(inputs, layers.residual, layout.state_dim),
         "policy": arrays.network(model.window.observed, policy, outputs),
         "outcome": arrays.network(inputs, layers.outcome, 3),

@@ -86,7 +86,7 @@ static void extend(Tile *t, Beam **parents, Beam **children, const float *penalt
 
 static int parent_of(const Program *p, int step, int row) {
   if (step == 0 || row < p->protected) return step ? row : 0;
-  return p->protected + (row - p->protected) % (p->beam_width - p->protected);
+  return (row - p->protected) % p->beam_width;
 }
 
 /* Return how many plans are shown. */

@@ -105,9 +105,11 @@ static void limit(Tile *t) {
 
 static void predict_change(Tile *t) {
   apply(t->program->features.layers, t->x, t->features);
-  apply(t->program->line.layers, t->features, t->change);
-  Column *restrict change = t->change, *restrict residual = run(t, t->program->residual, t->features);
-  for (int n = 0; n < t->program->states; n++) EACH_ROW change[n][r] += residual[n][r];
+  int states = t->program->states;
+  Column *restrict change = t->change, *lines = run(t, t->program->line, t->features);
+  for (int n = 0; n < states; n++) EACH_ROW change[n][r] = lines[n][r] + lines[states + n][r] * lines[2 * states + n][r];
+  Column *residual = run(t, t->program->residual, t->features);
+  for (int n = 0; n < states; n++) EACH_ROW change[n][r] += residual[n][r];
 }
 
 static void push(Column *entries, int count, int size, Column *newest, int context_size) {
