@@ -69,9 +69,9 @@ def measure_trained(model: Compact, batch: Batch) -> None:
     # A model keeps a slight drift at rest. A pendulum or a hopper never comes near rest.
     still = speeds <= max(_STILL, 2 * float(speeds[-1]))
     stops = bool(speeds[MAX_STOP_TICKS // 2 :].max() < _DRIFT or speeds[-1] < _STILL)
-    model.update_profile(
-        stop_ticks=stops * (int(still.int().argmax()) + 1), usual_errors=usual_errors
-    )
+    # Runs seldom rest, so a model trained on from them may drift though the robot still stops.
+    stop_ticks = int(still.int().argmax()) + 1 if stops or model.profile.stop_ticks else 0
+    model.update_profile(stop_ticks=stop_ticks, usual_errors=usual_errors)
 
 
 def _choose_caution(model: Compact, batch: Batch) -> None:
