@@ -32,7 +32,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--threads",
         type=int,
         metavar="N",
-        help="for the baseline and the yardstick; a plan takes one",
+        help="default: 1; for gpt, every core",
     )
     untrained = parser.add_argument_group("an untrained model, in place of MODEL")
     untrained.add_argument("--model", choices=DEFAULT_ARCHITECTURES, help="default: compact")
