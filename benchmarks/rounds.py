@@ -55,7 +55,9 @@ def run(logs, env, rate, folder, jobs):
 def plot(out, folders):
     results = [json.loads((folder / "result.json").read_text()) for folder in folders]
     figure = Figure(figsize=(8, 3.2), layout="constrained")
-    for axes, result in zip(panels(figure, [it["env"] for it in results], 2), results, strict=True):
+    for axes, result in zip(
+        panels(figure, [it["env"] for it in results], len(results)), results, strict=True
+    ):
         for name, colour in zip(result["rounds"][0], (PLAN, BEAM, REAL), strict=True):
             means, errors = zip(*(it[name] for it in result["rounds"]), strict=True)
             axes.errorbar(range(len(means)), means, errors, color=colour, marker="o", label=name)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from drivers import driven, keyboard, smoothed
 
 from beamplan_ros import Planner, SearchSettings
 from beamplan_ros.cli.main import main
@@ -38,17 +39,25 @@ def base_model(tmp_path_factory):
     return trained(tmp_path_factory.mktemp("base"), Base(), [joystick(Base(), 6000, 0)], 600)
 
 
+def rests_at_its_goal(model, start=(0, 0, 0), seed=0):
+    planner, robot = Planner.load(model, SearchSettings(objective="goal")), Turtlebot()
+    robot.pose[:] = start
+    (state, _), over = robot.reset(seed=seed), False
+    goal = [*robot.goal, *[None] * 6]
+    while not over:
+        state, reward, *ends, _ = robot.step(planner.step(state, goal=goal).action)
+        over = any(ends)
+    return reward == 1 and planner.step(state, goal=goal).reached
+
+
 @pytest.mark.parametrize("start", [(0, 0, 0), (300, -200, 2)], ids=["here", "far from the logs"])
 def test_a_base_drives_to_a_goal_beyond_its_horizon_and_rests_there(base_model, start):
-    planner, robot = Planner.load(base_model, SearchSettings(objective="goal")), Turtlebot()
-    robot.pose[:] = start
-    (state, _), reward, over = robot.reset(seed=0), 0, False
-    while not over:
-        plan = planner.step(state, goal=[*robot.goal, *[None] * 6])
-        state, reward, *ends, _ = robot.step(plan.action)
-        over = any(ends)
-    assert reward == 1
-    assert plan.reached
+    assert rests_at_its_goal(base_model, start)
+
+
+@pytest.mark.parametrize("driver", [keyboard, smoothed])
+def test_so_does_one_whose_logged_commands_changed_in_small_steps(driver, tmp_path):
+    assert rests_at_its_goal(trained(tmp_path, Base(), [driven(driver, 6000, 0)], 400))
 
 
 def test_a_base_parks_at_a_goal_just_beside_it_and_then_keeps_still(base_model):

@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
+from drivers import driven, keyboard, smoothed
 
 from beamplan_ros.data.episodes import Episode
 from beamplan_ros.learning.command_kinds import command_kinds
 from beamplan_ros.learning.pauses import progress_labels
 from beamplan_ros.learning.simulators.arm import Arm, demonstration
-from beamplan_ros.learning.simulators.base import TOP_SPEEDS, Base
 from beamplan_ros.learning.steps import Steps
 
 
@@ -16,33 +16,10 @@ def steps_of(*episodes):
     return Steps.of([Episode(*it, None, terminal=False) for it in arrays])
 
 
-def keyboard(random, ticks):
-    """Each press changes one command by a twentieth of its range, and the space bar stops."""
-    command = np.zeros(2)
-    for _ in range(ticks):
-        if random.random() < 0.3:
-            command = command + np.eye(2)[random.integers(2)] * random.choice([-0.1, 0.1])
-        command = command.clip(-1, 1) * (random.random() > 0.005)
-        yield command
-
-
-def smoothed(random, ticks):
-    """A velocity smoother, which changes each command by at most 1.5% of its range in a tick."""
-    command = np.zeros(2)
-    for wanted in random.uniform(-1, 1, (ticks // 50, 2)).repeat(50, axis=0):
-        command = command + (wanted - command).clip(-0.03, 0.03)
-        yield command
-
-
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("driver", [keyboard, smoothed])
 def test_a_velocity_is_absolute_however_small_its_steps(driver, seed):
-    base = Base()
-    rows, (state, _) = [], base.reset(seed=seed)
-    for share in driver(np.random.default_rng(seed), 3000):
-        rows.append((state, share * TOP_SPEEDS))
-        state, *_ = base.step(rows[-1][1])
-    kinds = command_kinds(steps_of(rows), {})
+    kinds = command_kinds(steps_of(driven(driver, 3000, seed)), {})
     assert not kinds.relative.any()
     assert kinds.velocity[0]
 
