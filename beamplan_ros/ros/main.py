@@ -31,7 +31,11 @@ def _run(name: str) -> int:
         signal.signal(number, lambda number, _: signalled.append(number))
     signal.pthread_sigmask(signal.SIG_UNBLOCK, ENDING_SIGNALS)
     run = import_module(f"{__package__}.node_utils").run
-    return 0 if signalled else run(make_node, lambda: bool(signalled))
+    status = 0 if signalled else run(make_node, lambda: bool(signalled))
+    # Ctrl-C comes twice, from the terminal and from the launch, and Python's exit drops handlers.
+    for number in ENDING_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    return status
 
 
 if __name__ == "__main__":
