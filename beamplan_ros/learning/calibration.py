@@ -133,5 +133,6 @@ def refit_line(model: Compact, steps: Steps, own: np.ndarray, trust: float) -> N
     weights = np.where(is_own, 1, trust**2 * is_own.sum() / max((~is_own).sum(), 1))
     fit_lines(dynamics, inputs, torch.from_numpy(steps.changes()[rows]), torch.from_numpy(weights))
     last, factors = dynamics.net[-1], before / dynamics.residual_scale
-    last.weight *= factors[:, None]
-    last.bias *= factors
+    assert isinstance(last, torch.nn.Linear)
+    last.weight.mul_(factors[:, None])
+    last.bias.mul_(factors)
