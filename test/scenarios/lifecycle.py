@@ -30,7 +30,7 @@ def return_without_ros(folder):
 def the_closed_loop_equals_the_library_and_takes_a_parameter_change(robot):
     plans = robot.listen(Float64MultiArray, "beamplan/plan/actions")
     first_return = robot.until(lambda: robot.simulator.get("returns"))[0]
-    assert plans[-1].layout.dim[0].size == 5
+    assert robot.until(lambda: plans)[-1].layout.dim[0].size == 5
     assert robot.change(beam_width=24, horizon=6, objective="likelihood") == ""
     robot.until(lambda: plans[-1].layout.dim[0].size == 6)
     assert FALLBACK not in robot.next_commands(20) + robot.commands
