@@ -12,9 +12,12 @@ from beamplan_ros.models.window import WindowLayout
 from beamplan_ros.search.rollout import Rollout
 
 _UNUSED_SCALE = 1e-9
-_CAUTION = 3.0, 0.3  # With none of the planner's own runs, and once they cover its search.
+# With none of the planner's own runs: for a task that can end, as by a fall, and for any other.
+_CAUTION_WITH_ENDS, _FIRST_CAUTION = 3.0, 2.0
+_LAST_CAUTION = 0.3  # Once the runs cover its search.
 _CAUTION_WITHOUT_VALUE = 0.1
 _COVERING_TICKS = 4000
+_BY_CHANCE = 0.3, 0.8  # Shares of the reward-to-go's variance: too little, and enough.
 _DELIBERATE = 0.2  # A share of the actions' variance.
 _STILL, _DRIFT = 0.03, 0.15
 _LEAST_MOVE_CHANGE = 0.07  # Of a move's spread, or very smooth logs would make `goal` sluggish.
@@ -77,16 +80,22 @@ def measure_trained(model: Compact, batch: Batch) -> None:
 def _choose_caution(model: Compact, batch: Batch) -> None:
     """Where the logs' driver chose by the state, other actions went untried, and the reward-to-go
     tells of that driver's skill more than of the action. The planner's own runs mend both."""
-    policy, imitated = model.policy, batch.weights[:, model.layout.state_dim] > 0
+    policy, profile = model.policy, model.profile
+    imitated = batch.weights[:, model.layout.state_dim] > 0
     observed, moves = batch.windows[imitated, : model.window.observed], batch.moves[imitated]
     mean, _ = policy.normal(policy.net(policy.features(observed)))
     left = (moves - mean).square().mean(dim=0) / moves.var(dim=0).clamp(min=1e-20)
     deliberate = min(float((1 - left).nan_to_num().clamp(min=0).mean()) / _DELIBERATE, 1)
     covered = min(model.info.training.get("steps_of_own_runs", 0) / _COVERING_TICKS, 1)
+    # A driver that never errs leaves a return that the state alone decides, whatever the action.
+    by_chance = profile.td_spread**2 / max(1 - model.info.discount**2, 1e-9)
+    tried = float(np.interp(by_chance / float(model.outcome.scale[1]) ** 2, _BY_CHANCE, (0, 1)))
     # Only the reward-to-go says what an ending costs, so a robot that can fall always needs it.
-    value_weight = 1.0 if model.profile.has_ends else 1 - deliberate * (1 - covered)
-    caution = max(value_weight * np.interp(covered, (0, 1), _CAUTION), _CAUTION_WITHOUT_VALUE)
-    model.update_profile(caution=round(float(deliberate * caution), 2), value_weight=value_weight)
+    value_weight = 1.0 if profile.has_ends else 1 - deliberate * (1 - max(covered, tried))
+    first = _CAUTION_WITH_ENDS if profile.has_ends else _FIRST_CAUTION
+    caution = value_weight * np.interp(covered, (0, 1), (first, _LAST_CAUTION))
+    caution = deliberate * max(caution, _CAUTION_WITHOUT_VALUE)
+    model.update_profile(caution=round(float(caution), 2), value_weight=value_weight)
 
 
 def command_inputs(steps: Steps, profile: RobotProfile, context_size: int) -> np.ndarray:

@@ -120,6 +120,8 @@ def _prepare_compact(
             "width": width,
             # `goal` steps the dynamics at every tick of every proposal, so they are kept small.
             "dynamics_width": width // 2 if signals <= _FEW_SIGNALS else width,
+            # `reward` steps them once a beam, and finds every error that they have.
+            "dynamics_layers": 3 if logs.has_reward and signals > _FEW_SIGNALS else 2,
             "outcome_width": width if logs.has_reward or profile.has_ends else _UNUSED_WIDTH,
             "memory": memory,
         }

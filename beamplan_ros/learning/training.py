@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -50,8 +51,12 @@ class Training:
         )
         self.model.info.training["settings"] = asdict(settings)
         self.model.to(processes.device)
+        by_rate = groupby(
+            self.model.named_parameters(), lambda it: self.model.learning_rate_of(it[0])
+        )
+        groups = [{"params": [it for _, it in named], "peak": rate} for rate, named in by_rate]
         self._optimizer = torch.optim.AdamW(
-            self.model.parameters(), betas=(0.9, 0.99), weight_decay=WEIGHT_DECAY, fused=True
+            groups, betas=(0.9, 0.99), weight_decay=WEIGHT_DECAY, fused=True
         )
         self._networks = [
             [weight for name, weight in self.model.named_parameters() if name.startswith(prefixes)]
@@ -106,8 +111,9 @@ class Training:
     @without_denormals()
     def _update(self, spent: float) -> Tensor:
         model, step = self.model, self.progress.steps
-        rate = model.learning_rate * min((step + 1) / _WARM_UP_STEPS, 1.0)
-        self._optimizer.param_groups[0]["lr"] = rate * (1 + math.cos(math.pi * spent)) / 2
+        for group in self._optimizer.param_groups:
+            rate = group["peak"] * min((step + 1) / _WARM_UP_STEPS, 1.0)
+            group["lr"] = rate * (1 + math.cos(math.pi * spent)) / 2
         # Each step has random numbers of its own, so a resumed run needs no generator's state.
         random = np.random.default_rng([self._settings.seed, self._processes.rank, step])
         losses = self._losses(self._training_rows.draw(random, model.batch_size), random)

@@ -24,6 +24,7 @@ from beamplan_ros.tokens.tokenizer import Tokenizer
 ACTION_WIDTH = 64
 PROPOSAL_POOL = 256
 _RARE = -6.0  # A logit.
+_DEEP_LEARNING_RATE = 2e-2  # At the usual rate, three layers are far from fitted after minutes.
 LOG_SPREADS = (-4.0, 1.0)  # The bounds of a move's, at unit scale.
 
 
@@ -53,11 +54,11 @@ class Dynamics(nn.Module):
     factors: Tensor  # [features, 2 * N]
     residual_scale: Tensor  # [N]
 
-    def __init__(self, window: WindowLayout, width: int, edges: np.ndarray) -> None:
+    def __init__(self, window: WindowLayout, widths: list[int], edges: np.ndarray) -> None:
         super().__init__()
         size, state_dim = window.size + window.action_dim, window.state_dim
         self.features = Features(size, size)
-        self.net = mlp(size, width, width, state_dim)
+        self.net = mlp(size, *widths, state_dim)
         self.bins = PeakedBins(edges)
         self.register_buffer("line", torch.zeros(size, state_dim))
         self.register_buffer("intercept", torch.zeros(state_dim))
@@ -164,18 +165,26 @@ class Compact(Model):
         dynamics_width: int,
         outcome_width: int,
         memory: int,
+        dynamics_layers: int = 2,
     ) -> None:
         super().__init__(info, tokenizer)
         if info.profile is None or not memory < info.context_size > 1:
             raise ValueError("it has no robot profile, or too short a context")
+        if dynamics_layers not in (2, 3):
+            raise ValueError("its dynamics have neither two layers nor three")
         layout, self.profile = self.layout, info.profile
+        self._dynamics_layers, widths = dynamics_layers, [dynamics_width] * dynamics_layers
         self.window = WindowLayout(layout.state_dim, layout.action_dim, memory, info.context_size)
-        self.dynamics = Dynamics(self.window, dynamics_width, tokenizer.edges[layout.state_slots])
+        self.dynamics = Dynamics(self.window, widths, tokenizer.edges[layout.state_slots])
         self.policy = Policy(self.window, width, tokenizer, layout.action_slots)
         self.outcome = Outcome(self.window, outcome_width, tokenizer.edges[layout.reward_slot :])
         self.register_buffer("relative", torch.tensor(self.profile.relative), persistent=False)
         self.register_buffer("logged_moves", torch.zeros(PROPOSAL_POOL, layout.action_dim))
         self.register_buffer("usual_move_change", torch.ones(layout.action_dim))
+
+    def learning_rate_of(self, name: str) -> float:
+        is_deep = name.startswith("dynamics.net.") and self._dynamics_layers > 2
+        return _DEEP_LEARNING_RATE if is_deep else self.learning_rate
 
     def update_profile(self, **changes: Any) -> None:
         self.profile = replace(self.profile, **changes)
@@ -200,6 +209,9 @@ class Compact(Model):
         mean, spread = policy.normal(hidden)
         normal_loss = ((batch.moves - mean) / spread).square() / 2
         normal_loss = (normal_loss + (spread / policy.move_scale).log()) * self.info.has_reward
+        # Its plain gradient gives up on the mean wherever that is hard to fit, as where the logs
+        # switch sides. This is the β-NLL of Seitzer and others (2022), with its value unchanged.
+        normal_loss = normal_loss.detach().lerp(normal_loss, (spread / spread.mean(dim=0)).detach())
         # An absolute error places a peak at the median, which outliers and rare waits leave alone.
         losses = [
             (changes - batch.changes).abs() / dynamics.residual_scale,

@@ -39,6 +39,10 @@ class Model(nn.Module, ABC):
                 layer.weight.data = layer.weight.data.T.contiguous().T
         return model
 
+    def learning_rate_of(self, name: str) -> float:
+        """Return the highest rate for the weight of this name."""
+        return self.learning_rate
+
     @abstractmethod
     def losses(self, batch: Any) -> Tensor:
         """Return the weighted loss [D + 1] of each token of a transition, then of its ending."""
