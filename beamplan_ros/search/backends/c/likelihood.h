@@ -2,32 +2,46 @@
 
 enum { HIDDEN = 64 };
 
-/* Each network runs once a transition. Its results stay where they were made, in `origin`'s row. */
+/* The networks read no reward token, and most hypotheses differ in those alone. So the networks run
+   on prefixes: the distinct sequences of the other tokens, numbered as the hypotheses meet them.
+   Each network runs once a transition. Its results stay where they were made, in `origin`'s row. */
+typedef struct {
+  int origin, parent, token;
+} Prefix;
+
 typedef struct {
   float score;
-  int origin, parent, token;
+  int prefix, taken; /* So many of the prefix's options have extended it. */
 } Hypothesis;
 
 typedef struct {
-  Hypothesis *trail; /* [tokens + 1, beam_width] */
-  int made, count;   /* The tokens so far, and the hypotheses that are kept. */
-  float *rows[2];    /* [beam_width, W + M], for even and odd passes. */
+  float cost;
+  int token, child; /* The prefix that it leads to, or -1 until it is taken. */
+} Option;
+
+typedef struct {
+  Prefix *trail;        /* [tokens + 1, beam_width] */
+  Hypothesis *beams[2]; /* [beam_width], best first, after an even and an odd number of tokens. */
+  int made, kept, count; /* The tokens so far, the hypotheses, and their prefixes. */
+  float *rows[2];       /* [beam_width, W + M], for even and odd passes. */
   int pass;
-  float *hidden;     /* [beam_width, HIDDEN], before the action's first token. */
-  int *peaks;        /* [beam_width, D] */
-  int *is_live;      /* [beam_width] */
-  float *costs;      /* [beam_width, V]: negative log-probabilities; infinite once taken. */
-  Entry *heap;
+  float *hidden;        /* [beam_width, HIDDEN], before the action's first token. */
+  int *peaks;           /* [beam_width, D] */
+  int *is_live;         /* [beam_width] */
+  float *costs;         /* [beam_width, V]: negative log-probabilities; infinite once an option. */
+  Option *options;      /* [V, beam_width]: each prefix's tokens, likeliest first, */
+  int *sorted;          /* [beam_width]: of which so many have been asked for. */
+  Ranking ranking;
 } Decoder;
 
-static Hypothesis *hypothesis(Tile *t, Decoder *d, int made, int row) {
+static Prefix *prefix(Tile *t, Decoder *d, int made, int row) {
   return d->trail + (size_t)made * t->program->beam_width + row;
 }
 
-/* Set the values that a hypothesis's last `count` tokens stand for, which began at `slot`. */
+/* Set the values that a prefix's last `count` tokens stand for, which began at `slot`. */
 static void decode(Tile *t, Decoder *d, int made, int row, int slot, int count, float *values, int stride) {
   for (int k = count - 1; k >= 0; k--, made--) {
-    Hypothesis *it = hypothesis(t, d, made, row);
+    Prefix *it = prefix(t, d, made, row);
     values[k * stride] = t->program->centres[(slot + k) * t->program->bins + it->token], row = it->parent;
   }
 }
@@ -39,17 +53,17 @@ static int bin_of(const Program *p, int slot, float value) {
   return bin;
 }
 
-/* Load a tile of hypotheses from `first` on, with their last `count` tokens' values in `values`. */
+/* Load a tile of prefixes from `first` on, with their last `count` tokens' values in `values`. */
 static void load_tile(Tile *t, Decoder *d, int first, int slot, int count, Column *values) {
   EACH_ROW {
-    int row = smaller(first + r, d->count - 1), origin = hypothesis(t, d, d->made, row)->origin;
+    int row = smaller(first + r, d->count - 1), origin = prefix(t, d, d->made, row)->origin;
     load(t->x, r, d->rows[d->pass % 2] + (size_t)origin * t->row_size, t->row_size);
     decode(t, d, d->made, row, slot, count, &values[0][r], TILE);
   }
 }
 
 static void end_pass(Tile *t, Decoder *d) {
-  for (int row = 0; row < d->count; row++) hypothesis(t, d, d->made, row)->origin = row;
+  for (int row = 0; row < d->count; row++) prefix(t, d, d->made, row)->origin = row;
   d->pass++;
 }
 
@@ -92,16 +106,16 @@ static void copy_table(const Program *p, int slot, int peak, float *restrict cos
   for (int v = 0; v < p->bins; v++) costs[v] = fabsf(log_probs[v]);
 }
 
-/* Set the costs of the action's token `m` for a tile of hypotheses. */
+/* Set the costs of the action's token `m` for a tile of prefixes. */
 static void predict_action(Tile *t, Decoder *d, int first, int m) {
   const Program *p = t->program;
   Column *in = t->scratch[0], *out = t->scratch[1], highest, total = {0};
   EACH_ROW {
     int row = smaller(first + r, d->count - 1);
     float hidden[HIDDEN];
-    memcpy(hidden, d->hidden + (size_t)hypothesis(t, d, d->made, row)->origin * HIDDEN, sizeof hidden);
+    memcpy(hidden, d->hidden + (size_t)prefix(t, d, d->made, row)->origin * HIDDEN, sizeof hidden);
     for (int k = m - 1, made = d->made; k >= 0; k--, made--) {
-      Hypothesis *it = hypothesis(t, d, made, row);
+      Prefix *it = prefix(t, d, made, row);
       for (int i = 0; i < HIDDEN; i++) hidden[i] += p->token_inputs[(k * p->bins + it->token) * HIDDEN + i];
       row = it->parent;
     }
@@ -123,38 +137,61 @@ static void predict_action(Tile *t, Decoder *d, int first, int m) {
   }
 }
 
-/* Take the likeliest token that a hypothesis has left. Positive floats sort as their bits do. */
-static Entry take_likeliest(Tile *t, Decoder *d, int row) {
+static Option *option(Tile *t, Decoder *d, int row, int rank) {
+  return d->options + (size_t)rank * t->program->beam_width + row;
+}
+
+/* Add the likeliest token that a prefix has left. Positive floats sort as their bits do. */
+static void add_option(Tile *t, Decoder *d, int row) {
   typedef int32_t __attribute__((may_alias)) Bits;
   int bins = t->program->bins, token = bins - 1;
   float *costs = d->costs + (size_t)row * bins;
   int32_t least = INT32_MAX;
   for (int v = 0; v < bins; v++) least = smaller(least, ((Bits *)costs)[v]);
   for (int v = 0; v < bins; v++) token = smaller(token, ((Bits *)costs)[v] == least ? v : bins);
-  Entry entry = {hypothesis(t, d, d->made, row)->score - costs[token], row, token};
+  *option(t, d, row, d->sorted[row]++) = (Option){costs[token], token, -1};
   costs[token] = INFINITY;
-  return entry;
+}
+
+static inline int64_t best_extension(Tile *t, Decoder *d, Hypothesis it) {
+  if (it.taken == t->program->bins) return ABSENT;
+  if (it.taken == d->sorted[it.prefix]) add_option(t, d, it.prefix);
+  return key_of(it.score - option(t, d, it.prefix, it.taken)->cost);
+}
+
+static void predict_token(Tile *t, Decoder *d, int row, int slot) {
+  const Program *p = t->program;
+  size_t peak = (size_t)prefix(t, d, d->made, row)->origin * (p->states + p->actions + 2) + slot;
+  int m = slot - p->states;
+  if (m < 0 || m >= p->actions) copy_table(p, slot, d->peaks[peak], d->costs + (size_t)row * p->bins);
+  else if (row % TILE == 0) predict_action(t, d, row, m);
+  d->sorted[row] = 0;
 }
 
 /* Keep the best extensions of all. No token raises a score, and the hypotheses are in order, so
    one is not looked at while a better extension is waiting. */
 static void extend_by_token(Tile *t, Decoder *d, int slot) {
   const Program *p = t->program;
-  int m = slot - p->states, size = 0, kept = 0;
-  for (int row = 0; kept < p->beam_width; kept++) {
-    for (; row < d->count && (!size || hypothesis(t, d, d->made, row)->score > d->heap[0].key); row++) {
-      size_t peak = (size_t)hypothesis(t, d, d->made, row)->origin * (p->states + p->actions + 2) + slot;
-      if (m < 0 || m >= p->actions) copy_table(p, slot, d->peaks[peak], d->costs + (size_t)row * p->bins);
-      else if (row % TILE == 0) predict_action(t, d, row, m);
-      if (m != 0 || d->is_live[row]) heap_add(d->heap, size++, take_likeliest(t, d, row));
+  Hypothesis *old = d->beams[d->made % 2], *new = d->beams[(d->made + 1) % 2];
+  int kept = 0, count = 0, is_read = slot < p->states + p->actions;
+  clear(d->ranking);
+  for (int row = 0, predicted = 0; kept < p->beam_width; kept++) {
+    for (; row < d->kept && key_of(old[row].score) > winner(d->ranking).key; row++) {
+      if (old[row].prefix == predicted) predict_token(t, d, predicted++, slot);
+      if (slot != p->states || d->is_live[old[row].prefix]) enter(d->ranking, row, best_extension(t, d, old[row]));
     }
-    Entry best = d->heap[0];
-    if (kept && best.key == -INFINITY) break;
-    int origin = hypothesis(t, d, d->made, best.row)->origin;
-    *hypothesis(t, d, d->made + 1, kept) = (Hypothesis){best.key, origin, best.row, best.column};
-    heap_replace_top(d->heap, size, take_likeliest(t, d, best.row));
+    Entry best = winner(d->ranking);
+    if (kept && best.key <= key_of(-INFINITY)) break;
+    Hypothesis *it = old + best.row;
+    Option *chosen = option(t, d, it->prefix, it->taken++), *read = is_read ? chosen : option(t, d, it->prefix, 0);
+    if (read->child < 0) {
+      int origin = prefix(t, d, d->made, it->prefix)->origin;
+      *prefix(t, d, d->made + 1, read->child = count++) = (Prefix){origin, it->prefix, read->token};
+    }
+    new[kept] = (Hypothesis){it->score - chosen->cost, read->child, 0};
+    enter(d->ranking, best.row, best_extension(t, d, *it));
   }
-  d->made++, d->count = kept;
+  d->made++, d->kept = kept, d->count = count;
 }
 
 /* Return how many plans are shown. */
@@ -163,17 +200,21 @@ static int likeliest_sequences(Tile *t, Start start, Chosen *shown, int most_sho
   size_t width = p->beam_width;
   int size = p->states + p->actions + 2, length = p->steps * size - p->states;
   Decoder d = {
-      .trail = allocate(t, (length + 1) * width, sizeof(Hypothesis)),
+      .trail = allocate(t, (length + 1) * width, sizeof(Prefix)),
+      .beams = {allocate(t, width, sizeof(Hypothesis)), allocate(t, width, sizeof(Hypothesis))},
+      .kept = 1,
       .count = 1,
       .rows = {allocate(t, width * t->row_size, sizeof(float)), allocate(t, width * t->row_size, sizeof(float))},
       .hidden = allocate(t, width * HIDDEN, sizeof(float)),
       .peaks = allocate(t, width * size, sizeof(int)),
       .is_live = allocate(t, width, sizeof(int)),
       .costs = allocate(t, width * p->bins, sizeof(float)),
-      .heap = allocate(t, width, sizeof(Entry)),
+      .options = allocate(t, width * p->bins, sizeof(Option)),
+      .sorted = allocate(t, width, sizeof(int)),
+      .ranking = new_ranking(t, width),
   };
   if (t->out_of_memory) return 0;
-  d.trail[0] = (Hypothesis){0};
+  d.trail[0] = (Prefix){0}, d.beams[0][0] = (Hypothesis){0};
   memcpy(d.rows[0], start.window, t->row_size * sizeof(float));
   while (d.made < length) {
     int slot = (p->states + d.made) % size;
@@ -182,14 +223,15 @@ static int likeliest_sequences(Tile *t, Start start, Chosen *shown, int most_sho
     extend_by_token(t, &d, slot);
   }
 
-  int count = 0, every = (d.count + most_shown - 1) / most_shown;
-  for (int last = 0; last < d.count; last += every, count++) {
-    shown[count].score = hypothesis(t, &d, length, last)->score, shown[count].violation = 0;
-    for (int made = length, row = last; made > 0; made--) {
+  int count = 0, every = (d.kept + most_shown - 1) / most_shown;
+  for (int last = 0; last < d.kept; last += every, count++) {
+    Hypothesis it = d.beams[length % 2][last];
+    shown[count].score = it.score, shown[count].violation = 0;
+    for (int made = length, row = it.prefix; made > 0; made--) {
       int step = (made - 1) / size, slot = (p->states + made - 1) % size;
       if (slot < p->states) decode(t, &d, made, row, slot, 1, shown[count].changes + step * p->states + slot, 1);
       else if (slot < size - 2) decode(t, &d, made, row, slot, 1, shown[count].moves + step * p->actions + slot - p->states, 1);
-      row = hypothesis(t, &d, made, row)->parent;
+      row = prefix(t, &d, made, row)->parent;
     }
   }
   return count;

@@ -1,28 +1,45 @@
-/* ranking.py: a heap whose top is the highest key and, of equals, the earliest. */
+/* ranking.py: a tournament tree, whose winner is the highest key and, of equals, the earliest row.
+   Unlike a heap's, its updates have no branch that the CPU could guess wrong. */
 
 typedef struct {
-  double key;
-  int row, column;
+  int64_t key, row;
 } Entry;
 
-static inline int is_before(Entry a, Entry b) {
-  return (a.key > b.key) | ((a.key == b.key) & (a.row < b.row));
+typedef struct {
+  Entry *entries; /* The winner at 1, and row i at leaves + i. */
+  size_t leaves;
+} Ranking;
+
+static const int64_t ABSENT = INT64_MIN;
+
+static Ranking new_ranking(Tile *t, size_t rows) {
+  size_t leaves = 1;
+  while (leaves < rows) leaves *= 2;
+  return (Ranking){allocate(t, 2 * leaves, sizeof(Entry)), leaves};
 }
 
-static void heap_add(Entry *heap, int size, Entry entry) {
-  for (; size && is_before(entry, heap[(size - 1) / 2]); size = (size - 1) / 2)
-    heap[size] = heap[(size - 1) / 2];
-  heap[size] = entry;
+static void clear(Ranking ranking) {
+  for (size_t at = 0; at < 2 * ranking.leaves; at++) ranking.entries[at] = (Entry){ABSENT, 0};
 }
 
-static void heap_replace_top(Entry *heap, int size, Entry entry) {
-  int at = 0;
-  for (int child = 1; child < size; at = child, child = 2 * at + 1) {
-    child += child + 1 < size && is_before(heap[child + 1], heap[child]);
-    heap[at] = heap[child];
+/* An integer that sorts as the score does. */
+static inline int64_t key_of(double score) {
+  union { double value; int64_t bits; } it = {score == score ? score + 0.0 : -INFINITY};
+  return it.bits < 0 ? it.bits ^ INT64_MAX : it.bits;
+}
+
+static inline void enter(Ranking ranking, int64_t row, int64_t key) {
+  size_t at = ranking.leaves + row;
+  for (; at > 1; at /= 2) {
+    Entry other = ranking.entries[at ^ 1];
+    ranking.entries[at] = (Entry){key, row};
+    row ^= (row ^ other.row) & -(int64_t)(other.key + (int64_t)(at & 1) > key);
+    key = other.key > key ? other.key : key;
   }
-  heap_add(heap, at, entry);
+  ranking.entries[1] = (Entry){key, row};
 }
+
+static inline Entry winner(Ranking ranking) { return ranking.entries[1]; }
 
 /* A plan as a search leaves it, to be stepped through once more for its states and rewards. */
 typedef struct {

@@ -97,7 +97,7 @@ static int best_rollouts(Tile *t, Start start, Chosen *shown) {
   size_t bank_size = (size_t)beam_at(t, NULL, rows + TILE);
   void *banks[2] = {allocate(t, 1, bank_size), allocate(t, 1, bank_size)};
   Beam **beams = allocate(t, width, sizeof *beams);
-  Entry *heap = allocate(t, rows, sizeof *heap);
+  Ranking ranking = new_ranking(t, rows);
   float *wanted = allocate(t, (size_t)p->steps * rows * actions, sizeof *wanted);
   int *kept = allocate(t, (size_t)p->steps * width, sizeof *kept);
   if (t->out_of_memory) return 0;
@@ -131,15 +131,15 @@ static int best_rollouts(Tile *t, Start start, Chosen *shown) {
       extend(t, parents, children, penalties, p->step_ticks[step], ticks_left);
     }
 
+    clear(ranking);
     for (int row = 0; row < rows; row++) {
       Beam *beam = beam_at(t, banks[step % 2], row);
       double demotion = beam->violation > 0 ? p->infeasible + p->per_violation * beam->violation : 0;
-      heap_add(heap, row, (Entry){beam->score - demotion, row, 0});
+      enter(ranking, row, key_of(beam->score - demotion));
     }
-    for (int place = 0, size = rows; place < width; place++) {
+    for (int place = 0; place < width; place++) {
       int row = place;
-      if (place >= p->protected || !ticks_left)
-        row = heap[0].row, size--, heap_replace_top(heap, size, heap[size]);
+      if (place >= p->protected || !ticks_left) row = winner(ranking).row, enter(ranking, row, ABSENT);
       kept[(size_t)step * width + place] = row, beams[place] = beam_at(t, banks[step % 2], row);
     }
   }
