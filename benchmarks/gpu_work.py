@@ -34,7 +34,7 @@ class Work(TorchDispatchMode):
         return result
 
 
-def fused_attention(query, key, value, mask=None, is_causal=False):
+def fused_attention(query, key, value, mask=None, is_causal=False, scale=None):
     """The kernel that CUDA takes for fp32. The meta device would count a plain one's steps."""
     fused = torch.ops.aten._scaled_dot_product_efficient_attention
     return fused(query, key, value, None if mask is None else mask.float(), False, 0.0, is_causal)[

@@ -48,6 +48,10 @@ class Decoder(Continuations):
     def end_probability(self) -> Tensor:
         """Return the chance [rows] that the action just completed ends the episode."""
 
+    def expect_blanks(self, count: int) -> None:
+        """Promise that the next tokens are blanks which end a transition, to be run at once."""
+        return
+
     def append_likeliest_state(self, state_dim: int) -> Tensor:
         """Begin a transition with the likeliest token each time, and return them [rows, N]."""
         state = []

@@ -34,6 +34,7 @@ class RewardObjective:
 
     def score(self, decoder: Decoder) -> Score:
         model = self._model
+        decoder.expect_blanks(2)
         end_probability = decoder.end_probability()
         reward = _pass_over(decoder, model, model.layout.reward_slot)
         value = _pass_over(decoder, model, model.layout.value_slot)
@@ -56,6 +57,7 @@ class GoalObjective:
 
     def score(self, decoder: Decoder) -> Score:
         model, layout = self._model, self._model.layout
+        decoder.expect_blanks(2)
         end_probability = decoder.end_probability()
         reward = _pass_over(decoder, model, layout.reward_slot)
         decoder.append(torch.full_like(reward, model.tokenizer.blank, dtype=torch.long))
