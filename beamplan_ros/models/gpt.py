@@ -111,4 +111,5 @@ class Gpt(TokenModel):
         # For each token: its keys and values, one layer's activations, and the attention's indices.
         per_layer = 2 if self.device.type == "cpu" else 6  # A GPU has queries too, and copies all.
         floats = self.width * (per_layer * len(self.blocks) + 12) + 3 * self.head_count * length
-        return 4 * max_rows * length * floats
+        tables = 4 * self.width * (self.info.bins + 1)  # Of what a token and its position decide.
+        return 4 * length * (max_rows * floats + tables)

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 _MORE_THAN_ANY_TOKEN = 2**16
+_CACHE_LINE = 64  # Bytes.
 _POSITIONS_AT_ONCE = 16
 _ROWS_AT_ONCE = 16  # So that what is gathered stays in the CPU's cache.
 
@@ -28,7 +29,11 @@ class SharedPrefixCache:
     have the same ones for as long as they agree."""
 
     def __init__(self, layers: int, capacity: int, heads: int, width: int) -> None:
-        self.keys, self.values = torch.zeros(2, layers, capacity, heads, width // heads)
+        # numpy asks the kernel for large pages, which makes scattered reads much faster.
+        size = 2 * layers * capacity * width
+        memory = torch.from_numpy(np.zeros(size + _CACHE_LINE // 4, np.float32))
+        aligned = memory[-memory.data_ptr() % _CACHE_LINE // 4 :][:size]
+        self.keys, self.values = aligned.view(2, layers, capacity, heads, -1)
         self._heads = heads
         self._reads: Tensor | None = None
         self.clear()

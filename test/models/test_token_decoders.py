@@ -18,7 +18,7 @@ from beamplan_ros.search.legacy.decoders import fast_decoder
 
 MAX_ROWS = 20
 VARIANTS = ["compact", "compact with memory", "gpt", "gpt with fixed shapes"]
-VARIANTS += [f"gpt {width} {name}" for name in instruction_sets() for width in (12, 128)]
+VARIANTS += [f"gpt {width} {name}" for name in instruction_sets() for width in (16, 144)]
 
 
 @cache
@@ -58,8 +58,12 @@ def test_it_gives_the_plain_log_probabilities(variant, length, context_size, ran
     fast.start(random_tokens(model, 9))  # An earlier plan must leave nothing behind.
     for decoder in (fast, plain):
         decoder.start(random_tokens(model, length, seed=length))
+    promised = False
     for _ in range(3 * layout.size):
         slot = plain.window.shape[1] % layout.size
+        promised &= slot > layout.reward_slot
+        if slot == layout.reward_slot and (promised := random.random() < 0.5):
+            fast.expect_blanks(2)
         for _ in range(2):
             if random.random() < 0.6:
                 assert_close(fast.log_probs(), plain.log_probs())
@@ -72,7 +76,7 @@ def test_it_gives_the_plain_log_probabilities(variant, length, context_size, ran
         if slot == 0 and random.random() < 0.5:
             assert fast.append_likeliest_state(2).equal(plain.append_likeliest_state(2))
         else:
-            choices = [0, 3, blank if slot >= layout.reward_slot else 6]
+            choices = [blank] if promised else [0, 3, blank if slot >= layout.reward_slot else 6]
             tokens = torch.tensor(random.choices(choices, k=len(plain.window)))
             fast.append(tokens)
             plain.append(tokens)

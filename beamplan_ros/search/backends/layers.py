@@ -26,6 +26,9 @@ class Affine(NamedTuple):
         """Return the layer whose outputs are these times a positive `factor`, plus `offset`."""
         return Affine(self.weight * factor, *(it * factor + offset for it in self[1:]))
 
+    def outputs(self, chosen: Tensor) -> "Affine":
+        return Affine(*(it[..., chosen] for it in self))
+
 
 class Layers:
     def __init__(self, model: Compact) -> None:

@@ -16,9 +16,14 @@ from beamplan_ros.search.backends.library import Arrays, Layer, entry_point, rec
 
 _Block = record((Layer, "key_value query out up down"), (ctypes.c_void_p, "keys values"))
 _Tokens = record(
-    (ctypes.c_int64, "width heads length"), (ctypes.c_void_p, "hidden paths owners positions")
+    (ctypes.c_int64, "width length"), (ctypes.c_void_p, "hidden paths next_paths owners positions")
 )
 _TOKENS_A_JOB = 64
+_HEADS, _MOST_LANES = 4, 16
+
+
+def has_native_layers(model: Gpt) -> bool:
+    return model.head_count == _HEADS and model.width % _MOST_LANES == 0
 
 
 class NativeGptDecoder(SharedPrefixDecoder):
@@ -26,12 +31,22 @@ class NativeGptDecoder(SharedPrefixDecoder):
     and sleep in between, so one that shares its core holds up no other."""
 
     def __init__(self, model: Gpt, max_rows: int, context_size: int, instruction_set: str) -> None:
+        if not has_native_layers(model):
+            raise ValueError("The C layers take four heads, and a width that is a multiple of 16.")
         super().__init__(model, max_rows, context_size)
         self.instruction_set, self._entry = instruction_set, entry_point("gpt", instruction_set)
         self._arrays, self._helpers = Arrays(), torch.get_num_threads() - 1
         self._pool = ThreadPoolExecutor(max(self._helpers, 1))
-        layers = zip(self._blocks, self._cache.keys, self._cache.values, strict=True)
-        self._records = [ctypes.pointer(_describe(*it, self._arrays)) for it in layers]
+        # The first layer's keys and values depend on a token and its position alone.
+        positions, first = torch.arange(context_size * self._size)[:, None], self._blocks[0]
+        tokens = torch.arange(self._embeddings.shape[1])
+        with torch.no_grad():
+            normed = first.attention_norm(model.embed(self._embeddings, tokens, positions))
+            table = first.key_value(normed).unflatten(2, (2, -1))[..., _in_turns(model.width)]
+        self._table, self._starts = table.movedim(2, 0).contiguous(), positions[:, 0] * len(tokens)
+        pools = [self._table, *zip(self._cache.keys[1:], self._cache.values[1:], strict=True)]
+        layers = zip(self._blocks, pools, strict=True)
+        self._records = [ctypes.pointer(_describe(it, *pool, self._arrays)) for it, pool in layers]
 
     def _through_blocks(self, hidden: Tensor, new: NewTokens) -> Tensor:
         if self._cache.fresh.stop > self._cache.keys.shape[1]:
@@ -39,17 +54,23 @@ class NativeGptDecoder(SharedPrefixDecoder):
         # Row by row, so that the keys which a token reads are still in the CPU's cache.
         order = new.of_row[new.owners].argsort(stable=True)
         tokens = [it.index_select(0, order) for it in (hidden, new.owners, new.positions)]
-        for block, following in pairwise([None, *self._records]):
-            self._run(block, following, *tokens)
+        paths = self._window + self._starts[: self._window.shape[1]]
+        for block, following in pairwise(self._records):
+            self._run(block, following, paths, *tokens)
+            paths = self._cache.paths
         # Of the last layer, later tokens read only the keys and values.
         tokens = [it.index_select(0, order.argsort()[-new.newest :]) for it in tokens]
-        self._run(self._records[-1], None, *tokens)
+        self._run(self._records[-1], None, paths, *tokens)
         return tokens[0]
 
-    def _run(self, block: Any, following: Any, hidden: Tensor, *places: Tensor) -> None:
-        paths, count = self._cache.paths.contiguous(), len(hidden)
-        sizes = self._model.width, self._model.head_count, paths.shape[1]
-        given = ctypes.byref(_Tokens(*sizes, *(it.data_ptr() for it in (hidden, paths, *places))))
+    def _run(
+        self, block: Any, following: Any, paths: Tensor, hidden: Tensor, *places: Tensor
+    ) -> None:
+        count, both_paths = len(hidden), (paths.contiguous(), self._cache.paths.contiguous())
+        sizes = self._model.width, paths.shape[1]
+        given = ctypes.byref(
+            _Tokens(*sizes, *(it.data_ptr() for it in (hidden, *both_paths, *places)))
+        )
         jobs = iter(range(0, count, _TOKENS_A_JOB))
 
         def work() -> None:
@@ -69,12 +90,21 @@ class NativeGptDecoder(SharedPrefixDecoder):
                     helper.result()
 
 
+def _in_turns(width: int) -> Tensor:
+    """Return the order [width] in which C keeps a query, key or value."""
+    return torch.arange(width).view(_HEADS, -1).T.flatten()
+
+
 def _describe(block: Block, keys: Tensor, values: Tensor, arrays: Arrays) -> Any:
     (norm, up, _, down), width = block.mlp, block.query.in_features
+    in_turns = _in_turns(width)
+    key_value = _affine(block.key_value, block.attention_norm)
+    query = _affine(block.query, block.attention_norm).scaled(torch.tensor(_HEADS / width).sqrt())
+    out = _affine(block.attention_out)
     return _Block(
-        arrays.layer(width, _affine(block.key_value, block.attention_norm)),
-        arrays.layer(width, _affine(block.query, block.attention_norm)),
-        arrays.layer(width, _affine(block.attention_out)),
+        arrays.layer(width, key_value.outputs(torch.cat([in_turns, in_turns + width]))),
+        arrays.layer(width, query.outputs(in_turns)),
+        arrays.layer(width, out._replace(weight=out.weight[in_turns])),
         arrays.layer(width, _affine(up, norm)),
         arrays.layer(4 * width, _affine(down)),
         keys.data_ptr(),

@@ -9,7 +9,7 @@ from beamplan_ros.models.legacy.compact import LegacyCompact
 from beamplan_ros.models.legacy.compact_decoder import LegacyCompactDecoder
 from beamplan_ros.models.token_model import TokenModel
 from beamplan_ros.search.backends.library import instruction_sets
-from beamplan_ros.search.backends.native_gpt import NativeGptDecoder
+from beamplan_ros.search.backends.native_gpt import NativeGptDecoder, has_native_layers
 
 
 def fast_decoder(
@@ -23,7 +23,7 @@ def fast_decoder(
         decoder = model.plain_decoder(context_size)
     elif model.device.type != "cpu":
         decoder = FixedShapeDecoder(model, context_size)
-    elif precision == "fp32" and instruction_sets():
+    elif precision == "fp32" and instruction_sets() and has_native_layers(model):
         decoder = NativeGptDecoder(model, max_rows, context_size, instruction_sets()[0])
     else:
         decoder = SharedPrefixDecoder(model, max_rows, context_size)

@@ -47,7 +47,7 @@ static inline float exponential(float x) {
   int whole = (int)(twos + 128.5f) - 128;
   float f = (twos - whole) * 0.693147181f;
   union { int32_t bits; float value; } power = {(whole + 127) << 23};
-  return power.value * (1 + f * (1 + f * (1 / 2.f + f * (1 / 6.f + f * (1 / 24.f + f * (1 / 120.f + f / 720))))));
+  return power.value * (1 + f * (1 + f * (1 / 2.f + f * (1 / 6.f + f * (1 / 24.f + f * (1 / 120.f + f * (1 / 720.f)))))));
 }
 
 static void apply(const Layer *layer, Column *restrict in, Column *restrict out) {
