@@ -72,7 +72,8 @@ class Gpt(TokenModel):
     def embed(self, embeddings: Tensor, tokens: Tensor, positions: Tensor) -> Tensor:
         """Map tokens [...] at their positions in the window to [..., width]."""
         index = positions % self.layout.size * embeddings.shape[1] + tokens
-        return functional.embedding(index, embeddings.flatten(0, 1)) + self.positions[positions]
+        hidden = functional.embedding(index, embeddings.flatten(0, 1))
+        return hidden.add_(functional.embedding(positions, self.positions))
 
     @property
     def training_window(self) -> range:

@@ -11,6 +11,8 @@ from beamplan_ros import Planner, SearchSettings
 from beamplan_ros.learning.distributed import Processes
 from beamplan_ros.learning.settings import TrainingSettings
 from beamplan_ros.learning.training import Training
+from beamplan_ros.models.checkpoint import load_model
+from beamplan_ros.models.info import read_info
 
 
 def train(logs, folder, **settings):
@@ -31,6 +33,30 @@ def test_reward_does_what_no_random_log_did(tmp_path):
     model = train(toy_logs(episodes=200), tmp_path)
     assert abs(final_position(model, "reward", start=1.5)) < 0.3
     assert abs(final_position(model, "reward", start=-1.5)) < 0.3
+
+
+@pytest.mark.parametrize(("noise", "value_weight"), [(0.0, 0), (0.3, 1)])
+def test_the_reward_to_go_counts_only_where_the_driver_tried_other_actions(
+    noise, value_weight, tmp_path
+):
+    random = np.random.default_rng(0)
+
+    def drive(state, step):
+        return np.clip(-4 * state[0] - state[1] + random.normal(0, noise, 1), -1, 1)
+
+    start = None if noise == 0 else [0.0, 0.0]
+    profile = read_info(train(toy_logs(40, 60, drive, start=start), tmp_path, steps=300)).profile
+    assert profile.value_weight == pytest.approx(value_weight, abs=0.2)
+    assert (profile.caution > 1) == bool(value_weight)
+
+
+def test_many_signals_with_a_reward_get_deeper_dynamics_that_learn_faster(tmp_path):
+    logs, names = toy_logs(), [f"state_{index}" for index in range(12)]
+    episodes = [replace(it, states=np.tile(it.states, 6)) for it in logs.episodes]
+    path = train(replace(logs, episodes=episodes, state_names=names), tmp_path, steps=5)
+    model = load_model(path)
+    assert model.info.architecture["dynamics_layers"] == 3
+    assert model.learning_rate_of("dynamics.net.0.weight") > model.learning_rate_of("policy.net.0")
 
 
 def test_a_hidden_velocity_is_read_from_the_window(tmp_path):

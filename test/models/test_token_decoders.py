@@ -116,6 +116,14 @@ def test_the_closed_form_equals_a_softmax(peak, sharpness):
     assert_close(expected[peaked.likeliest().item()], expected.max())
 
 
+@pytest.mark.parametrize("sizes", [{"width": 12}, {"width": 16, "heads": 2}])
+def test_a_gpt_of_another_shape_never_reaches_the_c_layers(sizes):
+    model = token_model("gpt", 2, 2, bins=7, **sizes)
+    assert type(fast_decoder(model, MAX_ROWS, 2)) is SharedPrefixDecoder
+    with pytest.raises(ValueError, match="four heads"):
+        NativeGptDecoder(model, MAX_ROWS, 2, "baseline")
+
+
 def test_rows_share_a_slot_for_as_long_as_they_agree():
     shared = SharedPrefixCache(1, 9, 1, 4)
     new = shared.extend(torch.tensor([[5, 1, 2], [5, 1, 3], [5, 1, 2]]))

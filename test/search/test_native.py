@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from toys import random_model
 
 from beamplan_ros import SearchSettings
+from beamplan_ros.models.checkpoint import load_model
 from beamplan_ros.search import rollout
 from beamplan_ros.search.backends.library import instruction_sets
 from beamplan_ros.search.backends.native import NativeBackend
@@ -49,6 +50,7 @@ def test_it_finds_the_references_best_plan(objective, random):
         has_reward=objective == "reward" or random.random() < 0.5,
         relative=[index for index in range(min(states, actions)) if random.random() < 0.4],
         width=random.choice([4, 12, 44]),
+        dynamics_layers=random.choice([2, 3]),
         memory=random.choice([0, 1, 4]),
         seed=random.randrange(100),
     )
@@ -112,6 +114,16 @@ def test_likelihood_replays_the_references_tokens():
     request = search.program.request(search.example(4))
     expected = search.program(request, search.noise)
     np.testing.assert_allclose(search.backend(request, search.noise)[0], expected[0], atol=1e-3)
+
+
+@pytest.mark.parametrize("model", ["pendulum", "arm", "hopper"])
+@torch.inference_mode()
+def test_hypotheses_that_share_a_prefix_keep_their_own_scores(model):
+    """In a trained model's beam, most hypotheses differ only in their reward tokens."""
+    search = Search(load_model(model), SearchSettings(horizon=3), "cpu")
+    request = search.program.request(search.example(4))
+    expected = search.program(request, search.noise)[:, -1]
+    np.testing.assert_allclose(search.backend(request, search.noise)[:, -1], expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("name", instruction_sets())
