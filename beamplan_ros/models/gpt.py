@@ -73,7 +73,7 @@ class Gpt(TokenModel):
         """Map tokens [...] at their positions in the window to [..., width]."""
         index = positions % self.layout.size * embeddings.shape[1] + tokens
         hidden = functional.embedding(index, embeddings.flatten(0, 1))
-        return hidden.add_(functional.embedding(positions, self.positions))
+        return hidden.float().add_(functional.embedding(positions, self.positions))
 
     @property
     def training_window(self) -> range:

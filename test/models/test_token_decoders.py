@@ -46,13 +46,13 @@ def assert_close(found, expected):
 @settings(max_examples=15)
 @given(
     length=st.integers(1, 40),
-    context_size=st.integers(2, 4),
+    context_size=st.integers(1, 4),
     random=st.randoms(use_true_random=True),
 )
 @torch.no_grad()
 def test_it_gives_the_plain_log_probabilities(variant, length, context_size, random):
     """Across slides, short contexts, blanks, reordered rows, and tokens that nobody asked about."""
-    model = model_of(variant)
+    model, context_size = model_of(variant), max(context_size, 1 if "gpt" in variant else 2)
     layout, blank = model.layout, model.tokenizer.blank
     fast, plain = decoder_of(variant, context_size), model.plain_decoder(context_size)
     fast.start(random_tokens(model, 9))  # An earlier plan must leave nothing behind.

@@ -44,9 +44,12 @@ class NativeGptDecoder(SharedPrefixDecoder):
             normed = first.attention_norm(model.embed(self._embeddings, tokens, positions))
             table = first.key_value(normed).unflatten(2, (2, -1))[..., _in_turns(model.width)]
         self._table, self._starts = table.movedim(2, 0).contiguous(), positions[:, 0] * len(tokens)
-        pools = [self._table, *zip(self._cache.keys[1:], self._cache.values[1:], strict=True)]
-        layers = zip(self._blocks, pools, strict=True)
-        self._records = [ctypes.pointer(_describe(it, *pool, self._arrays)) for it, pool in layers]
+        keys, values = (
+            [self._table[0], *self._cache.keys[1:]],
+            [self._table[1], *self._cache.values[1:]],
+        )
+        layers = zip(self._blocks, keys, values, strict=True)
+        self._records = [ctypes.pointer(_describe(*it, self._arrays)) for it in layers]
 
     def _through_blocks(self, hidden: Tensor, new: NewTokens) -> Tensor:
         if self._cache.fresh.stop > self._cache.keys.shape[1]:

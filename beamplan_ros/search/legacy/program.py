@@ -18,7 +18,7 @@ from beamplan_ros.tokens.window import Transition
 
 
 class LegacyProgram:
-    """Never reads a value back from the device, and has shapes that the settings alone decide."""
+    """On a GPU it reads no value back, and its shapes follow from the settings and the context."""
 
     def __init__(
         self,

@@ -230,7 +230,8 @@ static int likeliest_sequences(Tile *t, Start start, Chosen *shown, int most_sho
     for (int made = length, row = it.prefix; made > 0; made--) {
       int step = (made - 1) / size, slot = (p->states + made - 1) % size;
       if (slot < p->states) decode(t, &d, made, row, slot, 1, shown[count].changes + step * p->states + slot, 1);
-      else if (slot < size - 2) decode(t, &d, made, row, slot, 1, shown[count].moves + step * p->actions + slot - p->states, 1);
+      else if (slot < size - 2)
+        decode(t, &d, made, row, slot, 1, shown[count].moves + step * p->actions + slot - p->states, 1);
       row = prefix(t, &d, made, row)->parent;
     }
   }
