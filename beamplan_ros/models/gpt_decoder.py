@@ -59,6 +59,14 @@ class GptDecoder(Decoder):
     def _catch_up(self) -> Tensor:
         """Run the tokens that are new, and return the last position's hidden state."""
 
+    def _embed_all(self) -> tuple[Tensor, Tensor]:
+        """Return every token's embedding at every position [positions, V + 1, width], and the row
+        [positions] at which each position starts once those two axes are flattened."""
+        model, count = self._model, self._embeddings.shape[1]
+        positions = torch.arange(self._context_size * self._size, device=model.device)
+        tokens = torch.arange(count, device=model.device)
+        return model.embed(self._embeddings, tokens, positions[:, None]).detach(), positions * count
+
     def _set_window(self, tokens: Tensor) -> None:
         if start := window_start(tokens.shape[1], self._size, self._context_size):
             self._forget(start)

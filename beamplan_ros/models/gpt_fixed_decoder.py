@@ -55,11 +55,8 @@ class FixedShapeDecoder(GptDecoder):
 
     def __init__(self, model: Gpt, context_size: int) -> None:
         super().__init__(model, context_size)
-        positions = torch.arange(context_size * self._size, device=model.device)
-        self._by_position = self._embeddings[positions % self._size]  # [positions, V + 1, width]
-        self._by_position += model.positions.detach()[: len(positions), None]
-        self._starts = positions[:, None] * self._by_position.shape[1]
-        self._may_read = positions[:, None] >= positions
+        self._by_position, self._starts = self._embed_all()
+        self._may_read = self._starts[:, None] >= self._starts
         self._fused = list(map(_fused, self._blocks))
         self._seen = self._agreed = 0  # Positions in the cache, and those that all rows agree on.
         self._shared = 0  # Positions that are read from `_measured`.
@@ -120,7 +117,7 @@ class FixedShapeDecoder(GptDecoder):
         if length == seen + 1:
             hidden = self._by_position[seen].index_select(0, window[:, seen])
         else:
-            index = (window[:, seen:].T + self._starts[seen:length]).flatten()
+            index = (window[:, seen:].T + self._starts[seen:length, None]).flatten()
             hidden = self._by_position.flatten(0, 1).index_select(0, index)
         for layer, (block, fused) in enumerate(zip(self._blocks, self._fused, strict=True)):
             normed, cache = block.attention_norm(hidden), self._cache[layer, :length]

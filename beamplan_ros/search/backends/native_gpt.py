@@ -38,16 +38,12 @@ class NativeGptDecoder(SharedPrefixDecoder):
         self._arrays, self._helpers = Arrays(), torch.get_num_threads() - 1
         self._pool = ThreadPoolExecutor(max(self._helpers, 1))
         # The first layer's keys and values depend on a token and its position alone.
-        positions, first = torch.arange(context_size * self._size)[:, None], self._blocks[0]
-        tokens = torch.arange(self._embeddings.shape[1])
+        (embedded, self._starts), first = self._embed_all(), self._blocks[0]
         with torch.no_grad():
-            normed = first.attention_norm(model.embed(self._embeddings, tokens, positions))
-            table = first.key_value(normed).unflatten(2, (2, -1))[..., _in_turns(model.width)]
-        self._table, self._starts = table.movedim(2, 0).contiguous(), positions[:, 0] * len(tokens)
-        keys, values = (
-            [self._table[0], *self._cache.keys[1:]],
-            [self._table[1], *self._cache.values[1:]],
-        )
+            table = first.key_value(first.attention_norm(embedded)).unflatten(2, (2, -1))
+        self._table = table[..., _in_turns(model.width)].movedim(2, 0).contiguous()
+        keys = [self._table[0], *self._cache.keys[1:]]
+        values = [self._table[1], *self._cache.values[1:]]
         layers = zip(self._blocks, keys, values, strict=True)
         self._records = [ctypes.pointer(_describe(*it, self._arrays)) for it in layers]
 

@@ -136,6 +136,7 @@ static void softmax(Quad *weights, int length) {
   for (int i = 0; i < count; i++) whole[i] *= repeated(total.parts);
 }
 
+/* Whole vectors, with room for `repeated` to read one from the last position. */
 static int padded(int length) { return (length + 6) / 4 * 4; }
 
 /* Neighbours share most of their slots, so all read a few positions while those are in cache. */
@@ -169,8 +170,8 @@ int ENTRY(gpt)(const Block *block, const Block *next, const Tokens *p, int64_t f
   int width = p->width;
   size_t size = width * sizeof(float);
   Tile tile = {0}, *t = &tile;
-  Column *hidden = allocate(t, width, sizeof(Column)), *narrow = allocate(t, width + BLOCK, sizeof(Column));
-  Column *wide = allocate(t, 4 * width + BLOCK, sizeof(Column));
+  Column *hidden = allocate(t, width, sizeof(Column)), *narrow = allocate(t, width, sizeof(Column));
+  Column *wide = allocate(t, 4 * width, sizeof(Column));
   float *rows = allocate(t, TILE * 2 * width, sizeof(float));
   Quad *weights = allocate(t, TILE * padded(p->length), sizeof(Quad));
   for (; first < stop && !t->out_of_memory; first += TILE) {
