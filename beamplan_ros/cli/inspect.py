@@ -60,6 +60,7 @@ def _inspect_model(model: str, console: Console) -> dict[str, Any]:
         "bins": info.bins,
         "context size": info.context_size,
         **({"stride": info.profile.stride} if info.profile else {}),
+        **({"caution": info.profile.caution} if info.profile and info.has_reward else {}),
         **{f"training: {key.replace('_', ' ')}": value for key, value in numbers.items()},
     }
     print_facts(console, facts)

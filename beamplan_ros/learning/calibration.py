@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from beamplan_ros.learning.default_caution import choose_caution
 from beamplan_ros.learning.least_squares import fit_lines
 from beamplan_ros.learning.steps import Steps
 from beamplan_ros.learning.transitions import logged_windows
@@ -12,13 +13,6 @@ from beamplan_ros.models.window import WindowLayout
 from beamplan_ros.search.rollout import Rollout
 
 _UNUSED_SCALE = 1e-9
-# With none of the planner's own runs: for a task that can end, as by a fall, and for any other.
-_CAUTION_WITH_ENDS, _FIRST_CAUTION = 3.0, 2.0
-_LAST_CAUTION = 0.3  # Once the runs cover its search.
-_CAUTION_WITHOUT_VALUE = 0.1
-_COVERING_TICKS = 4000
-_BY_CHANCE = 0.3, 0.8  # Shares of the reward-to-go's variance: too little, and enough.
-_DELIBERATE = 0.2  # A share of the actions' variance.
 _STILL, _DRIFT = 0.03, 0.15
 _LEAST_MOVE_CHANGE = 0.07  # Of a move's spread, or very smooth logs would make `goal` sluggish.
 
@@ -63,7 +57,7 @@ def measure_trained(model: Compact, batch: Batch) -> None:
     usual_errors = model.profile.error_sizes(errors[taught]).tolist() if taught.any() else None
 
     if model.info.has_reward:
-        _choose_caution(model, batch)
+        choose_caution(model, batch)
 
     rollout = Rollout(model, model.commands, model.info.context_size)
     path, _ = rollout.hold(batch.windows, torch.zeros_like(batch.commands), MAX_STOP_TICKS)
@@ -75,27 +69,6 @@ def measure_trained(model: Compact, batch: Batch) -> None:
     # Runs seldom rest, so a model trained on from them may drift though the robot still stops.
     stop_ticks = int(still.int().argmax()) + 1 if stops or model.profile.stop_ticks else 0
     model.update_profile(stop_ticks=stop_ticks, usual_errors=usual_errors)
-
-
-def _choose_caution(model: Compact, batch: Batch) -> None:
-    """Where the logs' driver chose by the state, other actions went untried, and the reward-to-go
-    tells of that driver's skill more than of the action. The planner's own runs mend both."""
-    policy, profile = model.policy, model.profile
-    imitated = batch.weights[:, model.layout.state_dim] > 0
-    observed, moves = batch.windows[imitated, : model.window.observed], batch.moves[imitated]
-    mean, _ = policy.normal(policy.net(policy.features(observed)))
-    left = (moves - mean).square().mean(dim=0) / moves.var(dim=0).clamp(min=1e-20)
-    deliberate = min(float((1 - left).nan_to_num().clamp(min=0).mean()) / _DELIBERATE, 1)
-    covered = min(model.info.training.get("steps_of_own_runs", 0) / _COVERING_TICKS, 1)
-    # A driver that never errs leaves a return that the state alone decides, whatever the action.
-    by_chance = profile.td_spread**2 / max(1 - model.info.discount**2, 1e-9)
-    tried = float(np.interp(by_chance / float(model.outcome.scale[1]) ** 2, _BY_CHANCE, (0, 1)))
-    # Only the reward-to-go says what an ending costs, so a robot that can fall always needs it.
-    value_weight = 1.0 if profile.has_ends else 1 - deliberate * (1 - max(covered, tried))
-    first = _CAUTION_WITH_ENDS if profile.has_ends else _FIRST_CAUTION
-    caution = value_weight * np.interp(covered, (0, 1), (first, _LAST_CAUTION))
-    caution = deliberate * max(caution, _CAUTION_WITHOUT_VALUE)
-    model.update_profile(caution=round(float(caution), 2), value_weight=value_weight)
 
 
 def command_inputs(steps: Steps, profile: RobotProfile, context_size: int) -> np.ndarray:

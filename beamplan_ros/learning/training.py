@@ -15,6 +15,7 @@ from beamplan_ros.data.episodes import Logs
 from beamplan_ros.errors import InputError
 from beamplan_ros.learning.calibration import measure_trained
 from beamplan_ros.learning.distributed import Processes
+from beamplan_ros.learning.expected_error import fit_expected_error
 from beamplan_ros.learning.preparation import prepare
 from beamplan_ros.learning.progress import Progress, restore_progress, resume_path, save_progress
 from beamplan_ros.learning.settings import TrainingSettings
@@ -27,6 +28,7 @@ from beamplan_ros.search.device import without_denormals
 WEIGHT_DECAY = 0.1
 _VALIDATIONS = 40
 _VALIDATION_BATCHES = 8
+_ERROR_BATCHES = 128
 _PATIENCE = 16  # Validations without a better loss.
 _WARM_UP_STEPS = 100
 _SAVE_EVERY_S = 30.0
@@ -168,6 +170,10 @@ class Training:
             random = np.random.default_rng(0)
             drawn = self._held_out.draw(random, 4 * model.batch_size)
             measure_trained(model, self._batches.batch(drawn, random))
+            if model.error_net:
+                drawn = self._training_rows.draw(random, _ERROR_BATCHES * model.batch_size)
+                updates = 2 * self._settings.study_updates
+                fit_expected_error(model, self._batches.batch(drawn, random), updates)
         record = {"steps": self.progress.best_step, "held_out_loss": self.progress.best_loss}
         model.info = replace(model.info, training={**model.info.training, **record})
         if self._processes.rank == 0:

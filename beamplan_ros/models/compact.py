@@ -1,4 +1,4 @@
-"""The `compact` model, format 2: three small networks that read numbers and predict tokens.
+"""The `compact` model, format 2: small networks that read numbers and predict tokens.
 
 A state token is a bin of a value's change. An action token is a bin of a *move*: the command
 itself or, for a relative command, its change from the last one.
@@ -144,7 +144,10 @@ class Outcome(nn.Module):
 
 
 class Compact(Model):
-    """`memory` is how many of the state's past changes the networks read."""
+    """`memory` is how many of the state's past changes the networks read.
+
+    `error_net`, if there is one, is fitted to the dynamics' errors once the others are trained.
+    """
 
     batch_size = 512
     learning_rate = 3e-3
@@ -166,6 +169,7 @@ class Compact(Model):
         outcome_width: int,
         memory: int,
         dynamics_layers: int = 2,
+        error_width: int = 0,
     ) -> None:
         super().__init__(info, tokenizer)
         if info.profile is None or not memory < info.context_size > 1:
@@ -178,6 +182,8 @@ class Compact(Model):
         self.dynamics = Dynamics(self.window, widths, tokenizer.edges[layout.state_slots])
         self.policy = Policy(self.window, width, tokenizer, layout.action_slots)
         self.outcome = Outcome(self.window, outcome_width, tokenizer.edges[layout.reward_slot :])
+        features = self.window.observed + layout.action_dim
+        self.error_net = mlp(features, error_width, error_width, 1) if error_width else None
         self.register_buffer("relative", torch.tensor(self.profile.relative), persistent=False)
         self.register_buffer("logged_moves", torch.zeros(PROPOSAL_POOL, layout.action_dim))
         self.register_buffer("usual_move_change", torch.ones(layout.action_dim))
@@ -228,6 +234,11 @@ class Compact(Model):
         # The root, or the reward, whose error is small, would count for nothing beside the rest.
         numbers = torch.cat([tokens, (outcomes + 1e-8).sqrt(), end])
         return numbers - functional.pad((log_probs[0] * batch.weights).mean(dim=0), (0, 1))
+
+    def expected_error(self, windows: Tensor, commands: Tensor) -> Tensor:
+        """Return how wrong the dynamics will be [rows], as a share more or less than usual."""
+        assert self.error_net
+        return self.error_net(self.outcome.features(torch.cat([windows, commands], dim=1)))[:, 0]
 
     def commands(self, windows: Tensor, moves: Tensor) -> Tensor:
         """Map windows [rows, W] and moves [rows, M] to commands [rows, M], with no limits."""

@@ -25,6 +25,7 @@ class RobotProfile:
     stop_ticks: int = 0  # In which it comes to rest once it is told to; 0 if it never does.
     usual_errors: list[float] | None = None  # [N]: the `error_sizes` on held-out logs.
     value_weight: float = 1.0  # How much `reward` counts the reward-to-go.
+    usual_log_spread: float = 0.0  # The policy's, as a mean over moves and held-out logs.
 
     def check(self, state_dim: int, action_dim: int) -> None:
         for values, shape in (
@@ -41,7 +42,8 @@ class RobotProfile:
             raise ValueError("its robot profile has a flag that is neither true nor false")
         whole = isinstance(self.stride, int) and 1 <= self.stride <= MAX_STRIDE
         whole &= isinstance(self.stop_ticks, int) and 0 <= self.stop_ticks <= MAX_STOP_TICKS
-        sizes = np.array([*self.pairing_error, self.td_spread, self.caution, self.value_weight])
+        weights = self.td_spread, self.caution, self.value_weight, abs(self.usual_log_spread)
+        sizes = np.array([*self.pairing_error, *weights])
         if not (
             whole
             and min(self.usual_travel + (self.usual_errors or [])) > 0

@@ -39,7 +39,7 @@ def random_model(
         sizes = {"width": sizes["width"], "memory": 0}
     elif kind == "compact":
         sizes = {name: architecture.get("width", size) for name, size in sizes.items()}
-        sizes["memory"] = 0
+        sizes |= {"memory": 0, "error_width": sizes["width"] // 2 if has_reward else 0}
         is_relative = [index in relative for index in range(action_dim)]
         profile = RobotProfile(
             relative=is_relative,

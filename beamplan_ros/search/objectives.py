@@ -54,12 +54,15 @@ class Objective(Protocol):
 class RewardObjective:
     """Discounted predicted rewards, and then the reward-to-go."""
 
-    def __init__(self, model: Compact) -> None:
-        self._model, self.td_lambda = model, _REWARD_LAMBDA
+    def __init__(self, model: Compact, error_cost: float) -> None:
+        self._model, self._error_cost, self.td_lambda = model, error_cost, _REWARD_LAMBDA
         self.nearness_cost = model.profile.td_spread
 
     def score(self, step: Step, request: Request[Tensor]) -> Score:
         reward, value, end_logit = self._model.outcome(step.before, step.commands).unbind(dim=1)
+        if self._error_cost:
+            error = self._model.expected_error(step.before, step.commands)
+            reward = reward.sub(error, alpha=self._error_cost)
         value = self._model.profile.value_weight * value
         return Score(reward, value, self._model.info.discount / (1 + end_logit.exp()))
 

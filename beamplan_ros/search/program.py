@@ -9,6 +9,7 @@ from torch import Tensor
 from beamplan_ros.models.compact import Compact
 from beamplan_ros.models.compact_decoder import CompactDecoder, Heads
 from beamplan_ros.search.beam import likeliest_sequences
+from beamplan_ros.search.caution import Caution
 from beamplan_ros.search.costs.tensors import Evaluator
 from beamplan_ros.search.limiter import Limiter
 from beamplan_ros.search.objectives import CostObjective, RewardObjective
@@ -46,6 +47,7 @@ class SearchProgram:
         self.requests = RequestBuilder(
             model, settings, self.formula, self.delay_steps, self.step_ticks
         )
+        self.caution = Caution.of(model, settings.caution)
         self.proposer: Proposer
         self.objective: CostObjective | RewardObjective
         if settings.proposes_widely:
@@ -54,10 +56,9 @@ class SearchProgram:
                 CostObjective(model, settings),
             )
         else:
-            caution = profile.caution if settings.caution is None else settings.caution
             self.proposer, self.objective = (
-                LikelyProposals(model, beam_width, caution),
-                RewardObjective(model),
+                LikelyProposals(model, beam_width, self.caution),
+                RewardObjective(model, self.caution.error),
             )
         self.noise_shape = (len(ends), 2 * beam_width, self.proposer.noise_per_row)
 

@@ -11,12 +11,15 @@ import torch
 from torch import Tensor
 
 from beamplan_ros.models.compact import Compact
+from beamplan_ros.search.caution import Caution
 
 _POOL_SHARE = 0.4  # Of wide proposals; the others lie near the beam's last move.
 _ZERO_SHARE = 0.1
 _LOG_FINEST = math.log(1 / 30)  # Of the least factor by which a move is scaled down.
 _SWITCH_SHARE = 0.3  # Of steps, at which a protected beam takes another move.
 _HOTTEST = 1.5  # The widest draw from the policy, in its own spreads.
+# A driver at rest is very sure, and without this bound rest would be worth more than any reward.
+LOG_SPREAD_BOUND = 1.0
 
 
 class Draws(NamedTuple):
@@ -41,8 +44,10 @@ class Proposer(Protocol):
     def draw(self, noise: Tensor, last_plan: Tensor) -> Draws:
         """noise: [steps, rows, noise_per_row], uniform in [0, 1). last_plan: [steps, M] moves."""
 
-    def moves(self, gains: Tensor, offsets: Tensor, beams: Parents) -> Tensor:
-        """Return one step's moves [rows, M]."""
+    def moves(
+        self, gains: Tensor, offsets: Tensor, beams: Parents
+    ) -> tuple[Tensor, Tensor | float]:
+        """Return one step's moves [rows, M], and what it costs [rows] to be where they start."""
 
 
 class LikelyProposals:
@@ -51,8 +56,8 @@ class LikelyProposals:
     The first beam follows its mean throughout, so plain imitation is always among the plans.
     """
 
-    def __init__(self, model: Compact, beam_width: int, caution: float) -> None:
-        self._model, self._caution = model, caution * model.profile.td_spread
+    def __init__(self, model: Compact, beam_width: int, caution: Caution) -> None:
+        self._model, self._caution = model, caution
         self.protected, self.noise_per_row = min(1, beam_width - 1), model.layout.action_dim
         self._temperatures = torch.linspace(0, _HOTTEST, 2 * beam_width, device=model.device)
         self.bounds = model.policy.move_mean - torch.inf, model.policy.move_mean + torch.inf
@@ -61,15 +66,18 @@ class LikelyProposals:
         normal = (2 * noise - 1).clamp_(-0.999, 0.999).erfinv_()
         offsets = normal.mul_(2**0.5 * self._temperatures[:, None])
         # The negative log-probability, less that of the mean.
-        penalties = offsets.square().sum(dim=2).mul_(self._caution / 2)
+        penalties = offsets.square().sum(dim=2).mul_(self._caution.move / 2)
         return Draws(torch.ones_like(offsets), offsets, penalties)
 
-    def moves(self, gains: Tensor, offsets: Tensor, beams: Parents) -> Tensor:
+    def moves(
+        self, gains: Tensor, offsets: Tensor, beams: Parents
+    ) -> tuple[Tensor, Tensor | float]:
         policy, observed = self._model.policy, self._model.window.observed
         mean, spread = policy.normal(policy.net(policy.features(beams.windows[:, :observed])))
-        return mean.index_select(0, beams.of_row).addcmul_(
-            offsets, spread.index_select(0, beams.of_row)
-        )
+        unusual = spread.log().mean(dim=1) - self._model.profile.usual_log_spread
+        costs = unusual.clamp_(-LOG_SPREAD_BOUND, LOG_SPREAD_BOUND).mul_(self._caution.spread)
+        mean, spread, costs = (it.index_select(0, beams.of_row) for it in (mean, spread, costs))
+        return mean.addcmul_(offsets, spread), costs
 
 
 class WideProposals:
@@ -112,7 +120,8 @@ class WideProposals:
         offsets[:, :fixed], gains[:, :fixed] = torch.cat(chosen, dim=1)[:, :fixed], 0
         return Draws(gains, offsets, torch.zeros_like(pick[..., 0]))
 
-    def moves(self, gains: Tensor, offsets: Tensor, beams: Parents) -> Tensor:
-        return offsets.addcmul(gains, beams.last_moves.index_select(0, beams.of_row)).clamp_(
-            *self.bounds
-        )
+    def moves(
+        self, gains: Tensor, offsets: Tensor, beams: Parents
+    ) -> tuple[Tensor, Tensor | float]:
+        moves = offsets.addcmul(gains, beams.last_moves.index_select(0, beams.of_row))
+        return moves.clamp_(*self.bounds), 0.0

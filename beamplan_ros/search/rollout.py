@@ -85,7 +85,8 @@ def best_rollouts(
     draws = proposer.draw(noise, request.last_plan)
     for ticks, gains, offsets, penalty in zip(step_ticks, *draws, strict=True):
         ticks_left -= ticks
-        moves = proposer.moves(gains, offsets, Parents(windows, last_moves, parents))
+        moves, state_penalty = proposer.moves(gains, offsets, Parents(windows, last_moves, parents))
+        penalty = penalty + state_penalty
         path, commands = rollout.hold(windows.index_select(0, parents), moves, ticks)
         costs = None
         if rollout.evaluate:

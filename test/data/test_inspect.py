@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ from bag_writer import array, header, joint_run, message, twist, write_bag
 
 from beamplan_ros.cli.main import main
 from beamplan_ros.control.configuration import Configuration
+from beamplan_ros.models.info import read_info
 from beamplan_ros.signals.parameter_file import read_parameters
 
 CONFIGS = Path(__file__).parents[2] / "config"
@@ -34,6 +36,14 @@ def odometry(x):
     placed = message("geometry_msgs/PoseWithCovariance", pose, np.zeros(36))
     moving = message("geometry_msgs/TwistWithCovariance", twist(0.2), np.zeros(36))
     return message("nav_msgs/Odometry", header(), "base", placed, moving)
+
+
+def test_only_a_model_with_a_reward_shows_its_auto_caution(capsys):
+    assert main(["inspect", "hopper"]) == 0
+    shown = re.search(r"caution +(\S+)", capsys.readouterr().out)[1]
+    assert float(shown) == read_info("hopper").profile.caution
+    assert main(["inspect", "arm"]) == 0
+    assert "caution" not in capsys.readouterr().out
 
 
 def test_a_table_is_summed_up_with_its_ranges_and_constant_signals(inspect, tmp_path):

@@ -5,13 +5,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from toys import move, toy_logs
+from toys import move, random_model, toy_logs
 
 from beamplan_ros import Planner, SearchSettings
+from beamplan_ros.learning.default_caution import choose_caution
 from beamplan_ros.learning.distributed import Processes
 from beamplan_ros.learning.settings import TrainingSettings
 from beamplan_ros.learning.training import Training
 from beamplan_ros.models.checkpoint import load_model
+from beamplan_ros.models.compact import Batch
 from beamplan_ros.models.info import read_info
 
 
@@ -47,7 +49,59 @@ def test_the_reward_to_go_counts_only_where_the_driver_tried_other_actions(
     start = None if noise == 0 else [0.0, 0.0]
     profile = read_info(train(toy_logs(40, 60, drive, start=start), tmp_path, steps=300)).profile
     assert profile.value_weight == pytest.approx(value_weight, abs=0.2)
-    assert (profile.caution > 1) == bool(value_weight)
+    assert profile.caution > 0
+
+
+@pytest.mark.parametrize(
+    ("td_spread", "changes", "own_ticks", "value_weight"),
+    [(5, {}, 0, 1), (20, {}, 0, 0), (20, {}, 4000, 1), (20, {"has_ends": True}, 0, 1)],
+)
+def test_a_reward_to_go_that_drowns_the_rewards_waits_for_runs_unless_the_robot_can_fall(
+    td_spread, changes, own_ticks, value_weight
+):
+    model = random_model(width=12).requires_grad_(False)  # Its rewards have a spread of 1.
+    model.update_profile(**{"has_ends": False, "td_spread": td_spread, **changes})
+    model.info.training["steps_of_own_runs"] = own_ticks
+    windows = torch.randn(200, model.window.size, generator=torch.Generator().manual_seed(0))
+    policy, weights = model.policy, torch.ones(200, model.layout.size)
+    moves, _ = policy.normal(policy.net(policy.features(windows[:, : model.window.observed])))
+    choose_caution(model, Batch(windows, *[None] * 3, moves, None, None, weights, None))
+    assert model.profile.value_weight == value_weight
+    # Without the reward-to-go, a caution of a TD error's size would leave the rewards no say.
+    assert model.profile.caution * td_spread == pytest.approx(
+        0.5 * td_spread if value_weight else 0.3
+    )
+
+
+def test_the_policys_mean_is_fitted_where_its_spread_is_wide_too():
+    """A plain normal loss would pull 1 / spread² as hard there; this one pulls 1 / spread."""
+    model, zero = random_model(width=12), torch.zeros(5, 1)
+    normal = torch.cat([zero, torch.linspace(-2, 0, 5)[:, None]], dim=1).requires_grad_()
+    model.policy.normal_head.register_forward_hook(lambda *_: normal)  # Means and log-spreads.
+    windows, tokens = torch.zeros(5, model.window.size), torch.zeros(5, model.layout.size).long()
+    batch = Batch(windows, zero, zero, zero, zero + 5, zero, tokens, zero, zero)
+    model(batch, tokens[None])[1].sum().backward()
+    pulls = (normal.grad[:, 0] * normal[:, 1].exp()).tolist()
+    assert pulls[0] < 0
+    assert pulls == pytest.approx([pulls[0]] * 5, rel=1e-4)
+
+
+@torch.no_grad()
+def expected_error_at(model, position):
+    windows = torch.zeros(1, model.window.size)
+    windows[0, 0] = position
+    return float(model.expected_error(windows, torch.zeros(1, 1)))
+
+
+def test_the_model_learns_where_it_cannot_predict(tmp_path):
+    random, logs, episodes = np.random.default_rng(0), toy_logs(200), []
+    for episode in logs.episodes:
+        states = episode.states.copy()
+        states[:, 1] += (states[:, 0] > 0.5) * random.normal(0, 0.3, len(states))
+        episodes.append(replace(episode, states=states))
+    model = load_model(train(replace(logs, episodes=episodes), tmp_path))
+    assert expected_error_at(model, 1.5) > 0.5
+    assert expected_error_at(model, -1.0) < 0
 
 
 def test_many_signals_with_a_reward_get_deeper_dynamics_that_learn_faster(tmp_path):

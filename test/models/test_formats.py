@@ -35,6 +35,7 @@ def answers_of_format_2(model):
     command, policy = window.last_command(row), model.policy
     normal = policy.normal(policy.net(policy.features(row[:, : window.observed])))
     parts = [model.dynamics(row, command), model.outcome(row, command), *normal]
+    parts += [model.expected_error(row, command)] if model.error_net else []
     decoder = PlainCompactDecoder(model, row[0], info.context_size)
     for place in range(2 * model.layout.size):
         parts.append(decoder.log_probs().clamp(min=-20))
@@ -58,8 +59,9 @@ def test_a_released_file_opens_whole(name):
 
 
 @pytest.mark.parametrize("objective", ["likelihood", "reward", "goal"])
-def test_format_2_opens_whole_and_predicts_as_it_did(objective):
-    path = FORMATS / "compact-v2.safetensors"
+@pytest.mark.parametrize("name", ["compact-v2", "compact-v2-deep"])
+def test_format_2_opens_whole_and_predicts_as_it_did(name, objective):
+    path = FORMATS / f"{name}.safetensors"
     expected = json.loads(path.with_suffix(".json").read_text())
     assert answers_of_format_2(load_model(path)) == pytest.approx(expected, abs=1e-4, rel=1e-4)
     assert np.isfinite(plans(path, objective)).all()

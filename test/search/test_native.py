@@ -51,10 +51,13 @@ def test_it_finds_the_references_best_plan(objective, random):
         relative=[index for index in range(min(states, actions)) if random.random() < 0.4],
         width=random.choice([4, 12, 44]),
         dynamics_layers=random.choice([2, 3]),
+        error_width=random.choice([0, 5, 20]),
         memory=random.choice([0, 1, 4]),
         seed=random.randrange(100),
     )
-    model.update_profile(value_weight=random.choice([0.3, 1.0]))
+    model.update_profile(
+        value_weight=random.choice([0.3, 1.0]), usual_log_spread=random.choice([-3, -0.5, 0.2])
+    )
     chosen = SearchSettings(
         beam_width=random.choice([1, 2, 5, 17, 40]),
         horizon=random.choice([3, 4]),

@@ -97,11 +97,9 @@ def test_a_step_holds_an_absolute_command_for_its_stride(objective, stride):
     assert (plan.commands[:, 0] == plan.actions[:, 0].repeat(stride)).all()
 
 
-def test_much_caution_is_imitation_and_none_is_the_highest_score():
-    bold, careful = (search_of("reward", caution=it) for it in (0, 1e6))
-    alone = search_of("reward", caution=1e6, beam_width=1)
-    situation = bold.example(4)
-    assert bold.plan(situation).score > careful.plan(situation).score
+def test_much_caution_is_imitation():
+    careful, alone = (search_of("reward", caution=1e6, beam_width=it) for it in (8, 1))
+    situation = careful.example(4)
     assert careful.plan(situation).actions == pytest.approx(alone.plan(situation).actions, abs=1e-5)
 
 

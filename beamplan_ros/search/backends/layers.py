@@ -45,6 +45,7 @@ class Layers:
             *hidden,
             last.scaled(outcome.scale, outcome.mean),
         ]
+        self.error = [self.outcome[0], *_of_mlp(model.error_net)] if model.error_net else []
         self.policy_hidden = [_of_features(policy.features), *_of_mlp(policy.net)]
 
         # The moves' means, and then the logarithms of their spreads.

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from beamplan_ros.models.compact import ACTION_WIDTH
-from beamplan_ros.search import objectives, rollout
+from beamplan_ros.search import objectives, proposals, rollout
 from beamplan_ros.search.backends.layers import Affine, Layers
 from beamplan_ros.search.backends.library import Arrays, Layer, Network, entry_point, record
 from beamplan_ros.search.costs import scene
@@ -27,13 +27,14 @@ _Program = record(
     (ctypes.c_int, "states actions bins memory commands context_size widest has_reward has_ends"),
     (ctypes.c_int, "objective beam_width protected shown_every delay_steps steps stop_ticks"),
     (ctypes.c_int, "instruction_count cost margin_count projection path_size segments"),
-    (Network, "features line residual policy outcome heads"),
+    (Network, "features line residual policy outcome error heads"),
     (ctypes.c_void_p, "relative step_ticks instructions margins"),
     (ctypes.c_void_p, "pairing lead_low lead_high action_low action_high"),
     (ctypes.c_void_p, "move_low move_high effort roughness edges centres tables token_inputs"),
     (ctypes.c_double, "discount td_lambda nearness_cost ticks_after_plan ending_cost"),
     (ctypes.c_double, "unlikely_ending infeasible per_violation largest_cost free_space"),
-    (ctypes.c_double, "later_segment value_weight"),
+    (ctypes.c_double, "later_segment value_weight error_cost spread_cost usual_log_spread"),
+    (ctypes.c_double, "log_spread_bound"),
 )
 _Request = record(
     (ctypes.c_void_p, " ".join(field.name for field in fields(Request))),
@@ -136,6 +137,10 @@ def _describe(program: SearchProgram, arrays: Arrays) -> Any:
         token_inputs=arrays(program.heads.token_inputs, actions, bins, ACTION_WIDTH),
         discount=model.info.discount,
         value_weight=model.profile.value_weight,
+        error_cost=program.caution.error,
+        spread_cost=program.caution.spread,
+        log_spread_bound=proposals.LOG_SPREAD_BOUND,
+        usual_log_spread=model.profile.usual_log_spread,
         td_lambda=objective.td_lambda,
         nearness_cost=objective.nearness_cost,
         ticks_after_plan=objectives.TICKS_AFTER_PLAN,
@@ -162,5 +167,6 @@ def _networks(program: SearchProgram, arrays: Arrays) -> dict[str, Any]:
         "residual": arrays.network(inputs, layers.residual, layout.state_dim),
         "policy": arrays.network(model.window.observed, policy, outputs),
         "outcome": arrays.network(inputs, layers.outcome, 3),
+        "error": arrays.network(inputs, layers.error, 1) if layers.error else Network(),
         "heads": Network(len(heads), (Layer * len(heads))(*heads)),
     }

@@ -31,14 +31,15 @@ typedef struct {
   int states, actions, bins, memory, commands, context_size, widest, has_reward, has_ends;
   int objective, beam_width, protected, shown_every, delay_steps, steps, stop_ticks;
   int instruction_count, cost, margin_count, projection, path_size, segments;
-  Network features, line, residual, policy, outcome;
+  Network features, line, residual, policy, outcome, error;
   Network heads; /* One layer for each action token: its logits, or a relative one's peak. */
   const int *relative, *step_ticks, *instructions, *margins;
   const float *pairing, *lead_low, *lead_high, *action_low, *action_high;
   const float *move_low, *move_high, *effort, *roughness;
   const float *edges, *centres, *tables, *token_inputs;
   double discount, td_lambda, nearness_cost, ticks_after_plan, ending_cost, unlikely_ending;
-  double infeasible, per_violation, largest_cost, free_space, later_segment, value_weight;
+  double infeasible, per_violation, largest_cost, free_space, later_segment;
+  double value_weight, error_cost, spread_cost, usual_log_spread, log_spread_bound;
 } Program;
 
 typedef struct {

@@ -2,7 +2,7 @@
 
 typedef struct {
   double earned, weight, score;
-  float violation;
+  float violation, unusual_spread; /* The policy's, at this beam's state. */
   int progress, has_policy;
   float values[]; /* The window [W], the command [M], then a move's centre [M] and spread [M]. */
 } Beam;
@@ -21,10 +21,13 @@ static void ask_policy(Tile *t, Beam **beams, int count, int is_first) {
     EACH_ROW load(t->x, r, beams[smaller(first + r, count - 1)]->values, t->row_size);
     if (steps_late(p) && !is_first) predict_change(t), slide(t);
     Column *normal = run(t, p->policy, t->x);
-    for (int m = p->actions; m < 2 * p->actions; m++) EACH_ROW normal[m][r] = exponential(normal[m][r]);
+    Column log_spread = {0};
+    for (int m = p->actions; m < 2 * p->actions; m++)
+      EACH_ROW log_spread[r] += normal[m][r] / p->actions, normal[m][r] = exponential(normal[m][r]);
     for (int r = 0; r < smaller(TILE, count - first); r++) {
       Beam *beam = beams[first + r];
       if (beam->has_policy++) continue; /* A protected beam may be kept twice, and steps once. */
+      beam->unusual_spread = clamp(log_spread[r] - p->usual_log_spread, -p->log_spread_bound, p->log_spread_bound);
       store(t->x, r, beam->values, t->window_size);
       store(normal, r, beam->values + t->row_size, 2 * p->actions);
     }
@@ -51,6 +54,9 @@ static void extend(Tile *t, Beam **parents, Beam **children, const float *penalt
       Column *outcome = run(t, p->outcome, t->x);
       EACH_ROW stage[r] += outcome[0][r], terminal[r] = p->value_weight * outcome[1][r];
       EACH_ROW discount[r] = p->discount / (1 + exponential(outcome[2][r]));
+      EACH_ROW stage[r] -= p->spread_cost * parents[r]->unusual_spread;
+      Column *error = p->error_cost ? run(t, p->error, t->x) : NULL;
+      if (error) EACH_ROW stage[r] -= p->error_cost * error[0][r];
     } else if (tick_index == ticks) {
       for (int m = 0; m < p->actions; m++) EACH_ROW {
         float move = t->x[t->window_size + m][r] - p->relative[m] * t->x[t->observed + m][r];
