@@ -20,7 +20,7 @@ from beamplan_ros.learning.settings import TrainingSettings
 from beamplan_ros.learning.split import Rows, fingerprint, split_logs
 from beamplan_ros.learning.steps import Steps
 from beamplan_ros.learning.transitions import Transitions
-from beamplan_ros.learning.value_targets import ValueTargets, advantage_weights, value_targets
+from beamplan_ros.learning.value_targets import ValueTargets, exponential_weights, value_targets
 from beamplan_ros.learning.windows import Windows
 from beamplan_ros.models.checkpoint import build_model
 from beamplan_ros.models.compact import Compact
@@ -73,6 +73,7 @@ def prepare(logs: Logs, settings: TrainingSettings, start: Model | None) -> Prep
                 if trust < CHANGED_TRUST:
                     refit_line(model, steps, own, trust)
             batches.discount_dynamics_outside(own, record.get("trust_in_logs", 1.0))
+        training_rows, held_out_rows = map(batches.oversample, (training_rows, held_out_rows))
     else:
         model, batches, memory = _prepare_token_model(logs, steps, settings, start)
         torch.manual_seed(settings.seed)
@@ -106,8 +107,6 @@ def _prepare_compact(
         profile = robot_profile(steps, kinds.relative, inputs)
     targets = _value_targets(logs, steps, settings, start, memory)
     labels = progress_labels(steps, kinds)
-    weights = labels.weights * advantage_weights(targets.advantages) * steps.imitated
-    labels = labels._replace(weights=weights)
     columns = [*steps.changes()[steps.has_next].T, *labels.moves.T]
     columns += [steps.rewards, targets.rewards_to_go]
 
@@ -130,7 +129,7 @@ def _prepare_compact(
         model = build_model(info, Tokenizer.fit(columns, settings.bins, settings.spacing))
     assert isinstance(model, Compact)
     model.update_profile(td_spread=float(targets.td_spread))
-    transitions = Transitions(model, steps, kinds, labels, targets.rewards_to_go)
+    transitions = Transitions(model, steps, kinds, labels, targets)
     if start is None:
         calibrate(model, steps, targets.rewards_to_go)
     return model, transitions, memory
@@ -154,7 +153,7 @@ def _prepare_token_model(
         tokenizer = Tokenizer.fit(columns, settings.bins, settings.spacing)
         model = build_model(_info(logs, steps, settings, architecture), tokenizer)
     assert isinstance(model, TokenModel)
-    weights = advantage_weights(targets.advantages) * ~opening_pauses(steps) * steps.imitated
+    weights = exponential_weights(targets.advantages) * ~opening_pauses(steps) * steps.imitated
     return model, Windows(model, steps, targets.rewards_to_go, weights), memory
 
 
@@ -163,7 +162,7 @@ def _value_targets(
 ) -> ValueTargets:
     torch.manual_seed(settings.seed)
     if not logs.has_reward:
-        return ValueTargets(np.zeros(len(steps)), np.zeros(len(steps)), 0.0)
+        return ValueTargets(zeros := np.zeros(len(steps)), zeros, zeros, 0.0)
     discount = start.info.discount if start else settings.discount
     return value_targets(steps, discount, memory, settings.study_updates)
 

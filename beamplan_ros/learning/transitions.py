@@ -5,7 +5,9 @@ import torch
 
 from beamplan_ros.learning.command_kinds import CommandKinds
 from beamplan_ros.learning.pauses import Labels
+from beamplan_ros.learning.split import Rows
 from beamplan_ros.learning.steps import Steps
+from beamplan_ros.learning.value_targets import ValueTargets
 from beamplan_ros.models.compact import Batch, Compact
 from beamplan_ros.models.profile import RobotProfile
 from beamplan_ros.models.window import WindowLayout
@@ -33,18 +35,20 @@ class Transitions:
         steps: Steps,
         kinds: CommandKinds,
         labels: Labels,
-        rewards_to_go: np.ndarray,
+        targets: ValueTargets,
     ) -> None:
-        """rewards_to_go: [S]."""
         self._model, self._steps, self._labels = model, steps, labels
         self._changes = steps.changes()
-        values = [self._changes, labels.moves, steps.rewards, rewards_to_go]
+        values = [self._changes, labels.moves, steps.rewards, targets.rewards_to_go]
         self._outcomes = np.column_stack(values[2:]).astype(np.float32)
         self._tokens = model.tokenizer.encode(np.column_stack(values))
         # An episode's first commands before it are guessed, which would teach the wrong lag.
         whole = steps.has_next & (np.arange(len(steps)) - steps.first >= model.window.past)
         taught = whole if 2 * whole.sum() > len(steps) else steps.has_next
         self._teaches_dynamics = taught.astype(np.float32)
+        self._merits = targets.imitation_weights()
+        self._imitation = labels.weights * self._merits * steps.imitated
+        self._importance = np.ones(len(steps), np.float32)
         self._noise = np.zeros(model.window.observed, np.float32)
         if (kinds.relative | kinds.velocity).any():
             self._noise[:] = _RATE_NOISE
@@ -53,15 +57,28 @@ class Transitions:
     def discount_dynamics_outside(self, rows: np.ndarray, weight: float) -> None:
         self._teaches_dynamics[np.setdiff1d(np.arange(len(self._steps)), rows)] *= weight
 
+    def oversample(self, rows: Rows) -> Rows:
+        """Return `rows` with each logged step repeated by how much it is imitated.
+
+        That is where the planner will go, so the dynamics should be best there. The other networks
+        have importance weights that undo it, or they would expect only what turned out well.
+        """
+        if not len(merits := self._merits[rows.logged]):
+            return rows
+        repeats = np.ceil(merits / (merits.mean() or 1)).clip(min=1).astype(int)
+        self._importance[rows.logged] = repeats.mean() / repeats
+        return rows._replace(logged=rows.logged.repeat(repeats))
+
     def batch(self, drawn: np.ndarray, random: np.random.Generator) -> Batch:
         """Return the transitions of the steps `drawn` [rows], on the model's device."""
         model, steps, layout = self._model, self._steps, self._model.layout
-        weights = np.ones((len(drawn), layout.size), np.float32)
+        importance = self._importance[drawn, None]
+        weights = importance.repeat(layout.size, axis=1)
         weights[:, layout.state_slots] = self._teaches_dynamics[drawn, None]
-        imitation = self._labels.weights[drawn, None]
+        imitation = self._imitation[drawn, None] * importance
         weights[:, layout.action_slots] = imitation / (imitation.mean() or 1)
         # The search weighs the reward-to-go by the chance of going on, so it is learned given that.
-        weights[:, layout.value_slot] = ~steps.ends[drawn]
+        weights[:, layout.value_slot] *= ~steps.ends[drawn]
         arrays = (
             logged_windows(steps, drawn, model.window, model.profile),
             steps.actions[drawn],

@@ -1,4 +1,4 @@
-"""Rewards-to-go, and the advantages by which imitation is weighted.
+"""Rewards-to-go, and the weights by which the logs' better steps are imitated.
 
 The reward-to-go is the logs' own. A critic only stands in for what a time-out cut off. Labels made
 wholly by a critic are smoother, but the search then finds and follows that critic's mistakes.
@@ -15,6 +15,7 @@ from beamplan_ros.learning.steps import Steps
 _SWEEPS = 6
 _MOST_WEIGHT = 20.0
 _GREED = 3.0
+_RETURN_SHARE = 0.7  # Of all imitation; the rest goes by the advantage.
 
 
 def discounted_sums(steps: Steps, terms: np.ndarray, discount: float) -> np.ndarray:
@@ -45,9 +46,20 @@ def rewards_to_go(steps: Steps, returns: np.ndarray, discount: float) -> np.ndar
 
 
 class ValueTargets(NamedTuple):
+    returns: np.ndarray  # [S]
     rewards_to_go: np.ndarray  # [S]
     advantages: np.ndarray  # [S]: how much better than expected each step turned out.
     td_spread: float
+
+    def imitation_weights(self) -> np.ndarray:
+        """Return weights [S], 1 on average, that are high for a high return or advantage.
+
+        The advantage finds the better actions in any state. But among a good driver's steps it is
+        mostly luck, and would alone leave too few of them to learn that driver from.
+        """
+        by_advantage, by_return = map(exponential_weights, (self.advantages, self.returns))
+        by_advantage, by_return = by_advantage / by_advantage.mean(), by_return / by_return.mean()
+        return by_advantage + _RETURN_SHARE * (by_return - by_advantage)
 
 
 def value_targets(steps: Steps, discount: float, memory: int, updates: int) -> ValueTargets:
@@ -63,13 +75,14 @@ def value_targets(steps: Steps, discount: float, memory: int, updates: int) -> V
         values = critic.predict(every_step)[:, 0].numpy() * spread + mean
         returns = discounted_returns(steps, values, discount)
     return ValueTargets(
+        returns,
         rewards_to_go(steps, returns, discount),
         returns - values,
         np.std((steps.rewards + discount * np.roll(values, -1) - values)[steps.has_next]),
     )
 
 
-def advantage_weights(advantages: np.ndarray) -> np.ndarray:
-    """Return the weights [S] of advantage-weighted regression: high where things went well."""
-    scaled = (advantages - advantages.mean()) / (advantages.std() or 1.0)
+def exponential_weights(scores: np.ndarray) -> np.ndarray:
+    """Return the weights [S] of advantage-weighted regression, for any scores [S]."""
+    scaled = (scores - scores.mean()) / (scores.std() or 1.0)
     return np.exp(np.minimum(_GREED * scaled, np.log(_MOST_WEIGHT))).astype(np.float32)

@@ -229,7 +229,8 @@ class Compact(Model):
 
     def losses(self, batch: Batch) -> Tensor:
         log_probs, errors = self(batch, batch.targets[None])
-        weights, slots = functional.pad(batch.weights, (0, 1), value=1.0), self.layout.reward_slot
+        slots = self.layout.reward_slot
+        weights = torch.cat([batch.weights, batch.weights[:, slots, None]], dim=1)  # The ending's.
         tokens, outcomes, end = (errors * weights).mean(dim=0).split([slots, 2, 1])
         # The root, or the reward, whose error is small, would count for nothing beside the rest.
         numbers = torch.cat([tokens, (outcomes + 1e-8).sqrt(), end])

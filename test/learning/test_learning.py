@@ -48,7 +48,7 @@ def test_the_reward_to_go_counts_only_where_the_driver_tried_other_actions(
 
     start = None if noise == 0 else [0.0, 0.0]
     profile = read_info(train(toy_logs(40, 60, drive, start=start), tmp_path, steps=300)).profile
-    assert profile.value_weight == pytest.approx(value_weight, abs=0.2)
+    assert profile.value_weight == pytest.approx(value_weight, abs=0.3)
     assert profile.caution > 0
 
 

@@ -12,9 +12,12 @@ from toys import random_model, token_model, toy_logs
 from beamplan_ros.data.episodes import Episode
 from beamplan_ros.learning.history_probe import gain_from_past
 from beamplan_ros.learning.pauses import opening_pauses
+from beamplan_ros.learning.preparation import prepare
+from beamplan_ros.learning.settings import TrainingSettings
 from beamplan_ros.learning.split import fingerprint, split_episodes, unseen_episodes
 from beamplan_ros.learning.steps import Steps
 from beamplan_ros.learning.value_targets import (
+    ValueTargets,
     discounted_returns,
     discounted_sums,
     rewards_to_go,
@@ -53,6 +56,36 @@ def test_the_reward_to_go_does_not_fade_before_a_time_out():
     kinds = [episode([reward] * 20, states=[reward] * 20) for reward in (1, 3)]
     targets = value_targets(Steps.of(kinds), discount=0.9, memory=0, updates=300)
     np.testing.assert_allclose(targets.rewards_to_go, [10] * 20 + [30] * 20, rtol=0.15)
+
+
+def test_all_steps_of_the_best_driver_are_imitated_and_the_better_steps_of_the_others():
+    luck, is_best = np.random.default_rng(0).normal(size=5000), np.arange(5000) < 500
+    weights = ValueTargets(10 * is_best + luck, None, luck, 1.0).imitation_weights()
+    assert weights.mean() == pytest.approx(1)
+    assert weights[is_best].min() > weights[~is_best].max()
+    assert weights[~is_best & (luck > 1)].mean() > 10 * weights[~is_best & (luck < 0)].mean()
+
+
+def prepared(logs):
+    return prepare(logs, TrainingSettings(steps=50, width=8, discount=0.9), None)
+
+
+def test_the_dynamics_see_more_of_the_better_steps_and_the_outcomes_stay_unbiased():
+    _, transitions, rows, _ = prepared(toy_logs(50))
+    drawn, each_once = (
+        transitions.batch(it, np.random.default_rng(0))
+        for it in (rows.logged, np.unique(rows.logged))
+    )
+    rewards, true_mean = drawn.outcomes[:, 0].numpy(), float(each_once.outcomes[:, 0].mean())
+    assert np.average(rewards, weights=drawn.weights[:, 0]) > true_mean + 0.1 * rewards.std()
+    assert np.average(rewards, weights=drawn.weights[:, -2]) == pytest.approx(true_mean, rel=1e-4)
+
+
+def test_without_rewards_every_step_is_drawn_alike():
+    logs = toy_logs(20)
+    logs = replace(logs, episodes=[replace(it, rewards=None) for it in logs.episodes])
+    rows = prepared(logs).training.logged
+    assert rows.tolist() == list(range(len(rows)))
 
 
 @pytest.mark.parametrize("kind", ["compact", "gpt"])
