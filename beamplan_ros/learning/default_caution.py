@@ -1,15 +1,15 @@
 """How far `reward` should trust a trained model: its caution, and its reward-to-go's weight.
 
 Where the logs' driver chose by the state, other actions went untried, and the reward-to-go may tell
-of that driver's skill more than of the action. The planner's own runs mend both.
+of that driver's skill more than of the action. The planner's own runs try other actions.
 """
 
 import numpy as np
 
 from beamplan_ros.models.compact import Batch, Compact
 
-_CAUTION = 0.5
-_REWARD_SPREADS = 0.6  # They stand in for a spread of the TD error where only rewards are counted.
+_CAUTION = 1.5  # At a third of it, the search can hurry a gait until it falls.
+_REWARD_SPREADS = 0.4  # They stand in for a spread of the TD error where only rewards are counted.
 _DELIBERATE = 0.2  # A share of the actions' variance.
 _COVERING_TICKS = 4000
 _BY_CHANCE = 0.3, 0.8  # Shares of the reward-to-go's variance: too little, and enough.
@@ -45,4 +45,4 @@ def _trust_in_value(model: Compact) -> float:
     # If it jumps by more in a step than a whole plan's rewards differ, a search follows the jumps.
     steady = np.interp(td_spread / reward_spread, _TD_NOISE, (1, 0))
     covered = min(model.info.training.get("steps_of_own_runs", 0) / _COVERING_TICKS, 1)
-    return float(max(tried * steady, covered))
+    return float(steady * max(tried, covered))

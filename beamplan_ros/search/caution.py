@@ -5,7 +5,7 @@ from typing import NamedTuple
 from beamplan_ros.models.compact import Compact
 
 # Each relative to what a move's negative log-probability costs.
-_SPREAD_COST, _ERROR_COST = 5.0, 2.0
+_SPREAD_COST, _ERROR_COST = 2.0, 1.0
 
 
 class Caution(NamedTuple):

@@ -54,9 +54,16 @@ def test_the_reward_to_go_counts_only_where_the_driver_tried_other_actions(
 
 @pytest.mark.parametrize(
     ("td_spread", "changes", "own_ticks", "value_weight"),
-    [(5, {}, 0, 1), (20, {}, 0, 0), (20, {}, 4000, 1), (20, {"has_ends": True}, 0, 1)],
+    [
+        (5, {}, 0, 1),
+        (0.01, {}, 0, 0),
+        (0.01, {}, 4000, 1),
+        (20, {}, 0, 0),
+        (20, {}, 4000, 0),
+        (20, {"has_ends": True}, 0, 1),
+    ],
 )
-def test_a_reward_to_go_that_drowns_the_rewards_waits_for_runs_unless_the_robot_can_fall(
+def test_the_reward_to_go_fades_if_untried_or_noisy_unless_the_robot_can_fall(
     td_spread, changes, own_ticks, value_weight
 ):
     model = random_model(width=12).requires_grad_(False)  # Its rewards have a spread of 1.
@@ -69,7 +76,7 @@ def test_a_reward_to_go_that_drowns_the_rewards_waits_for_runs_unless_the_robot_
     assert model.profile.value_weight == value_weight
     # Without the reward-to-go, a caution of a TD error's size would leave the rewards no say.
     assert model.profile.caution * td_spread == pytest.approx(
-        0.5 * td_spread if value_weight else 0.3
+        1.5 * td_spread if value_weight else 0.6
     )
 
 
