@@ -109,10 +109,11 @@ def test_overfitting_stops_early_and_each_network_keeps_its_best_weights(run, mo
         seen[self.progress.steps] = copy.deepcopy(self.model.state_dict())
 
     monkeypatch.setattr(training.Training, "_validate", watched)
-    noise = np.random.default_rng(0).normal(size=(60, 4))
-    np.savez("noise", observations=noise[:, :2], actions=noise[:, 2:3], rewards=noise[:, 3])
-    result = run("train", "noise.npz", "--out", "model", "--width", "16", "--steps", "600")
-    assert result["best_update"] + 60 == result["updates"] < 600
+    # With few values a step, a network cannot memorise the noise, and may go on gaining by luck.
+    noise = np.random.default_rng(0).normal(size=(200, 10))
+    np.savez("noise", observations=noise[:, :8], actions=noise[:, 8:9], rewards=noise[:, 9])
+    result = run("train", "noise.npz", "--out", "model", "--width", "16", "--steps", "1200")
+    assert result["best_update"] + 120 == result["updates"] < 1200
     model = load_model("model")
     assert model.info.training["held_out_loss"] == result["held_out_loss"]
     best = {names: seen["progress"].best_of(losses)[1] for names, losses in model.networks.items()}
