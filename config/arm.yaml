@@ -9,7 +9,7 @@
 
     inputs:
       joints:
-        topic: /joint_states
+        topic: joint_states
         type: sensor_msgs/msg/JointState
         signals:
           pan: position[shoulder_pan_joint]
@@ -21,7 +21,7 @@
     state: [pan, lift, elbow, pan_speed, lift_speed, elbow_speed]
 
     command:
-      topic: /forward_position_controller/commands
+      topic: forward_position_controller/commands
       type: std_msgs/msg/Float64MultiArray
     # The array carries no names, so this must be the order of the controller's own `joints`.
     action: [shoulder_pan_joint, shoulder_lift_joint, elbow_joint]

@@ -11,7 +11,7 @@
 
     inputs:
       odom:
-        topic: /odom
+        topic: odom
         type: nav_msgs/msg/Odometry
         signals:
           pos_x: pose.pose.position.x
@@ -20,7 +20,7 @@
           speed: twist.twist.linear.x
           turn_rate: twist.twist.angular.z
       wheels:
-        topic: /joint_states
+        topic: joint_states
         type: sensor_msgs/msg/JointState
         signals:
           left_wheel: velocity[wheel_left_joint]
@@ -28,7 +28,7 @@
     state: [pos_x, pos_y, cos(heading), sin(heading), speed, turn_rate, left_wheel, right_wheel]
 
     command:
-      topic: /cmd_vel
+      topic: cmd_vel
       type: geometry_msgs/msg/TwistStamped  # Twist on Humble. Bags of either type are read.
       frame_id: base_link
       signals:
@@ -41,7 +41,8 @@
     path_heading: heading
     path_frame: odom
     scan_topic: scan
-    scan_mount: [0.06, -0.03, 1.5708]  # The laser's x, y and yaw, for when tf2 does not give them.
+    # A TurtleBot3 Burger's laser: x, y and yaw. It serves only where /tf lacks the scans' frame.
+    scan_mount: [-0.032, 0.0, 0.0]
 
     autostart: false  # It starts in shadow mode, and commands only once it is activated.
     fallback: 0.0

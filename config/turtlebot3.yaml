@@ -8,7 +8,7 @@
 
     inputs:
       odom:
-        topic: /odom
+        topic: odom
         type: nav_msgs/msg/Odometry
         signals:
           pos_x: pose.pose.position.x
@@ -17,7 +17,7 @@
           speed: twist.twist.linear.x
           turn_rate: twist.twist.angular.z
       wheels:
-        topic: /joint_states
+        topic: joint_states
         type: sensor_msgs/msg/JointState
         signals:
           left_wheel: velocity[wheel_left_joint]
@@ -25,7 +25,7 @@
     state: [pos_x, pos_y, cos(heading), sin(heading), speed, turn_rate, left_wheel, right_wheel]
 
     command:
-      topic: /cmd_vel
+      topic: cmd_vel
       type: geometry_msgs/msg/TwistStamped  # Twist on Humble. Bags of either type are read.
       frame_id: base_link
       signals:

@@ -1,23 +1,28 @@
 """The planner's parameters, checked as a whole against the model and the mapping."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from math import ceil, isclose
+from difflib import get_close_matches
+from functools import cached_property
+from math import atan2, ceil, isclose
 from typing import Any
 
 import numpy as np
 
+from beamplan_ros.control.geometry import Transform
 from beamplan_ros.control.limits import ActionLimits, Box, Fallback, training_box
 from beamplan_ros.control.model_file import ModelFile
-from beamplan_ros.control.parameters.nodes import AUTO, PlannerParameters, variables_in
+from beamplan_ros.control.parameters.nodes import VARIABLES, PlannerParameters, variables_in
 from beamplan_ros.control.worker.protocol import Job
 from beamplan_ros.errors import InputError
 from beamplan_ros.models.info import ModelInfo
 from beamplan_ros.models.profile import MAX_STOP_TICKS
 from beamplan_ros.search.plan import Limits
+from beamplan_ros.search.settings import AUTO
 from beamplan_ros.signals.mapping import Mapping, check_signals
-from beamplan_ros.signals.names import suggest
+from beamplan_ros.signals.names import numbered, suggest
+from beamplan_ros.signals.topics import ARRAY, Input
 
-DEFAULT_RATE = 20.0  # For a model whose logs stated no time step.
 # With no delay, the share of a period that a command waits for its search. The rest is for DDS.
 SEARCH_SHARE = 0.85
 
@@ -31,8 +36,9 @@ class Configuration:
     mapping: Mapping
     variables: dict[str, float] = field(default_factory=dict)
     model: ModelFile | None = None  # That `info` was read from.
-    # What `auto` means for action_min and action_max, if a model was swapped in under way.
-    logged_range: tuple[list[float], list[float]] | None = None
+    # Whose logs say what `auto` means for the limits, if another model was swapped in under way.
+    logged: ModelInfo | None = None
+    is_wired: bool = False  # The command topic is mapped or remapped, so a robot may hear it.
 
     def __post_init__(self) -> None:
         self.mapping.check_model(self.info)
@@ -60,16 +66,28 @@ class Configuration:
         )
         self.budget_ticks = min(parameters.delay_steps, max(lasts // 2, 1))
         self.budget_ns = round(self.period_ns * (self.budget_ticks or SEARCH_SHARE))
-        logged_range = self.logged_range or (info.action_min, info.action_max)
-        self.limits = ActionLimits(parameters, info.action_names, logged_range, period_s)
+        self.autostart = not self.is_wired if parameters.autostart == AUTO else parameters.autostart
+        self.limits = ActionLimits(parameters, info.action_names, self.logged or info, period_s)
+        has_positions = info.profile and any(info.profile.relative)
+        if parameters.fallback == AUTO and (self.is_wired or has_positions):
+            cause = "topic is wired to a robot" if self.is_wired else "holds positions"
+            raise InputError(
+                f"The command {cause}, so fallback must be named: a number for all actions, a list "
+                "of numbers, hold or silence. docs/safety.md says which."
+            )
         self.fallback = Fallback(parameters.fallback, info.action_names)
         self.bounds = Box.checked(
             "state", info.state_names, parameters.state_min, parameters.state_max
         )
-        self.training_box = training_box(info, self.settings)
-        self.path_columns = _path_columns(parameters, info.state_names)
+        self._boxes = {
+            (it.objective, far): training_box(info, it, far=far)
+            for it in self.settings.alternatives(info)
+            for far in (False, True)
+        }
+        self.path_columns = self.settings.position_for(info) if parameters.path_x else []
         self.heading_columns = _heading_columns(parameters.path_heading, info.state_names)
-        if len(parameters.scan_mount) != 3 or not np.isfinite(parameters.scan_mount).all():
+        mount = parameters.scan_mount
+        if mount != AUTO and (len(mount) != 3 or not np.isfinite(mount).all()):
             raise InputError("scan_mount must be three finite numbers: x, y and yaw.")
         if parameters.lockstep and parameters.fallback in ("hold", "silence"):
             raise InputError("lockstep needs numbers as its fallback: the simulator waits for one.")
@@ -83,16 +101,18 @@ class Configuration:
         `remapped` says that its command topic was remapped.
         """
         parameters, mapping = PlannerParameters.from_values(values), Mapping.from_parameters(values)
-        wired = remapped or mapping.command.topic != Mapping.from_parameters({}).command.topic
-        if wired and parameters.fallback == AUTO:
+        unmapped = Mapping.from_parameters({})
+        wired = remapped or mapping.command.topic != unmapped.command.topic
+        is_mapped = wired or mapping.formulas.state or mapping.formulas.action
+        if is_mapped and values.get("model") is None:
             raise InputError(
-                "The command topic is wired to a robot, so fallback must be named: a number for "
-                "all actions, a list of numbers, hold or silence. docs/safety.md says which."
+                "The parameters map a robot and name no model. Set `model` to the file that "
+                "`beamplan train` made from this robot's logs."
             )
         if parameters.lockstep and not values.get("use_sim_time"):
             raise InputError("lockstep needs use_sim_time: true.")
         model = model or ModelFile.read(parameters.model)
-        return cls(parameters, model.info, mapping, variables_in(values), model)
+        return cls(parameters, model.info, mapping, variables_in(values), model, is_wired=wired)
 
     def with_live_values(
         self, values: dict[str, Any], model: ModelFile | None = None
@@ -102,6 +122,7 @@ class Configuration:
         if model is None or model == self.model:
             return replace(self, parameters=parameters, variables=variables)
         check_signals(model.info, self.info.state_names, self.info.action_names)
+        self._refuse_a_guess(model)
         old, new = (it.time_step or self.period_ns / 1e9 for it in (self.info, model.info))
         if not isclose(old, new, rel_tol=0.01):
             raise InputError(
@@ -111,19 +132,76 @@ class Configuration:
         same = {
             name: vars(self.info)[name] for name in ("state_names", "action_names", "time_step")
         }
-        logged_range = self.logged_range or (self.info.action_min, self.info.action_max)
-        return Configuration(
-            parameters, replace(model.info, **same), self.mapping, variables, model, logged_range
+        return replace(
+            self,
+            parameters=parameters,
+            info=replace(model.info, **same),
+            variables=variables,
+            model=model,
+            logged=self.logged or self.info,
         )
+
+    def _refuse_a_guess(self, model: ModelFile) -> None:
+        """Refuse a model that only has the right sizes, unless it learned from the same logs."""
+        old, new = self.info, model.info
+        episodes = [{*it.training.get("episodes", "").split()} for it in (old, new)]
+        lacks = {
+            f"names for its {kind}": theirs == numbered(kind, len(ours)) != ours
+            for kind, ours, theirs in (
+                ("state", old.state_names, new.state_names),
+                ("action", old.action_names, new.action_names),
+            )
+        } | {"time step": old.time_step and not new.time_step}
+        for what in filter(lacks.get, lacks if episodes[0].isdisjoint(episodes[1]) else ()):
+            raise InputError(
+                f"'{model.name}' has no {what}, so nothing shows that it is a model of this robot. "
+                "Deactivate the node to change to it."
+            )
+
+    def refuse_unread(self, names: Iterable[str]) -> None:
+        """Refuse those of the parameters `names` that are variables which no expression reads."""
+        unread = self.settings.unread_variables(self.info)
+        for name in (name for name in unread if VARIABLES + name in names):
+            read = [it for it in self.variables if it not in unread]
+            raise InputError(f"No expression reads the variable '{name}'. {suggest(name, read)}")
+
+    @property
+    def incomplete(self) -> str | None:
+        """Say what is half set. `ros2 param set` takes one parameter at a time."""
+        x, y = self.parameters.path_x, self.parameters.path_y
+        if bool(x) != bool(y) or (x and x == y):
+            return "path_x and path_y must name two values of the state, or both be empty"
+        return None
+
+    def check_complete(self) -> None:
+        """Refuse in a file what may be a passing state between two changes."""
+        if self.incomplete:
+            raise InputError(f"{self.incomplete}.")
+        unread = self.settings.unread_variables(self.info)
+        read = [name for name in self.variables if name not in unread]
+        self.refuse_unread([VARIABLES + it for it in unread if get_close_matches(it, read, 1, 0.8)])
+
+    @cached_property
+    def pose_source(self) -> Input | None:
+        """The topic of a base's position, unless that is a bare array."""
+        state = self.mapping.formulas.state
+        names = state[self.path_columns[0]].names if state and self.path_columns else ()
+        sources = (it for it in self.mapping.inputs if it.type != ARRAY)
+        return next((it for it in sources if not it.signals.keys().isdisjoint(names)), None)
+
+    def pose_in(self, state: np.ndarray) -> Transform | None:
+        if not self.path_columns:
+            return None
+        heading = state[self.heading_columns]
+        yaw = atan2(*heading[::-1]) if len(heading) == 2 else heading.sum()
+        x, y = state[self.path_columns]
+        return Transform.planar(x, y, yaw)
 
     @property
     def warnings(self) -> list[str]:
         parameters, found = self.parameters, []
-        if self.info.time_step is None and not parameters.control_rate:
-            found.append(
-                f"The model states no time step, so it runs at {1e9 / self.period_ns:g} Hz. "
-                "Set control_rate to the rate of its logs."
-            )
+        for name in self.settings.unread_variables(self.info):
+            found.append(f"No expression reads the variable '{name}'.")
         if self.budget_ticks < parameters.delay_steps:
             found.append(
                 f"A search may take {self.budget_ticks} ticks, not delay_steps "
@@ -139,6 +217,14 @@ class Configuration:
         wanted = self.fallback.command(previous) if planned is None else planned
         return None if wanted is None else self.limits.apply(wanted, previous)
 
+    def stopping_command(self, previous: np.ndarray | None) -> np.ndarray | None:
+        """As `next_command` with no plan, but it ends at a fallback that lies outside the range."""
+        command, values = self.next_command(None, previous), self.fallback.values
+        if values is None or previous is None or command is None:
+            return command
+        at_edge = previous.clip(self.limits.box.low, self.limits.box.high) == command
+        return np.where(at_edge, values, command)
+
     def held_command(self, state: np.ndarray, last: np.ndarray | None) -> np.ndarray | None:
         """The command that a robot in `state` holds, where `last` is unknown or may be outdated."""
         profile = self.info.profile
@@ -152,12 +238,16 @@ class Configuration:
         outside = self.bounds.outside(state)
         return f"the state is out of bounds: {outside[0]}" if outside else None
 
-    def state_problem(self, state: np.ndarray) -> str | None:
+    def outside_training(self, state: np.ndarray, objective: str, far: bool = False) -> list[str]:
+        return self._boxes[objective, far].outside(state)
+
+    def state_problem(self, state: np.ndarray, objective: str) -> str | None:
         """Say why `state` [N] is a fault."""
+        choice = self.parameters.outside_training
         if problem := self.bounds_problem(state):
             return problem
-        if self.parameters.outside_training == "fallback" and (
-            outside := self.training_box.outside(state)
+        if choice != "warn" and (
+            outside := self.outside_training(state, objective, choice == AUTO)
         ):
             return f"the state has left the training range: {outside[0]}"
         return None
@@ -165,7 +255,7 @@ class Configuration:
     def start_problem(self, command: np.ndarray | None) -> str | None:
         """Say why the rate limit cannot hold for a robot that now has `command` [M]."""
         limits, profile = self.limits, self.info.profile
-        if command is None and limits.limits_rate:
+        if command is None and limits.needs_start:
             return (
                 "action_rate_limit has no command to start from: publish the one that the robot "
                 f"now holds on {self.mapping.command.topic}"
@@ -180,9 +270,7 @@ class Configuration:
     @property
     def job(self) -> Job:
         parameters, limits, info = self.parameters, self.limits, self.info
-        is_the_models = (
-            parameters.action_min == parameters.action_max == AUTO and not self.logged_range
-        )
+        is_the_models = parameters.action_min == parameters.action_max == AUTO and not self.logged
         action_range = (
             None if is_the_models else (limits.box.low.tolist(), limits.box.high.tolist())
         )
@@ -201,17 +289,6 @@ class Configuration:
         )
 
 
-def _path_columns(parameters: PlannerParameters, state_names: list[str]) -> list[int]:
-    """Where x and y stand in the state; nothing if no path is wanted."""
-    chosen = {"path_x": parameters.path_x, "path_y": parameters.path_y}
-    if not any(chosen.values()):
-        return []
-    for key, name in chosen.items():
-        if name not in state_names:
-            raise InputError(f"{key} '{name}' is not in the state. {suggest(name, state_names)}")
-    return [state_names.index(name) for name in chosen.values()]
-
-
 def _heading_columns(name: str, state_names: list[str]) -> list[int]:
     """Where the heading stands in the state: as a cosine and a sine, as an angle, or not at all."""
     for names in ([f"cos({name})", f"sin({name})"], [name], *([] if name else [[]])):
@@ -225,7 +302,11 @@ def _heading_columns(name: str, state_names: list[str]) -> list[int]:
 
 def _control_rate(parameters: PlannerParameters, info: ModelInfo) -> float:
     if info.time_step is None:
-        return parameters.control_rate or DEFAULT_RATE
+        if not parameters.control_rate:
+            raise InputError(
+                "The model states no time step. Set control_rate to the rate of its logs."
+            )
+        return parameters.control_rate
     trained = 1 / info.time_step
     rate = parameters.control_rate or trained
     if not (parameters.allow_rate_mismatch or isclose(rate, trained, rel_tol=0.01)):

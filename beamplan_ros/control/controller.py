@@ -8,7 +8,9 @@ import numpy as np
 from beamplan_ros.control.clocks import ClockMonitor
 from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.control.follower import Follower, Request
+from beamplan_ros.control.frames import Frames
 from beamplan_ros.control.observation_buffer import STALE, ObservationBuffer
+from beamplan_ros.control.obstacles import Obstacles
 from beamplan_ros.control.state_machine import Event, State, StateMachine
 from beamplan_ros.control.statistics import TickStatistics
 from beamplan_ros.control.task import Task
@@ -16,11 +18,12 @@ from beamplan_ros.control.tick_scheduler import TickScheduler
 from beamplan_ros.control.worker.protocol import Answer
 from beamplan_ros.errors import InputError
 from beamplan_ros.search.plan import Situation
-from beamplan_ros.search.settings import SearchSettings
+from beamplan_ros.search.settings import AUTO, SearchSettings
 from beamplan_ros.signals.topics import Input
 
 QUIET_NS = 1_000_000_000  # Another controller has let go once it is silent for this long.
 EXPIRED = "the plan has expired: the search has hung, or needs a smaller beam_width"
+CANCELLED = "its task was cancelled"
 DEAD_CLOCK = "/clock has ceased while states keep coming"
 
 
@@ -53,11 +56,14 @@ class Controller:
         machine: StateMachine,
         now_ns: Callable[[], int],
         clock_monitor: ClockMonitor | None = None,
+        frames: Frames | None = None,
     ) -> None:
-        """`clock_monitor` is for simulated time."""
+        """`clock_monitor` is for simulated time. `frames` may outlast one controller."""
         self.configuration, self.machine = configuration, machine
         self.observations = ObservationBuffer(configuration)
-        self.task = Task()
+        self.frames = frames or Frames(now_ns)
+        self.task = Task(configuration, self.frames)
+        self.obstacles = Obstacles(self.frames)
         self.statistics = TickStatistics()
         self.tick = 0
         self._searcher, self._outputs, self._now_ns = searcher, outputs, now_ns
@@ -69,6 +75,9 @@ class Controller:
         self._deadline_ns: int | None = None  # By when this tick's command must leave, if owed.
         self._competed_ns: int | None = None
         self._advanced_ns = self._ticked_ns = now_ns()
+        self._pose_frame = ""  # That the message with the robot's position names.
+        self._scene_problem: str | None = None  # As of the last tick, scan or map.
+        self._configure(configuration)
 
     @property
     def wake_ns(self) -> int | None:
@@ -79,6 +88,13 @@ class Controller:
     @property
     def is_feasible(self) -> bool:
         return self._follower.feasible
+
+    @property
+    def has_reached(self) -> bool:
+        """Never of a goal that has been replaced since, or whose replacement was refused."""
+        source, task = self._follower.source, self.task
+        is_current = source is not None and source.task_revision == task.revision
+        return is_current and self._follower.reached and not task.refusal
 
     @property
     def has_competitor(self) -> bool:
@@ -95,32 +111,64 @@ class Controller:
     def retune(self, configuration: Configuration) -> None:
         """Take a configuration that differs only in live parameters."""
         self.check_retune(configuration)
-        self.configuration = self.observations.configuration = configuration
+        before, after = self.configuration.settings, configuration.settings
+        self.task.is_cancelled &= (before.objective, before.cost) == (after.objective, after.cost)
+        self._configure(configuration)
+        self._place_scene()
+
+    def inherit_obstacles(self, old: "Controller") -> None:
+        ours, theirs = (it.configuration.parameters for it in (self, old))
+        same_scans, same_maps = (
+            ours.sensor_topics.get(name) == theirs.sensor_topics.get(name)
+            for name in ("scan", "map")
+        )
+        self.obstacles.inherit(old.obstacles, same_scans=same_scans, same_maps=same_maps)
 
     def inherit_state(self, old: "Controller") -> None:
         """Keep the task and the last command of the controller before, where they still apply."""
         ours, theirs = self.configuration, old.configuration
-        if ours.info.state_names == theirs.info.state_names:
-            self.task.goal = old.task.goal
-        if ours.parameters.path_frame == theirs.parameters.path_frame:
-            self.task.surroundings.path = old.task.surroundings.path
+        same_frame = ours.parameters.path_frame == theirs.parameters.path_frame
+        if same_frame and ours.info.state_names == theirs.info.state_names:
+            self.task = old.task
+        self.task.is_cancelled = old.task.is_cancelled
         same_topic = ours.mapping.command.topic == theirs.mapping.command.topic
         if same_topic and ours.info.action_names == theirs.info.action_names:
             self._competed_ns = old._competed_ns
             self.observations.inherit_command(old.observations)
+        self._configure(ours)
 
     def receive_state(self, source: Input, message: Any, received_ns: int) -> None:
         self._read_clock()
         self._state_arrived |= self.observations.receive(source, message, received_ns)
+        if source is self.configuration.pose_source and hasattr(message, "header"):
+            self._pose_frame = message.header.frame_id.lstrip("/")
+            self.obstacles.body_frame = getattr(message, "child_frame_id", "")
+        self._note_pose()
         if self._clock_monitor:
             self._clock_monitor.hear_state(self.configuration.timeout_ns)
 
-    def overhear(self, action: np.ndarray | None) -> None:
-        """Take a command [M] that another controller sent, or None if it cannot be read."""
+    def receive_scan(self, scan: Any, received_ns: int) -> None:
+        self._read_clock()
+        is_free = self.configuration.parameters.scan_invalid == "free"
+        self.obstacles.laser.receive(scan, received_ns, invalid_is_free=is_free)
+        self._note_pose()
+        self._place_scene()
+
+    def receive_map(self, grid: Any) -> None:
+        self.obstacles.receive_map(grid)
+        self._place_scene()
+
+    def overhear(self, action: np.ndarray | None, *, replaces_ours: bool = False) -> None:
+        """Yield to a command [M] that another controller sent; None if it cannot be read.
+
+        `replaces_ours` says that the robot is known to follow it in the place of our last one.
+        """
         self._competed_ns = now_ns = self._read_clock()
+        was_active, self._deadline_ns = self.machine.is_active, None
         self.machine.handle(Event.OTHER_CONTROLLER)
-        if self.machine.is_active:
-            return
+        # Our last command may have overtaken theirs, and a base would keep it for ever.
+        if was_active and not replaces_ours and self.configuration.fallback.values is not None:
+            self._send_fallback()
         if action is None:
             self.observations.assume_command(None, now_ns)
         else:
@@ -130,6 +178,7 @@ class Controller:
         self._read_clock()
         self.observations.reset(received_ns)
         self.task.reset()
+        self.obstacles.laser.reset()
         self._follower.clear()
 
     def problem(self) -> str | None:
@@ -154,15 +203,18 @@ class Controller:
     def missing_aim(self) -> str | None:
         """Say what the search must be told before it has anything to do."""
         settings = filter(None, (self._searcher.serving, self.configuration.settings))
-        return next(
-            filter(None, (self.task.missing_aim(self.configuration, it) for it in settings)), None
-        )
+        missing = next(filter(None, map(self.task.missing_aim, settings)), None)
+        # In shadow mode it plans on, so that it can be activated again.
+        return missing or (CANCELLED if self.task.is_cancelled and self.machine.is_active else None)
 
     def activation_blocker(self) -> str | None:
         now_ns, configuration = self._read_clock(), self.configuration
-        if problem := self.problem() or self.missing_aim():
+        if problem := configuration.incomplete or self.problem():
             return problem
-        if self._follower.source is None:
+        if missing := self.missing_aim():
+            if configuration.settings.objective != AUTO:  # Under which it may wait for its task.
+                return missing
+        elif self._follower.source is None:
             return "the first plan is not ready"
         if self.has_competitor:
             return f"another controller is commanding on {configuration.mapping.command.topic}"
@@ -174,6 +226,7 @@ class Controller:
         now_ns = self._advanced_ns
         self.observations.assume_command(self._command_in_force(now_ns), now_ns)
         self.machine.handle(Event.ACTIVATE)
+        self.task.is_cancelled = False
         if self.configuration.parameters.lockstep:
             self._deadline_ns = now_ns  # The simulator is waiting on this very tick.
 
@@ -206,11 +259,43 @@ class Controller:
         elif self.machine.is_active and self._clock_is_dead():
             self._fall_back(DEAD_CLOCK)
 
+    def _configure(self, configuration: Configuration) -> None:
+        self.configuration = self.observations.configuration = configuration
+        self.task.configuration = configuration
+        self.frames.ours = configuration.parameters.path_frame.lstrip("/")
+        self.frames.timeout_ns = round(configuration.parameters.transform_timeout * 1e9)
+
+    @property
+    def _settings(self) -> SearchSettings:
+        """Those of the search that gets the next situation."""
+        return self.task.resolve(self._searcher.serving or self.configuration.settings)
+
     def _needs(self, configuration: Configuration) -> str | None:
-        task, settings = self.task, configuration.settings
-        return task.missing_aim(configuration, settings) or task.sensor_problem(
-            configuration, settings, self._advanced_ns
+        settings, state = configuration.settings, self.observations.state
+        missing = None if settings.objective == AUTO else self.task.missing_aim(settings)
+        return missing or self.obstacles.problem(
+            configuration, self.task.resolve(settings), state, self._advanced_ns
         )
+
+    def _note_pose(self) -> None:
+        laser = self.obstacles.laser
+        sample = self.observations.newest_sample() if laser.awaits_pose else None
+        if sample and (pose := self.configuration.pose_in(sample.state)):
+            laser.note_pose(pose, sample.received_ns)
+
+    def _place_scene(self) -> None:
+        """Bring the goal, the path and the obstacles into our frame, as the frames stand now."""
+        configuration, frames, state = self.configuration, self.frames, self.observations.state
+        self.task.place(state)
+        self.obstacles.place_scan(configuration)
+        self._scene_problem = self.obstacles.problem(
+            configuration, self._settings, state, self._advanced_ns
+        )
+        if self._pose_frame not in ("", frames.ours) and frames.are_joined(self._pose_frame, ""):
+            self._scene_problem = (
+                f"the robot's position comes in the frame '{self._pose_frame[:80]}', and "
+                f"path_frame is '{frames.ours}'"
+            )
 
     def _clock_is_dead(self) -> bool:
         monitor = self._clock_monitor
@@ -219,7 +304,8 @@ class Controller:
     def _read_clock(self) -> int:
         now_ns = self._now_ns()
         if now_ns < self._advanced_ns:
-            for part in (self.observations, self.task, self._scheduler):
+            parts = self.observations, self.task, self.frames, self.obstacles.laser, self._scheduler
+            for part in parts:
                 part.rewind(now_ns)
             self._follower.clear()
             self._follower.unanswered_since_ns = now_ns
@@ -240,7 +326,9 @@ class Controller:
     def _begin_tick(self, now_ns: int, steps: int) -> None:
         configuration = self.configuration
         self.tick, self._ticked_ns, self._searched = self.tick + steps, now_ns, False
-        self.observations.tick(now_ns, after_gap=steps > 1)
+        objective = self.task.resolve(configuration.settings).objective
+        self.observations.tick(now_ns, objective, after_gap=steps > 1)
+        self._place_scene()
         if self._fault_before_search() or self.missing_aim():
             self._follower.clear()
         if self.machine.is_active:
@@ -255,8 +343,7 @@ class Controller:
             return problem
         if self._clock_is_dead():
             return DEAD_CLOCK
-        settings = self._searcher.serving or self.configuration.settings
-        return self.task.sensor_problem(self.configuration, settings, self._advanced_ns)
+        return self._scene_problem or self.task.problem
 
     def _command_if_ready(self, now_ns: int, deadline_ns: int) -> None:
         parameters, follower = self.configuration.parameters, self._follower
@@ -274,13 +361,16 @@ class Controller:
             return
         self.machine.handle(Event.FAULT_CLEARED)
         self.statistics.note_ticks(1, missed=follower.is_late(self.tick, parameters.delay_steps))
+        previous = self._rate_origin(now_ns)
         if is_idle:
             follower.clear()
-        action = self._command_for(self.tick, self._rate_origin(now_ns))
+            action = self.configuration.stopping_command(previous)
+        else:
+            action = self._command_for(self.tick, previous)
         self._send(action, planned=self._follows_plan(self.tick))
 
     def _fall_back(self, fault: str) -> None:
-        resumes, self._deadline_ns = self.configuration.parameters.autostart, None
+        resumes, self._deadline_ns = self.configuration.autostart, None
         self.machine.handle(Event.RECOVERABLE_FAULT if resumes else Event.FAULT, fault)
         self._send_fallback()
 
@@ -311,13 +401,17 @@ class Controller:
         )
         if self._searched or searcher.busy or sample is None:
             return
-        settings = searcher.serving or configuration.settings
-        if (
-            self._fault_before_search()
-            or self.missing_aim()
-            or self.task.awaits_scan(configuration, settings)
-        ):
+        if self._fault_before_search() or self.missing_aim():
             return
+        settings, laser = self._settings, self.obstacles.laser
+        if settings.uses("clearance", configuration.info):
+            # The search, or a transform's age, may have changed since the tick began.
+            self._scene_problem = self.obstacles.problem(
+                configuration, settings, sample.state, now_ns
+            )
+            if self._scene_problem or (laser.usable_ns is not None and laser.current is None):
+                return
+            self.obstacles.describe(self.task.surroundings, configuration, settings, sample.state)
         # A search that would end too late for this tick's state does better with the next one's.
         lasts_ns, left_ns = (
             self.statistics.last_plan_ms * 1e6,
@@ -334,14 +428,14 @@ class Controller:
             self._rate_origin(now_ns),
             configuration.limits.step,
             self._follower.rest_of_plan(self.tick),
-            self.task.scene(configuration, settings, sample.state, now_ns),
+            self.task.scene(settings, sample.state),
         )
         self._searched = True
-        self._follower.ask(Request(self.tick, sample.received_ns, committed, situation))
-        searcher.submit(situation)
-        self.task.note_progress(
-            configuration, situation if self.machine.is_active else None, now_ns
+        self._follower.ask(
+            Request(self.tick, sample.received_ns, committed, situation, self.task.revision)
         )
+        searcher.submit(situation)
+        self.task.note_progress(situation if self.machine.is_active else None, now_ns)
 
     def _commitments(self, now_ns: int) -> tuple[list[np.ndarray], list[np.ndarray | None]]:
         """The commands expected during the delay, and those of them that a plan stands behind."""

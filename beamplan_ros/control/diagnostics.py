@@ -1,5 +1,6 @@
 """The controller's condition, as an operator should read it."""
 
+import math
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -28,10 +29,13 @@ def status_of(
     if machine.fault:
         doing = "Sending the fallback" if machine.is_active else "Deactivated by a fault"
         return Status(Level.ERROR, f"{doing}: {machine.fault}.")
-    if not machine.is_active and (problem := controller.problem() or controller.missing_aim()):
-        return Status(Level.WARN, f"Inactive: {problem}.")
-    mode = "Active" if machine.is_active else "Inactive (shadow mode)"
     warnings = warnings_of(controller, error_ratio)
+    problem = (
+        controller.configuration.incomplete or controller.problem() or controller.missing_aim()
+    )
+    if problem and not machine.is_active:
+        return Status(Level.WARN, f"Inactive: {'; '.join([problem, *warnings])}.")
+    mode = "Active" if machine.is_active else "Inactive (shadow mode)"
     if outside := controller.observations.outside_training:
         warnings.append(f"outside the training range: {outside[0]}")
     if recently_missed:
@@ -47,16 +51,21 @@ def warnings_of(controller: Controller, error_ratio: float | None) -> list[str]:
     parameters, recorder = controller.configuration.parameters, controller.observations.recorder
     remedy = "sending the fallback" if parameters.on_infeasible == "fallback" else "violating least"
     changed = f"predictions are {error_ratio or 0:.1f} times as far off as in training"
+    task, obstacles = controller.task, controller.obstacles
+    avoids = task.resolve(controller.configuration.settings).uses(
+        "clearance", controller.configuration.info
+    )
+    why_stuck = "this is a local planner, and a dead end needs a path"
+    if avoids and obstacles.blind_angle:
+        degrees = math.degrees(obstacles.blind_angle)
+        why_stuck += f", and it does not drive into the {degrees:.0f} degrees that its laser misses"
     found = [
-        (
-            controller.machine.is_active and controller.has_competitor,
-            "another controller is commanding too",
-        ),
+        (controller.machine.has_yielded, "yielded to another controller: activate it to go on"),
+        (task.refusal, f"the last goal or path was refused: {task.refusal}"),
+        (task.ignored, f"{task.ignored}"),
+        (avoids and obstacles.map_refusal, f"the last map was refused: {obstacles.map_refusal}"),
         (not controller.is_feasible, f"no plan meets the constraints: {remedy}"),
-        (
-            controller.task.is_stuck,
-            "making no progress: this is a local planner, and a dead end needs a path",
-        ),
+        (task.is_stuck, f"making no progress: {why_stuck}"),
         (recorder and recorder.problem, f"not recording: {recorder and recorder.problem}"),
         (
             (error_ratio or 0) > CHANGED_ROBOT,

@@ -16,6 +16,7 @@ class Request:
     observed_ns: int  # When its state was received.
     committed: list[np.ndarray | None]  # Its forced actions; None where they were only a guess.
     situation: Situation
+    task_revision: int
 
 
 class Follower:
@@ -30,6 +31,7 @@ class Follower:
         """Forget the plan, and disown the search under way."""
         self.source: Request | None = None  # Of the plan being followed.
         self.feasible = True
+        self.reached = False
         self._actions: list[np.ndarray | None] = []
         self._first_asked: Request | None = None
         self._pending: Request | None = None
@@ -43,7 +45,9 @@ class Follower:
         request, self._pending = self._pending, None
         if request is None or not np.isfinite(answer.commands).all():
             return None
-        self.source, self.feasible = request, answer.feasible
+        self.source = request
+        self.feasible = answer.feasible
+        self.reached = answer.reached
         self._actions = [*request.committed, *answer.commands[len(request.committed) :]]
         return request
 

@@ -9,6 +9,7 @@ import numpy as np
 from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.control.geometry import Transform
 from beamplan_ros.errors import InputError
+from beamplan_ros.search.costs.scene import MAX_COORDINATE
 from beamplan_ros.signals.names import listed
 
 Goal = list[float | None]
@@ -30,12 +31,12 @@ def goal_of_pose(pose: Transform, configuration: Configuration, state: np.ndarra
         raise InputError(
             "goal_pose: set path_x and path_y, which say where a pose is in the state."
         )
-    if not all(np.isfinite(part).all() for part in pose):
-        raise InputError("goal_pose: its position and its orientation must be finite.")
-    values, yaw = (
-        dict(zip(configuration.path_columns, pose.translation.tolist(), strict=True)),
-        pose.yaw,
-    )
+    if not all((np.abs(part) <= MAX_COORDINATE).all() for part in pose):
+        raise InputError(
+            f"goal_pose: it must be finite, and within {MAX_COORDINATE:g} of the origin."
+        )
+    values = dict(zip(configuration.path_columns, pose.translation[:2].tolist(), strict=True))
+    yaw = pose.yaw
     match configuration.heading_columns:
         case [cos, sin]:
             values |= {cos: math.cos(yaw), sin: math.sin(yaw)}

@@ -14,6 +14,7 @@ from beamplan_ros.signals.names import listed
 # Logs only come near a signal's true extremes, so "outside" starts this share of the range beyond.
 # By format: 1 puts all that is beyond into an end bin, and 2 reads it as a number.
 TRAINING_MARGINS = {1: 0.01, 2: 0.1}
+FAR_MARGIN = 0.5
 
 
 def per_signal(name: str, values: Numbers | list[float], signals: list[str]) -> np.ndarray:
@@ -61,14 +62,22 @@ class Box:
         ]
 
 
-def training_box(info: ModelInfo, settings: SearchSettings) -> Box:
-    """The states that the model knows, as far as this objective relies on it."""
+def training_box(info: ModelInfo, settings: SearchSettings, *, far: bool = False) -> Box:
+    """The states that the model knows, as far as this objective relies on it.
+
+    `far` gives the box beyond which it knows nothing.
+    """
     low, high = np.array(info.state_min), np.array(info.state_max)
-    margin = TRAINING_MARGINS[info.format_version] * (high - low)
+    margin = (FAR_MARGIN if far else TRAINING_MARGINS[info.format_version]) * (high - low)
     margin += 1e-6 * np.abs(high)  # Logs are float32.
-    if info.profile and settings.proposes_widely:
-        # These read only the dynamics, and a base moves alike wherever it is.
-        margin = np.where(info.profile.dynamics_inputs, margin, np.inf)
+    if info.profile and settings.proposes_widely:  # These read only the dynamics.
+        margin[np.logical_not(info.profile.dynamics_inputs)] = np.inf
+    if far:
+        margin[low == high] = np.inf  # The model cannot have learned to read a constant.
+    if far or settings.proposes_widely:
+        margin[settings.position_for(info) if settings.path_x else []] = (
+            np.inf
+        )  # A base is anywhere.
     return Box(info.state_names, low - margin, high + margin)
 
 
@@ -76,27 +85,27 @@ class ActionLimits:
     """The range of each action and how far it may move in one tick."""
 
     def __init__(
-        self,
-        parameters: PlannerParameters,
-        names: list[str],
-        logged_range: tuple[list[float], list[float]],
-        period_s: float,
+        self, parameters: PlannerParameters, names: list[str], logged: ModelInfo, period_s: float
     ) -> None:
+        """`logged` says what `auto` means."""
         low, high = parameters.action_min, parameters.action_max
         self.box = Box.checked(
             "action",
             names,
-            logged_range[0] if isinstance(low, str) else low,
-            logged_range[1] if isinstance(high, str) else high,
+            logged.action_min if isinstance(low, str) else low,
+            logged.action_max if isinstance(high, str) else high,
         )
-        rate = per_signal("action_rate_limit", parameters.action_rate_limit, names)
+        rate: np.ndarray
+        if isinstance(parameters.action_rate_limit, str):
+            changes = logged.profile and logged.profile.largest_change
+            rate = np.array(changes or [np.inf] * len(names)) / (logged.time_step or period_s)
+        else:
+            rate = per_signal("action_rate_limit", parameters.action_rate_limit, names)
         if (rate <= 0).any():
             raise InputError("action_rate_limit must be above 0; .inf lifts the limit.")
         self.step = rate * period_s
-
-    @property
-    def limits_rate(self) -> bool:
-        return bool(np.isfinite(self.step).any())
+        # A limit that the user chose holds for the first command too.
+        self.needs_start = parameters.action_rate_limit != AUTO and bool(np.isfinite(rate).any())
 
     def apply(self, action: np.ndarray, previous: np.ndarray | None) -> np.ndarray:
         """The allowed command nearest to `action` [M]. The range wins over the rate."""

@@ -2,15 +2,17 @@
 
 import hashlib
 import os
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from tempfile import TemporaryFile
 from typing import IO
 
 import numpy as np
-from safetensors import safe_open
 
 from beamplan_ros.errors import InputError
-from beamplan_ros.models.info import ModelInfo, find_model, read_info, reading_model
+from beamplan_ros.models.info import ModelInfo, find_model, read_info, read_tensors, reading_model
+
+_PEAK_TO_RMS = 8  # Of a joystick's changes, which come in bursts.
 
 
 @dataclass(frozen=True)
@@ -29,19 +31,43 @@ class ModelFile:
             content = find_model(name).read_bytes()
         except (OSError, RuntimeError) as error:  # From the path itself: too long, or ~nobody.
             raise InputError(f"model is not a usable path: {error}") from None
-        copy = TemporaryFile()  # noqa: SIM115
-        copy.write(content)
-        copy.flush()
-        with reading_model(find_model(name)), safe_open(_path_of(copy), "numpy") as file:
-            weights = (key for key in file.keys() if key.startswith("weights."))  # noqa: SIM118
-            if not all(np.isfinite(file.get_tensor(key)).all() for key in weights):
-                raise ValueError("a weight is not finite")
-        return ModelFile(hashlib.sha256(content).hexdigest(), name, read_info(_path_of(copy)), copy)
+        copy = _copy_of(content)
+        with reading_model(find_model(name)):
+            tensors = read_tensors(_path_of(copy))
+            info = _with_largest_change(read_info(_path_of(copy)), tensors)
+        return ModelFile(hashlib.sha256(content).hexdigest(), name, info, copy)
 
     @property
     def path(self) -> str:
         """Where the search's process can read the copy."""
         return _path_of(self.copy)
+
+
+def _copy_of(content: bytes) -> IO[bytes]:
+    copy = None
+    try:
+        copy = TemporaryFile()  # noqa: SIM115
+        copy.write(content)
+        copy.flush()
+    except OSError as error:
+        if copy:
+            with suppress(OSError):  # It tries once more to write what is left.
+                copy.close()
+        raise InputError(
+            f"The model cannot be copied into the temporary folder ({error.strerror}). Make room."
+        ) from None
+    return copy
+
+
+def _with_largest_change(info: ModelInfo, tensors: dict[str, np.ndarray]) -> ModelInfo:
+    """Estimate it for a file of an earlier release, from what that does say of its logs."""
+    profile = info.profile
+    if profile is None or profile.largest_change:
+        return info
+    of_positions = np.abs(tensors["bins.centres"][info.layout.action_slots]).max(axis=1)
+    of_others = _PEAK_TO_RMS * tensors["weights.usual_move_change"]
+    largest = np.where(profile.relative, of_positions, of_others).astype(float).clip(min=1e-9)
+    return replace(info, profile=replace(profile, largest_change=largest.tolist()))
 
 
 def _path_of(file: IO[bytes]) -> str:

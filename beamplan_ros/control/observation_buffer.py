@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from beamplan_ros.control.configuration import Configuration
+from beamplan_ros.control.odometry_check import FROZEN, OdometryCheck
 from beamplan_ros.control.run_recorder import RunRecorder, RunRow
 from beamplan_ros.errors import InputError
 from beamplan_ros.signals.names import listed
@@ -13,7 +14,7 @@ from beamplan_ros.signals.sampler import Sample, Sampler
 from beamplan_ros.signals.topics import Input
 from beamplan_ros.tokens.window import Transition, Window
 
-STALE = "the state is stale: no usable one has come within state_timeout"
+STALE = "the state is stale: no new, usable one has come within state_timeout"
 COMMAND_LAPSES_NS = 5_000_000_000  # An older command says nothing of what the robot now holds.
 _TRUSTED_NS = 1_000_000_000  # For so long, nothing else is taken to have moved a commanded joint.
 _SAME_MOMENT_NS = 1_000_000  # A state that was sent just after a reset may be received before it.
@@ -31,12 +32,17 @@ class ObservationBuffer:
         self.outside_training: list[str] = []
         self.last_command: np.ndarray | None = None
         self.opening: Sample | None = None  # `sample`, unless it is from before the last reset.
+        self._odometry = OdometryCheck()
         self._commanded_ns, self._commanded_in_episode = 0, False
         self._unheard = set(self._mapping.inputs)
         self._reset_ns: int | None = None  # Until every signal has come again.
         self._excursion: str | None = None  # Out of bounds, since the last tick.
         self._action: np.ndarray | None = None  # The first command that followed `opening`,
         self._planned: bool | None = None  # and if it was ours, whether it came from a plan.
+
+    @property
+    def state(self) -> np.ndarray | None:
+        return self.sample.state if self.sample else None
 
     def receive(self, source: Input, message: Any, received_ns: int) -> bool:
         """Take a message, and say whether every input has now been heard once more."""
@@ -88,6 +94,7 @@ class ObservationBuffer:
         """Begin an episode: what came before says nothing about what comes next."""
         self._end_episode()
         self.sampler.await_renewal()
+        self._odometry = OdometryCheck()
         self.opening, self._reset_ns, self._commanded_in_episode = None, received_ns, False
         self._unheard = set(self._mapping.inputs)
 
@@ -98,14 +105,14 @@ class ObservationBuffer:
         self.sample, self.received_ns, self.problem = None, None, self._missing()
         self._commanded_ns = now_ns
 
-    def tick(self, now_ns: int, *, after_gap: bool) -> None:
+    def tick(self, now_ns: int, objective: str, *, after_gap: bool) -> None:
         """Finish the last transition and take this tick's state."""
         opening, action = self.opening, self._action
         if action is None:
             action = self.command_in_force(now_ns)
         reward = self.sampler.take_reward(opening, action)
         try:
-            self.sample, self.problem = self._checked_sample(now_ns), None
+            self.sample, self.problem = self._checked_sample(now_ns, objective), None
         except InputError as error:
             self.sample, self.problem = None, str(error)
         if self.recorder and opening and action is not None and self._planned is not None:
@@ -124,17 +131,19 @@ class ObservationBuffer:
         if self.recorder:
             self.recorder.end_episode()
 
-    def _checked_sample(self, now_ns: int) -> Sample:
+    def _checked_sample(self, now_ns: int, objective: str) -> Sample:
         configuration = self.configuration
         # After a reset, the last whole state stands in until every signal has come again.
         sample = self.sampler.sample() if self._reset_ns is None else self.sample
         if sample is None:
             raise InputError(self._missing() if self._reset_ns is None else self.problem)
         self.received_ns = sample.received_ns
-        self.outside_training = configuration.training_box.outside(sample.state)
+        self.outside_training = configuration.outside_training(sample.state, objective)
         if now_ns - sample.received_ns > configuration.timeout_ns:
             raise InputError(STALE)
-        if problem := self._excursion or configuration.state_problem(sample.state):
+        if self._odometry.is_frozen(configuration, sample, self.command_in_force(now_ns), now_ns):
+            raise InputError(FROZEN)
+        if problem := self._excursion or configuration.state_problem(sample.state, objective):
             raise InputError(problem)
         return sample
 

@@ -17,9 +17,9 @@ from beamplan_ros.errors import InputError
 from beamplan_ros.models.checkpoint import load_model
 from beamplan_ros.search.costs.scene import checked_points
 from beamplan_ros.search.costs.surroundings import Surroundings
-from beamplan_ros.search.plan import Plan, Situation
-from beamplan_ros.search.search import Search
-from beamplan_ros.search.settings import SearchSettings, checked_variables
+from beamplan_ros.search.plan import Plan, Situation, goal_vector
+from beamplan_ros.search.search import Searches
+from beamplan_ros.search.settings import AUTO, SearchSettings, checked_variables
 from beamplan_ros.signals.names import suggest
 from beamplan_ros.signals.parameter_file import read_parameters
 from beamplan_ros.tokens.window import Transition, Window, checked_vector
@@ -31,7 +31,7 @@ class Planner:
     Make one with `load` or `from_config`.
     """
 
-    def __init__(self, search: Search, configuration: Configuration | None = None) -> None:
+    def __init__(self, search: Searches, configuration: Configuration | None = None) -> None:
         self._search, self._configuration = search, configuration
         for message in search.warnings:
             warnings.warn(message, RuntimeWarning, stacklevel=3)
@@ -46,7 +46,7 @@ class Planner:
         seed: int = 0,
     ) -> "Planner":
         """Load a shipped model by its name, or a model file, and warm the search up."""
-        return cls(Search(load_model(model), settings or SearchSettings(), device, seed))
+        return cls(Searches(load_model(model), settings or SearchSettings(), device, seed))
 
     @classmethod
     def from_config(cls, path: str | Path, **overrides: Any) -> "Planner":
@@ -62,6 +62,8 @@ class Planner:
         values = {**read_parameters(path), **given}
         check_names(values)
         configuration = Configuration.from_values(values)
+        configuration.refuse_unread(given)
+        configuration.check_complete()
         assert configuration.model
         job = replace(configuration.job, settings=configuration.settings)
         return cls(search_for(job, load_model(configuration.model.path)), configuration)
@@ -72,6 +74,7 @@ class Planner:
         self._last: tuple[np.ndarray, np.ndarray] | None = None  # A state and its command.
         self._rest_of_plan: list[np.ndarray] = []
         self._surroundings = Surroundings()
+        self._goal: bytes | None = None  # At the last step.
         self._search.reseed(seed)
 
     def step(
@@ -89,12 +92,13 @@ class Planner:
 
         reward: what the last action earned, if known.
         applied_action: what the robot really did [M] at the last step, if not `plan.action`.
-        goal: the state [N] that the objective `goal` heads for; None or NaN leaves a value free.
+        goal: the state [N] to head for; None or NaN leaves a value free.
         path, obstacles: points [K, 2] for the expressions. Each stays until the next, or `reset`.
             An empty path stops the robot.
         variables: other values for some of the settings' variables, for this step.
         """
-        layout = self._search.model.layout
+        info = self._search.first.model.info
+        layout = info.layout
         state = checked_vector(state, layout.state_dim, "state")
         if reward is not None:
             reward = float(checked_vector(reward, 1, "reward")[0])
@@ -107,13 +111,24 @@ class Planner:
         settings, surroundings = self._search.settings, self._surroundings.copy()
         for name in (variables := checked_variables(variables)).keys() - settings.variables.keys():
             raise InputError(f"'{name}' is no variable. {suggest(name, settings.variables)}")
+        target = goal_vector(goal, layout.state_dim)
+        has_goal = not np.isnan(target).all()
+        if settings.objective == AUTO and has_goal and target.tobytes() != self._goal:
+            surroundings.path = None  # The newer of the two is followed.
         if path is not None:
             surroundings.follow(checked_points(path, "path"))
         if obstacles is not None:
             surroundings.obstacles = checked_points(obstacles, "obstacles")
-        scene = surroundings.scene(
-            self._search.model.info, settings, state, {**settings.variables, **variables}
-        )
+        settings = settings.for_task(info, has_goal=has_goal, has_path=bool(surroundings.path))
+        if path is not None and not settings.uses("project", info):
+            if self._search.settings.objective == AUTO:
+                raise InputError("To follow a path, name the robot's position: path_x and path_y.")
+            _warn("The path is not followed: no expression reads it.")
+        if has_goal and settings.objective != "goal" and not surroundings.path:
+            _warn(f"The goal is not followed: the objective is '{settings.objective}'.")
+        if obstacles is not None and not settings.uses("clearance", info):
+            _warn("The obstacles are not avoided: no expression reads `clearance`.")
+        scene = surroundings.scene(info, settings, state, {**settings.variables, **variables})
 
         finished = []
         if self._last is not None and last_command is not None:
@@ -123,11 +138,12 @@ class Planner:
             state, history, (), goal, last_command, None, self._rest_of_plan, scene
         )
         if self._configuration is None:
-            plan = self._search.plan(situation)
+            plan = self._search.for_situation(situation).plan(situation)
         else:
             plan = self._plan_as_the_node(situation, self._configuration)
         self._window.extend(finished)
         self._surroundings = surroundings
+        self._goal = target.tobytes()
         self._last, self._rest_of_plan = (state, plan.action.copy()), [*plan.commands[1:].copy()]
         return plan
 
@@ -137,8 +153,9 @@ class Planner:
         if held is None:
             held = configuration.held_command(situation.state, None)
             held = configuration.fallback.values if held is None else held
-        problem = configuration.state_problem(situation.state) or configuration.start_problem(held)
-        if problem:
+        search = self._search.for_situation(situation)
+        problem = configuration.state_problem(situation.state, search.settings.objective)
+        if problem := problem or configuration.start_problem(held):
             raise InputError(f"The node would not follow a plan here: {problem}.")
 
         committed, command = [], held
@@ -147,7 +164,7 @@ class Planner:
             sent = configuration.next_command(planned, command)
             command = command if sent is None else sent
             committed.append(np.zeros(len(limits.step)) if command is None else command)
-        plan = self._search.plan(
+        plan = search.plan(
             replace(situation, committed=committed, last_command=held, max_change=limits.step)
         )
         # Format 1's search knows no rate limit, and format 2's rounds it to float32.
@@ -160,3 +177,7 @@ class Planner:
                 raise InputError("No plan meets the constraints, so the node would be silent here.")
             commands[:] = fallback
         return replace(plan, commands=commands, actions=commands[:: plan.stride])
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=3)

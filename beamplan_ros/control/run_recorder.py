@@ -1,6 +1,8 @@
 """The planner's own runs, written as CSV files that `data.runs` reads."""
 
 import csv
+import errno
+import os
 import threading
 from collections import deque
 from datetime import datetime
@@ -74,10 +76,12 @@ class RunRecorder:
                     closing = self._closing.wait(_WRITE_EVERY_S)
                     writer.writerows(self._rows.popleft() for _ in range(len(self._rows)))
                     file.flush()
+                    if not os.fstat(file.fileno()).st_nlink:
+                        raise OSError(errno.ENOENT, "it has been deleted")
             if self._ticks == 0:
                 self.path.unlink()
         except OSError as error:
-            self.problem = f"{self.path} cannot be written ({error.strerror})"
+            self.problem = f"{self.path} cannot be written ({error.strerror}). Set record again"
 
 
 def _new_file(folder: Path) -> tuple[Path, TextIO]:

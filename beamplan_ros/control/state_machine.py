@@ -29,6 +29,8 @@ TRANSITIONS = {
     (State.ACTIVE, Event.DEACTIVATE): State.STOPPING,
     (State.ACTIVE, Event.FAULT): State.STOPPING,
     (State.ACTIVE, Event.RECOVERABLE_FAULT): State.FALLBACK,
+    (State.ACTIVE, Event.OTHER_CONTROLLER): State.INACTIVE,
+    (State.FALLBACK, Event.OTHER_CONTROLLER): State.INACTIVE,
     (State.FALLBACK, Event.DEACTIVATE): State.STOPPING,
     (State.FALLBACK, Event.FAULT): State.STOPPING,
     (State.FALLBACK, Event.FAULT_CLEARED): State.ACTIVE,
@@ -44,6 +46,7 @@ class StateMachine:
     def __init__(self, steady_ns: Callable[[], int]) -> None:
         self.state = State.INACTIVE
         self.fault: str | None = None  # Why it fell back; kept until it follows a plan again.
+        self.has_yielded = False  # To another controller, since it was last activated.
         self._steady_ns, self._entered_ns = steady_ns, 0
         self._deactivated = False  # Somebody did that, so autostart must not undo it.
 
@@ -58,7 +61,7 @@ class StateMachine:
 
     @property
     def may_autostart(self) -> bool:
-        return self.state is State.INACTIVE and not self._deactivated
+        return self.state is State.INACTIVE and not (self._deactivated or self.has_yielded)
 
     def handle(self, event: Event, fault: str | None = None) -> None:
         """`fault` is the reason that goes with either kind of fault."""
@@ -68,10 +71,13 @@ class StateMachine:
             self._entered_ns = self._steady_ns()
         if event in (Event.ACTIVATE, Event.DEACTIVATE):
             self._deactivated = event is Event.DEACTIVATE
-        if before in (State.ACTIVE, State.FALLBACK) and (fault or event is Event.DEACTIVATE):
-            self.fault = fault
+        if before in (State.ACTIVE, State.FALLBACK):
+            self.has_yielded = event is Event.OTHER_CONTROLLER
+            if fault or not self.is_active:
+                self.fault = fault
         if self.state is State.ACTIVE:
             self.fault = None
+            self.has_yielded = False
 
     def pass_time(self) -> None:
         if self._steady_ns() - self._entered_ns >= STOPPING_NS:

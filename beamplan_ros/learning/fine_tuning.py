@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from beamplan_ros.learning.profiling import largest_change
 from beamplan_ros.learning.steps import Steps
 from beamplan_ros.learning.transitions import logged_windows
 from beamplan_ros.models.compact import Compact
@@ -41,6 +42,8 @@ def widened(model: Compact, steps: Steps, columns: list[np.ndarray], spacing: st
     )
     wider = Compact(info, tokenizer, **info.architecture)
     wider.load_state_dict(model.state_dict())
+    changes = largest_change(steps, np.array(model.profile.relative))
+    wider.update_profile(largest_change=changes.clip(model.profile.largest_change or 0).tolist())
     rows = steps.sample(before=model.window.past)
     if len(rows):
         windows = logged_windows(steps, rows, model.window, model.profile)

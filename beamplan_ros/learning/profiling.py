@@ -10,6 +10,7 @@ _STRIDES = (4, 8)
 _PLANNED_STEPS = 10  # The default horizon.
 _WORTH_A_TERM = 0.8  # A value joins a pairing if it leaves less than this share of the error.
 _PAIRING_MARGIN = 1.5
+_SLOWEST_START = 0.02  # Of a command's largest size, in a tick.
 
 
 def robot_profile(steps: Steps, relative: np.ndarray, dynamics_inputs: np.ndarray) -> RobotProfile:
@@ -31,7 +32,18 @@ def robot_profile(steps: Steps, relative: np.ndarray, dynamics_inputs: np.ndarra
         has_ends=bool(steps.ends.any()),
         td_spread=0.0,
         caution=0.0,
+        largest_change=largest_change(steps, relative).tolist(),
     )
+
+
+def largest_change(steps: Steps, relative: np.ndarray) -> np.ndarray:
+    """Return how far [M] each command changed in a tick, but for a glitch in a thousand."""
+    changes = np.abs(steps.actions - steps.previous_actions())
+    changes = changes[~(steps.fallbacks | np.roll(steps.fallbacks, 1))].astype(float)
+    largest = [np.quantile(it[it > 0], 0.999) if it.any() else 0.0 for it in changes.T]
+    # Logs that begin under way, or hold one command in each episode, show no start from rest.
+    sizes = np.abs(steps.actions).max(axis=0)
+    return np.maximum(largest, _SLOWEST_START * sizes * ~relative).clip(min=1e-9)
 
 
 def _stride(ticks_to_cross: np.ndarray, relative: np.ndarray, dynamics_inputs: np.ndarray) -> int:

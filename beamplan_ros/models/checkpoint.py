@@ -2,14 +2,23 @@
 
 import os
 from pathlib import Path
+from uuid import uuid4
 
 import numpy as np
 import torch
-from safetensors.torch import load_file, save
+from safetensors.torch import save
 
 from beamplan_ros.models.compact import Compact
 from beamplan_ros.models.gpt import Gpt
-from beamplan_ros.models.info import ModelInfo, find_model, read_info, reading_model
+from beamplan_ros.models.info import (
+    CHECKSUM,
+    ModelInfo,
+    checksum,
+    find_model,
+    read_info,
+    read_tensors,
+    reading_model,
+)
 from beamplan_ros.models.legacy.compact import LegacyCompact
 from beamplan_ros.models.model import Model
 from beamplan_ros.tokens.tokenizer import Tokenizer
@@ -35,10 +44,13 @@ def save_model(model: Model, path: Path, extra: dict[str, torch.Tensor] | None =
         **{f"weights.{name}": weight for name, weight in model.state_dict().items()},
         **(extra or {}),
     }
-    partial = path.with_name(f"{path.name}.partial")
+    header = model.info.to_header()
+    arrays = {name: tensor.numpy(force=True) for name, tensor in tensors.items()}
+    tensors[CHECKSUM] = torch.from_numpy(checksum(header, arrays))
+    partial = path.with_name(f"{path.name}.{uuid4().hex[:8]}.partial")
     try:
         with partial.open("wb") as file:
-            file.write(save(tensors, model.info.to_header()))
+            file.write(save(tensors, header))
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
@@ -59,16 +71,13 @@ def load_model(model: str | Path) -> Model:
     info = read_info(path)
     # Building draws first weights, which must not disturb the caller's random numbers.
     with reading_model(path), torch.random.fork_rng(devices=[]):
-        tensors = load_file(path)
+        tensors = {name: torch.from_numpy(it) for name, it in read_tensors(path).items()}
         edges, centres = (tensors[f"bins.{name}"].numpy().copy() for name in ("edges", "centres"))
         size = info.layout.size
         if (edges.shape, centres.shape) != ((size, info.bins - 1), (size, info.bins)):
             raise ValueError("its bins do not match its signals")
         if not (np.isfinite(centres).all() and (edges[:, 1:] >= edges[:, :-1]).all()):
             raise ValueError("its bins are out of order or not finite")
-        weights = with_prefix(tensors, "weights.")
-        if not all(weight.isfinite().all() for weight in weights.values()):
-            raise ValueError("a weight is not finite")
         loaded = build_model(info, Tokenizer(edges, centres))
-        loaded.load_state_dict(weights)
+        loaded.load_state_dict(with_prefix(tensors, "weights."))
     return loaded

@@ -1,14 +1,16 @@
 """What a model file says about itself. Reading it needs no torch."""
 
+import hashlib
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from beamplan_ros.errors import InputError
@@ -23,6 +25,7 @@ DEFAULT_ARCHITECTURES = {
     "compact": {"width": 128, "dynamics_width": 128, "outcome_width": 128, "memory": 0},
     "gpt": {"width": 128, "layers": 4, "heads": 4},
 }
+CHECKSUM = "checksum"  # A tensor, since the order of two keys in the header is not repeatable.
 _HEADER_KEY = "beamplan_ros"
 _DAMAGE = (SafetensorError, OSError, KeyError, TypeError, ValueError, OverflowError, RuntimeError)
 
@@ -151,6 +154,28 @@ def read_info(model: str | Path) -> ModelInfo:
             )
         profile = RobotProfile(**fields.pop("profile")) if version == 2 else None
         return ModelInfo(**fields, profile=profile)
+
+
+def checksum(header: Mapping[str, str], tensors: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Return the SHA-256 [32] of the header's JSON, and of each tensor's name and bytes in turn."""
+    digest = hashlib.sha256(header[_HEADER_KEY].encode())
+    for name in sorted(tensors):
+        digest.update(name.encode() + tensors[name].tobytes())
+    return np.array([*digest.digest()], np.uint8)
+
+
+def read_tensors(path: str | Path) -> dict[str, np.ndarray]:
+    """Return a model file's tensors if they are intact. Call it within `reading_model`."""
+    with safe_open(path, "numpy") as file:
+        header, tensors = file.metadata(), {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    if not all(
+        np.isfinite(it).all() for name, it in tensors.items() if name.startswith("weights.")
+    ):
+        raise ValueError("a weight is not finite")
+    stored = tensors.pop(CHECKSUM, None)  # Files of earlier releases have none.
+    if stored is not None and not np.array_equal(stored, checksum(header, tensors)):
+        raise ValueError("its checksum does not match")
+    return tensors
 
 
 def _check_header_size(path: Path) -> None:

@@ -26,6 +26,7 @@ class RobotProfile:
     usual_errors: list[float] | None = None  # [N]: the `error_sizes` on held-out logs.
     value_weight: float = 1.0  # How much `reward` counts the reward-to-go.
     usual_log_spread: float = 0.0  # The policy's, as a mean over moves and held-out logs.
+    largest_change: list[float] | None = None  # [M]: of each command in a tick, outliers aside.
 
     def check(self, state_dim: int, action_dim: int) -> None:
         for values, shape in (
@@ -35,6 +36,7 @@ class RobotProfile:
             (self.usual_travel, (state_dim,)),
             (self.dynamics_inputs, (state_dim,)),
             (self.usual_errors or self.usual_travel, (state_dim,)),
+            (self.largest_change or self.pairing_error, (action_dim,)),
         ):
             if np.shape(values) != shape or not np.isfinite(values).all():
                 raise ValueError("its robot profile does not match its signals")
@@ -46,7 +48,7 @@ class RobotProfile:
         sizes = np.array([*self.pairing_error, *weights])
         if not (
             whole
-            and min(self.usual_travel + (self.usual_errors or [])) > 0
+            and min(self.usual_travel + (self.usual_errors or []) + (self.largest_change or [])) > 0
             and (np.isfinite(sizes) & (sizes >= 0)).all()
         ):
             raise ValueError("its robot profile is out of range")

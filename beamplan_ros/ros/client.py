@@ -17,7 +17,7 @@ from rclpy.parameter import Parameter
 from rclpy.signals import SignalHandlerOptions
 from std_msgs.msg import Float64MultiArray, String
 
-from beamplan_ros.ros.executor import waiting
+from beamplan_ros.ros.executor import take
 from beamplan_ros.ros.node_utils import best_effort, resolved
 
 _Self = TypeVar("_Self", bound="ClientNode")
@@ -126,6 +126,7 @@ class ViewListener:
         self._subscription = node.create_subscription(String, topic, self._heard.append, qos)
 
     def take(self) -> list[str]:
-        texts = [message.data for message in (*self._heard, *waiting(self._subscription))]
+        waiting = [it.message for it in take(self._subscription)]
+        texts = [message.data for message in (*self._heard, *waiting)]
         self._heard.clear()
         return texts

@@ -41,7 +41,7 @@ def parameter_values(name: str, chosen: dict[str, Any], *, lockstep: bool) -> di
     values.update(lockstep=lockstep, use_sim_time=lockstep)
     if values["episodes"] < 1:
         raise InputError("--episodes must be at least 1.")
-    if values["objective"] == "goal" and not (task.goal or task.sets_goals):
+    if values.get("objective") == "goal" and not (task.goal or task.sets_goals):
         raise InputError(f"The {name} demo has no goal. Use likelihood or reward.")
     SimulatorParameters.from_values(values)
     Configuration.from_values(values)

@@ -31,7 +31,7 @@ class Diagnostics:
             return
         if machine.fault:
             self._node.get_logger().error(f"Falling back: {machine.fault}.")
-        elif machine.is_active and session.controller.configuration.parameters.autostart:
+        elif machine.is_active and session.controller.configuration.autostart:
             self._node.get_logger().info("Following plans again.")
         self.update(session)
 

@@ -41,6 +41,7 @@ class Displays:
             name: node.create_publisher(kind, f"~/{name}", 10) for name, kind in kinds.items()
         }
         self._watched: set[str] = set()
+        self._shown: tuple[int, bool, bool] | None = None
 
     def look_for_subscribers(self) -> bool:
         """Return whether any of them needs more of a plan than its actions."""
@@ -52,13 +53,20 @@ class Displays:
         if "state" in self._watched:
             self._publishers["state"].publish(Float64MultiArray(data=state.tolist()))
 
+    def show_progress(self) -> None:
+        """At each tick, with a plan or without, and at each change."""
+        controller = self._controller
+        shown = controller.tick, bool(controller.has_reached), bool(controller.task.is_stuck)
+        if shown != self._shown:
+            for name, value in zip(("reached", "stuck"), shown[1:], strict=True):
+                if name in self._watched:
+                    self._publishers[name].publish(Bool(data=value))
+        self._shown = shown
+
     def show_plan(self, answer: Answer, request: Request) -> None:
-        details, task = answer.details or {}, self._controller.task
+        details = answer.details or {}
         builders: dict[str, Any] = {
             "plan/actions": lambda: _matrix(answer.actions),
-            # Never of a goal that has been replaced since this search began.
-            "reached": lambda: Bool(data=answer.reached and request.situation.goal == task.goal),
-            "stuck": lambda: Bool(data=bool(task.is_stuck)),
             "plan/states": lambda: _matrix(details["states"]),
             "plan/path": lambda: self._path(details["states"], answer.stride),
             "plan/beams": lambda: self._markers(details["beam_states"]),

@@ -7,12 +7,14 @@ is the one file that uses rclpy's private interface. Where that is absent, the s
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 from rclpy.executors import Executor
 from rclpy.node import Node
 from rclpy.qos import QoSProfile
 from rclpy.subscription import Subscription
+from rclpy.utilities import get_rmw_implementation_identifier
 
 try:
     from rclpy.impl.implementation_singleton import rclpy_implementation as rcl
@@ -23,29 +25,65 @@ try:
 except (ImportError, AttributeError):
     IS_AVAILABLE = False
 
-# Takes messages, each with the nanoseconds for which it waited after the middleware received it.
-BatchCallback = Callable[[list[tuple[Any, int]]], None]
+
+class Received(NamedTuple):
+    message: Any
+    waited_ns: int  # Since the middleware received it.
+    sent_ns: int  # By its sender's clock; 0 if that is not known.
 
 
-def subscribe(node: Node, kind: Any, topic: str, callback: BatchCallback, qos: QoSProfile) -> Any:
+class _Round:
+    """How long the node has not been waiting, which is as long as a message can have waited."""
+
+    began_ns = time.monotonic_ns()
+    before_ns = 0  # The length of the round before.
+
+
+def subscribe(
+    node: Node,
+    kind: Any,
+    topic: str,
+    callback: Callable[[list[Received]], None],
+    qos: QoSProfile,
+    *,
+    raw: bool = False,
+) -> Any:
     """Have all waiting messages delivered at once, or a tick would overtake all but the first."""
 
     def with_info(message: Any, info: Any) -> None:
-        taken = [(message, info), *_take_all(subscription)]
-        now_ns = time.time_ns()
-        callback([(it, now_ns - (info.get("received_timestamp") or now_ns)) for it, info in taken])
+        callback([_received(message, info), *take(subscription)])
 
     has_info = hasattr(Subscription, "CallbackType")  # Humble's executor passes none.
     subscription: Any = node.create_subscription(
-        kind, topic, with_info if has_info else lambda message: with_info(message, {}), qos
+        kind, topic, with_info if has_info else lambda message: with_info(message, {}), qos, raw=raw
     )
     subscription.with_info = with_info
     return subscription
 
 
-def waiting(subscription: Any) -> list[Any]:
+def take(subscription: Any) -> list[Received]:
     """Return the messages that have come and have not been delivered."""
-    return [message for message, _ in _take_all(subscription)]
+    return [_received(*taken) for taken in _take_all(subscription)]
+
+
+def waited_ns(info: dict[str, Any], middleware: str, now_ns: int, busy_ns: int) -> int:
+    """Return how long a message has waited. `now_ns` is by the wall clock.
+
+    Only Fast DDS dates a receipt. Cyclone DDS gives 0 in Humble, and later the time of taking. The
+    time of sending then stands in, by a clock that may be off, so never for more than `busy_ns`.
+    """
+    if "fastrtps" in middleware:
+        return now_ns - (info.get("received_timestamp") or now_ns)
+    return min(max(now_ns - (info.get("source_timestamp") or now_ns), 0), busy_ns)
+
+
+def _received(message: Any, info: dict[str, Any]) -> Received:
+    busy_ns = time.monotonic_ns() - _Round.began_ns + _Round.before_ns if IS_AVAILABLE else 0
+    waited = waited_ns(info, _middleware(), time.time_ns(), busy_ns)
+    return Received(message, waited, info.get("source_timestamp") or 0)
+
+
+_middleware = cache(get_rmw_implementation_identifier)
 
 
 def spin_once(node: Any, executor: Executor) -> None:
@@ -66,7 +104,9 @@ def spin_once(node: Any, executor: Executor) -> None:
     ):
         for entity in entities:
             add(entity.handle)
+    _Round.before_ns = time.monotonic_ns() - _Round.began_ns
     wait_set.wait(-1)
+    _Round.began_ns = time.monotonic_ns()
 
     def ready(kind: Any, entities: list[Any]) -> list[Any]:
         pointers = wait_set.get_ready_entities(kind)

@@ -9,7 +9,7 @@ from rclpy.subscription import Subscription
 
 from beamplan_ros.control.clocks import ReceiptClock
 from beamplan_ros.errors import InputError
-from beamplan_ros.ros.executor import subscribe
+from beamplan_ros.ros.executor import Received, subscribe
 from beamplan_ros.ros.node_utils import best_effort
 from beamplan_ros.ros.topic_checks import OnceLogger, mismatches
 
@@ -40,8 +40,8 @@ class Inputs:
         topic has no publisher.
         """
 
-        def on_messages(batch: list[tuple[Any, int]]) -> None:
-            for message, waited_ns in batch:
+        def on_messages(batch: list[Received]) -> None:
+            for message, waited_ns, _ in batch:
                 try:
                     handle(message, self._clock.received_ns(waited_ns))
                 except InputError as error:

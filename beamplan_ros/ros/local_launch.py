@@ -66,12 +66,19 @@ def write_parameters(path: Path, values: dict[str, Any]) -> Path:
 class NodeProcess(subprocess.Popen[bytes]):
     """`name` is planner, watchdog or simulator."""
 
-    def __init__(self, name: str, parameter_file: Path, log: Path) -> None:
+    def __init__(self, name: str, parameter_file: Path, log: Path, namespace: str = "/") -> None:
         self.name, self._log = name, log
         command = [sys.executable, "-m", "beamplan_ros.ros.main", name]
         with log.open("wb") as output:
             super().__init__(
-                [*command, "--ros-args", "--params-file", str(parameter_file)],
+                [
+                    *command,
+                    "--ros-args",
+                    "--params-file",
+                    str(parameter_file),
+                    "-r",
+                    f"__ns:={namespace}",
+                ],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -99,12 +106,16 @@ class NodeProcess(subprocess.Popen[bytes]):
 
 
 @contextmanager
-def run_nodes(values: dict[str, Any], *names: str) -> Iterator[dict[str, NodeProcess]]:
+def run_nodes(
+    values: dict[str, Any], *names: str, namespace: str = "/"
+) -> Iterator[dict[str, NodeProcess]]:
     """Run the named nodes on flat parameter values. They stop in the order given."""
     with TemporaryDirectory() as folder, ExitStack() as stack:
         parameter_file = write_parameters(Path(folder, "parameters.yaml"), values)
         processes = {}
         for name in reversed(names):
-            processes[name] = NodeProcess(name, parameter_file, Path(folder, f"{name}.log"))
+            processes[name] = NodeProcess(
+                name, parameter_file, Path(folder, f"{name}.log"), namespace
+            )
             stack.callback(processes[name].stop)
         yield processes

@@ -6,16 +6,21 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from action_msgs.msg import GoalStatus, GoalStatusArray
 from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile
 
 from beamplan_ros.control.controller import Controller
 from beamplan_ros.errors import InputError
 from beamplan_ros.ros.client import ClientNode
-from beamplan_ros.ros.executor import waiting
+from beamplan_ros.ros.executor import take
 from beamplan_ros.ros.inputs import Inputs
 from beamplan_ros.ros.node_utils import best_effort, message_class, resolved
+from beamplan_ros.signals.topics import TRAJECTORY
 
 _DEPTH = 100
+_STATUSES = QoSProfile(depth=10, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+_UNDER_WAY = (GoalStatus.STATUS_ACCEPTED, GoalStatus.STATUS_EXECUTING, GoalStatus.STATUS_CANCELING)
 
 
 class OtherControllers:
@@ -29,14 +34,21 @@ class OtherControllers:
             message_class(command.type), command.topic, self._hear, best_effort(_DEPTH)
         )
         self._listeners: dict[str, ClientNode] = {}
+        self._has_action_goal = False
+        if command.type == TRAJECTORY:  # MoveIt commands the same controller through its action.
+            controller_name = resolved(node, command.topic).rpartition("/")[0]
+            self._status_topic = f"{controller_name}/follow_joint_trajectory/_action/status"
+            inputs.add(GoalStatusArray, self._status_topic, self._hear_action, _STATUSES)
 
     def note_ours(self, action: np.ndarray) -> None:
         self._unheard.append(action)
 
     def poll(self) -> None:
         """Take what has come, also where the node is not spinning."""
-        for message in waiting(self._subscription):
-            self._hear(message, 0)
+        for received in take(self._subscription):
+            self._hear(received.message, 0)
+        if self._has_action_goal and self._node.count_publishers(self._status_topic):
+            self._controller.overhear(None, replaces_ours=True)
         for listener in self._listeners.values():
             listener.spin_once(0)
 
@@ -62,6 +74,11 @@ class OtherControllers:
         for listener in self._listeners.values():
             listener.close()
 
+    def _hear_action(self, statuses: GoalStatusArray, _: int) -> None:
+        self._has_action_goal = any(it.status in _UNDER_WAY for it in statuses.status_list)
+        if self._has_action_goal:
+            self._controller.overhear(None, replaces_ours=True)
+
     def _hear(self, message: Any, _: int) -> None:
         try:
             action = self._command.read(
@@ -72,7 +89,7 @@ class OtherControllers:
             self._controller.overhear(None)
             return
         for count, ours in enumerate(self._unheard, 1):
-            if (np.abs(action - ours) <= 1e-6 * np.abs(ours)).all():  # A field may be float32.
+            if (np.abs(action - ours) <= 1e-6 * np.abs(ours) + 1e-30).all():  # It may be float32.
                 for _ in range(count):  # Any before it were lost.
                     self._unheard.popleft()
                 return

@@ -13,9 +13,10 @@ from rclpy.parameter import Parameter
 from std_msgs.msg import Empty
 
 from beamplan_ros.control.configuration import Configuration
+from beamplan_ros.control.controller import Controller
 from beamplan_ros.control.model_file import ModelFile
 from beamplan_ros.control.parameters.changes import fixed_among, values_to_restore
-from beamplan_ros.control.parameters.nodes import PlannerParameters
+from beamplan_ros.control.parameters.nodes import VARIABLES, PlannerParameters
 from beamplan_ros.control.parameters.spelling import check_names, unknown_name
 from beamplan_ros.control.run_recorder import RunRecorder
 from beamplan_ros.control.state_machine import Event, StateMachine
@@ -26,6 +27,7 @@ from beamplan_ros.ros.diagnostics import Diagnostics
 from beamplan_ros.ros.node_utils import STEADY, StandaloneNode, best_effort
 from beamplan_ros.ros.session import SUPERVISION_S, Session, check_interfaces
 from beamplan_ros.ros.topic_checks import CHECK_INTERVAL_S
+from beamplan_ros.search.costs.formula import UnknownNameError
 
 _RECORDER_CLOSES_S = 1.0
 
@@ -42,7 +44,10 @@ class PlannerNode(LifecycleNode, StandaloneNode):
             self.get_logger().warning(f"Ignoring a value: {unknown_name(name)}")
         self._values = parameters.declare(self, PlannerParameters, changeable=True)
         self._configuration = self._checked(self._values)
+        self._configuration.check_complete()
         self._recorder = _recorder_for(self._configuration)
+        self._last_controller: Controller | None = None  # Its map outlasts a cleanup too.
+        self._asked_for: set[str] = set()  # The variables for whose lack a change was refused.
         # The last values and model that a search was built from.
         self._proven: tuple[dict[str, Any], ModelFile] | None = None
         self._restoring: ModelFile | None = None
@@ -122,10 +127,21 @@ class PlannerNode(LifecycleNode, StandaloneNode):
             if old:
                 old.worker.close()
             worker = Worker(order, time.monotonic, self._worker_spoke.trigger)
-        self._session = Session(self, configuration, worker, self._machine, self._follow_machine)
-        self._session.controller.observations.recorder = self._recorder
+        last = self._last_controller
+        self._session = Session(
+            self,
+            configuration,
+            worker,
+            self._machine,
+            self._follow_machine,
+            last.frames if last else None,
+        )
+        self._last_controller = controller = self._session.controller
+        controller.observations.recorder = self._recorder
+        if last:
+            controller.inherit_obstacles(last)
         if old:
-            self._session.controller.inherit_state(old.controller)
+            controller.inherit_state(old.controller)
 
     def _activate(self) -> None:
         assert self._session
@@ -173,7 +189,8 @@ class PlannerNode(LifecycleNode, StandaloneNode):
         if not (session := self._session):
             return
         session.supervise()
-        wants_to_start = self._configuration.parameters.autostart and self._machine.may_autostart
+        wants_to_start = self._configuration.autostart and self._machine.may_autostart
+        wants_to_start = wants_to_start and not session.controller.task.is_cancelled
         blocker = session.controller.activation_blocker() if wants_to_start else None
         if wants_to_start and blocker is None:
             self.trigger_activate()
@@ -216,6 +233,10 @@ class PlannerNode(LifecycleNode, StandaloneNode):
     def _on_set(self, changes: list[Parameter]) -> SetParametersResult:
         try:
             self._change({change.name: parameters.plain(change) for change in changes})
+        except UnknownNameError as error:
+            self._asked_for.add(variable := VARIABLES + error.name)
+            reason = f"{error} For a new variable, now set {variable}, and then this again."
+            return SetParametersResult(successful=False, reason=reason)
         except InputError as error:
             return SetParametersResult(successful=False, reason=str(error))
         return SetParametersResult(successful=True)
@@ -239,9 +260,11 @@ class PlannerNode(LifecycleNode, StandaloneNode):
         configuration = (
             self._checked(values, model) if rebuilds else old.with_live_values(values, model)
         )
+        configuration.refuse_unread(changes.keys() - self._values.keys() - self._asked_for)
         if self._session and not rebuilds:
             self._session.controller.check_retune(configuration)
-        if rebuilds or configuration.parameters.record != old.parameters.record:
+        retries = "record" in changes and self._recorder and self._recorder.problem
+        if rebuilds or retries or configuration.parameters.record != old.parameters.record:
             finished, self._recorder = self._recorder, _recorder_for(configuration)
             if finished:
                 finished.close(0)

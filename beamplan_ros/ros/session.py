@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 from rclpy.node import Node
@@ -14,6 +13,7 @@ from beamplan_ros.control.clocks import ClockMonitor, ReceiptClock
 from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.control.controller import Controller
 from beamplan_ros.control.follower import Request
+from beamplan_ros.control.frames import Frames
 from beamplan_ros.control.state_machine import State, StateMachine
 from beamplan_ros.control.worker.client import Worker
 from beamplan_ros.control.worker.protocol import Answer
@@ -22,8 +22,7 @@ from beamplan_ros.ros.displays import Displays
 from beamplan_ros.ros.inputs import Inputs
 from beamplan_ros.ros.node_utils import STEADY, best_effort, message_class, resolved
 from beamplan_ros.ros.other_controllers import OtherControllers
-from beamplan_ros.ros.task_inputs import TaskInputs, sensor_topics
-from beamplan_ros.signals.topics import Input
+from beamplan_ros.ros.task_inputs import TaskInputs
 
 SUPERVISION_S = 0.05
 _REWARDS = best_effort(1000)  # Every reward counts.
@@ -37,7 +36,7 @@ def check_interfaces(node: Node, configuration: Configuration) -> None:
         resolved(node, source.topic)
         message_class(source.type)
     for topic in filter(
-        None, [mapping.reward_topic, *sensor_topics(configuration.parameters).values()]
+        None, [mapping.reward_topic, *configuration.parameters.sensor_topics.values()]
     ):
         resolved(node, topic)
     mapping.command.fill(message_class(mapping.command.type)(), configuration.info.action_min)
@@ -53,6 +52,7 @@ class Session:
         worker: Worker,
         machine: StateMachine,
         on_change: Callable[[], None],
+        frames: Frames | None,
     ) -> None:
         self._node, self.worker, self._machine, self._on_change = node, worker, machine, on_change
         # The wall clock can be stepped, so real time is told by the steady one.
@@ -60,7 +60,9 @@ class Session:
         self._clock = node.get_clock() if self._simulated else STEADY
         self._receipts = ReceiptClock(self.now_ns, time.monotonic_ns, simulated=self._simulated)
         monitor = ClockMonitor(time.monotonic_ns) if self._simulated else None
-        self.controller = Controller(configuration, worker, self, machine, self.now_ns, monitor)
+        self.controller = Controller(
+            configuration, worker, self, machine, self.now_ns, monitor, frames
+        )
         self._output = CommandOutput(node, configuration)
         self._displays = Displays(node, self.controller)
         self._timer = node.create_timer(1.0, self._on_timer, clock=self._clock)
@@ -85,6 +87,7 @@ class Session:
     def advance(self) -> None:
         self._receipts.note_awake()
         self.controller.advance()
+        self._displays.show_progress()
         if self._machine.arms_watchdog and self.controller.tick != self._armed_at_tick:
             self.report_to_watchdog()
         wake_ns = self.controller.wake_ns
@@ -98,14 +101,12 @@ class Session:
         """What must go on by the steady clock, even while a simulation is paused."""
         self.worker.wants_details = self._displays.look_for_subscribers()
         self._task_inputs.refresh()
-        if not self._machine.is_active:
-            self._others.look_for_other_types()
+        self._others.look_for_other_types()
         self._repeat_fallback()
         self.advance()
 
     def check_topics(self) -> None:
         self._inputs.check_topics()
-        self._others.look_for_other_types()
 
     def report_to_watchdog(self) -> None:
         if self._machine.arms_watchdog:
@@ -136,10 +137,6 @@ class Session:
     def plan(self, answer: Answer, request: Request) -> None:
         self._displays.show_plan(answer, request)
 
-    def _on_state(self, source: Input, message: Any, received_ns: int) -> None:
-        self.controller.receive_state(source, message, received_ns)
-        self._task_inputs.note_state()
-
     def _on_timer(self) -> None:
         self._timer_ns = None
         self.advance()
@@ -167,7 +164,7 @@ class Session:
             self._inputs.add(
                 message_class(source.type),
                 source.topic,
-                partial(self._on_state, source),
+                partial(controller.receive_state, source),
                 _STATES,
                 advances=True,
                 if_silent="The planner needs it for its state.",

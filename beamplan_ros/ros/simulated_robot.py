@@ -24,6 +24,10 @@ class Task:
     def __init__(self, parameters: SimulatorParameters) -> None:
         self._env, self._seed = _make_env(parameters.env), parameters.seed
         self.robot = self._env.unwrapped
+        if hasattr(self.robot, "laser_mount") and not isinstance(parameters.scan_mount, str):
+            if len(parameters.scan_mount) != 3:
+                raise InputError("scan_mount must be three finite numbers: x, y and yaw.")
+            self.robot.laser_mount = parameters.scan_mount
         time_step = getattr(self.robot, "dt", 0.0)
         if not (parameters.control_rate or time_step):
             raise InputError(f"{parameters.env} states no time step. Set control_rate.")

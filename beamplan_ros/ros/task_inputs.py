@@ -1,11 +1,8 @@
-"""Goals, paths, scans and maps, from their topics to the controller's task."""
+"""Goals, paths, scans and maps, from their topics to the controller."""
 
-import math
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
-import numpy as np
 from geometry_msgs.msg import PoseStamped
 from nav_msgs.msg import OccupancyGrid, Path
 from rclpy.node import Node
@@ -13,152 +10,103 @@ from rclpy.qos import DurabilityPolicy, QoSProfile
 from sensor_msgs.msg import JointState, LaserScan
 from std_msgs.msg import Empty, Float64MultiArray
 
-from beamplan_ros.control import geometry, goals
+from beamplan_ros.control import goals
 from beamplan_ros.control.controller import Controller
 from beamplan_ros.control.geometry import Transform
-from beamplan_ros.control.parameters.nodes import AUTO
-from beamplan_ros.errors import InputError
-from beamplan_ros.ros.frames import Frames
-from beamplan_ros.ros.inputs import NEWEST, Inputs
+from beamplan_ros.control.paths import read_path
+from beamplan_ros.errors import InputError, as_clause
+from beamplan_ros.ros.inputs import Inputs
 from beamplan_ros.ros.node_utils import resolved
-from beamplan_ros.search.costs.scene import checked_points
+from beamplan_ros.ros.orders import Orders, OrderTopic
+from beamplan_ros.ros.transforms import listen_to_transforms
 
-_RELIABLE = QoSProfile(depth=1)
 _LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
-
-
-def sensor_topics(parameters: Any) -> dict[str, str]:
-    chosen = {"scan": parameters.scan_topic, "map": parameters.map_topic}
-    return {name: name if topic == AUTO else topic for name, topic in chosen.items() if topic}
 
 
 class TaskInputs:
     def __init__(self, node: Node, inputs: Inputs, controller: Controller) -> None:
-        self._controller, self._task, self._log = controller, controller.task, inputs.log
-        configuration = controller.configuration
-        self._frames = Frames(node, configuration.parameters.path_frame)
-        self._grid: OccupancyGrid | None = None
-        # A scan that the robot's pose has placed, its receipt, and how far in time that pose was.
-        self._scan_by_pose: tuple[LaserScan, int, int] | None = None
-        if configuration.path_columns:
-            self._frames.listen()
+        self._node = node
+        self._inputs = inputs
+        self._controller = controller
+        self._hears_transforms = False
+        self._scan_topic: str | None = None
+        self.refresh()
 
-        mapping = configuration.mapping
-        taken = {resolved(node, it.topic) for it in (*mapping.inputs, mapping.command)}
-        topics = sensor_topics(configuration.parameters)
-        # What is sent once is heard twice over: reliably, and from a best-effort publisher too.
-        once = (_RELIABLE, NEWEST)
-        wanted: list[tuple[Any, str | None, Callable[[Any, int], None], tuple[QoSProfile, ...]]] = [
-            (Float64MultiArray, "goal", self._on_goal, once),
-            (PoseStamped, "goal_pose", self._on_pose, once),
-            (JointState, "goal_joints", self._on_joints, once),
-            (Path, "path", self._on_path, once),
-            (Empty, "cancel", lambda *_: self._task.cancel(), once),
-            (LaserScan, topics.get("scan"), self._on_scan, (NEWEST,)),
-            (OccupancyGrid, topics.get("map"), self._on_map, (_LATCHED, _RELIABLE)),
+        # A mapping may have given one of our names to a topic of another type.
+        mapping = controller.configuration.mapping
+        mapped = {resolved(node, it.topic): it.type for it in (*mapping.inputs, mapping.command)}
+        orders = [
+            OrderTopic(Float64MultiArray, "goal", self._refusing(self._on_goal)),
+            OrderTopic(PoseStamped, "goal_pose", self._refusing(self._on_pose)),
+            OrderTopic(JointState, "goal_joints", self._refusing(self._on_joints)),
+            OrderTopic(Path, "path", self._refusing(self._on_path), raw=True),
+            *(OrderTopic(Empty, it, self._on_cancel, cancels=True) for it in ("cancel", "stop")),
         ]
-        mapped_scans = {
-            resolved(node, it.topic) for it in mapping.inputs if it.type.endswith("/LaserScan")
-        }
-        for kind, topic, handle, profiles in wanted:
-            # A mapping may have given one of these names to a topic of another type.
-            if topic and resolved(node, topic) not in taken - (
-                mapped_scans if kind is LaserScan else set()
-            ):
-                for qos in profiles:
-                    inputs.add(kind, topic, handle, qos)
+        self._orders = Orders(node, [it for it in orders if resolved(node, it.name) not in mapped])
+        topics = controller.configuration.parameters.sensor_topics
+        scan, grid = (topics.get(it) and resolved(node, topics[it]) for it in ("scan", "map"))
+        if scan and mapped.get(scan, "/LaserScan").endswith("/LaserScan"):
+            self._scan_topic = scan
+            inputs.add(LaserScan, topics["scan"], controller.receive_scan)
+        if grid and grid not in mapped:
+            for qos in (_LATCHED, QoSProfile(depth=1)):
+                inputs.add(
+                    OccupancyGrid, topics["map"], lambda it, _: controller.receive_map(it), qos
+                )
 
     def refresh(self) -> None:
-        """Try again what could not be placed, and follow the drift of the map's frame."""
-        if self._grid is not None:
-            self._warn_if_needed(self._place_map)
-
-    def note_state(self) -> None:
-        """Place the last scan again, if the newest pose came nearer to it in time."""
-        if self._scan_by_pose and (sample := self._controller.observations.newest_sample()):
-            scan, received_ns, apart_ns = self._scan_by_pose
-            self._scan_by_pose = None
-            if abs(sample.received_ns - received_ns) < apart_ns:
-                self._on_scan(scan, received_ns)
-            elif sample.received_ns <= received_ns:  # Some of its signals have yet to come.
-                self._scan_by_pose = scan, received_ns, apart_ns
+        controller, node = self._controller, self._node
+        configuration, obstacles = controller.configuration, controller.obstacles
+        settings, info = controller.task.resolve(configuration.settings), configuration.info
+        avoids = settings.uses("clearance", info)
+        # /tf can be busy, and most arms' planners never need it.
+        needs_frames = configuration.path_columns or avoids or settings.uses("project", info)
+        if needs_frames and not self._hears_transforms:
+            self._hears_transforms = True
+            listen_to_transforms(node, self._inputs, controller.frames)
+        if self._scan_topic and not obstacles.laser.is_expected:
+            obstacles.laser.is_expected = node.count_publishers(self._scan_topic) > 0
+        if avoids and obstacles.guessed_frame:
+            self._inputs.log.warning(
+                f"Scans in the frame '{obstacles.guessed_frame[:80]}' are placed by scan_mount, "
+                f"since {controller.frames.why_unknown}."
+            )
+        if configuration.path_columns and obstacles.laser.is_expected and not avoids:
+            self._inputs.log.warning(
+                "Obstacles are not avoided: a laser publishes, and no expression reads `clearance`."
+            )
 
     def close(self) -> None:
-        self._frames.close()
+        self._orders.close()
 
-    def _on_goal(self, message: Float64MultiArray, _: int) -> None:
+    def _refusing(self, handle: Callable[[Any], None]) -> Callable[[Any], None]:
+        def guarded(message: Any) -> None:
+            try:
+                handle(message)
+            except InputError as error:
+                self._controller.task.refusal = as_clause(error)
+                self._inputs.log.warning(f"Ignoring a message. {error}")
+
+        return guarded
+
+    def _on_cancel(self, _: Empty) -> None:
+        self._controller.task.cancel()
+
+    def _on_goal(self, message: Float64MultiArray) -> None:
         size = self._controller.configuration.info.layout.state_dim
-        self._task.set_goal(goals.goal_of_array(message.data, size))
+        self._controller.task.set_goal(goals.goal_of_array(message.data, size))
 
-    def _on_pose(self, message: PoseStamped, _: int) -> None:
+    def _on_pose(self, message: PoseStamped) -> None:
+        controller, state = self._controller, self._controller.observations.state
         pose = Transform.of(message.pose.position, message.pose.orientation)
-        pose = self._frames.to_ours(message.header.frame_id, "goal").after(pose)
-        sample = self._controller.observations.sample
-        state = sample.state if sample else None
-        self._task.set_goal(goals.goal_of_pose(pose, self._controller.configuration, state))
+        anchor = controller.frames.anchor(message.header.frame_id, "goal")
+        controller.task.set_pose(anchor._replace(pose=anchor.pose.after(pose)), state)
 
-    def _on_joints(self, message: JointState, _: int) -> None:
-        self._task.set_goal(goals.goal_of_joints(message, self._controller.configuration))
+    def _on_joints(self, message: JointState) -> None:
+        self._controller.task.set_goal(
+            goals.goal_of_joints(message, self._controller.configuration)
+        )
 
-    def _on_path(self, message: Path, _: int) -> None:
-        points = geometry.path_points(message)
-        for frame in {
-            message.header.frame_id or pose.header.frame_id for pose in message.poses[:1]
-        }:
-            points = checked_points(self._frames.to_ours(frame, "path").apply(points), "path")
-        self._task.set_path(points)
-
-    def _on_map(self, message: OccupancyGrid, _: int) -> None:
-        geometry.Map.check(message)
-        self._grid = message
-        self._warn_if_needed(self._place_map)
-
-    def _place_map(self) -> None:
-        assert self._grid is not None
-        self._task.grid_transform = self._frames.to_ours(self._grid.header.frame_id, "map")
-        self._task.grid = self._grid
-
-    def _on_scan(self, scan: LaserScan, received_ns: int) -> None:
-        self._warn_if_needed(lambda: self._place_scan(scan, received_ns))
-
-    def _place_scan(self, scan: LaserScan, received_ns: int) -> None:
-        parameters, points = self._controller.configuration.parameters, geometry.scan_points(scan)
-        sample, self._scan_by_pose = self._controller.observations.newest_sample(), None
-        robot, placement = self._pose_in(sample.state) if sample else None, None
-        with suppress(InputError):
-            if scan.header.frame_id:
-                placement = self._frames.to_ours(scan.header.frame_id, "scan", scan.header.stamp)
-        if placement is None:
-            if not self._controller.configuration.heading_columns:
-                raise InputError(
-                    f"A scan in the frame '{scan.header.frame_id[:80]}' cannot be placed in "
-                    f"'{parameters.path_frame}' without tf2. Set path_x, path_y, path_heading "
-                    "and scan_mount."
-                )
-            if robot is None or sample is None:
-                return
-            self._scan_by_pose = scan, received_ns, abs(sample.received_ns - received_ns)
-            placement = robot.after(Transform.planar(*parameters.scan_mount))
-        points = placement.apply(points)
-        centre = (robot or placement).translation
-        outside_body = np.hypot(*(points - centre).T) >= parameters.scan_ignore_radius
-        self._task.set_scan(points[outside_body], received_ns)
-
-    def _pose_in(self, state: np.ndarray) -> Transform | None:
-        configuration = self._controller.configuration
-        if not configuration.path_columns:
-            return None
-        heading = state[configuration.heading_columns]
-        yaw = math.atan2(*heading[::-1]) if len(heading) == 2 else heading.sum()
-        x, y = state[configuration.path_columns]
-        return Transform.planar(x, y, yaw)
-
-    def _warn_if_needed(self, place: Callable[[], None]) -> None:
-        """Many robots have a scan and a map that their planner has no use for."""
-        try:
-            place()
-        except InputError as error:
-            configuration = self._controller.configuration
-            formula = configuration.settings.formula_for(configuration.info)
-            if formula and formula.first("clearance") is not None:
-                self._log.warning(f"Ignoring a message. {error}")
+    def _on_path(self, serialized: bytes) -> None:
+        frame, points = read_path(serialized)
+        self._controller.task.set_path(points, frame)

@@ -7,12 +7,13 @@ from torch import Tensor
 
 from beamplan_ros.models.compact import Compact
 from beamplan_ros.search.plan import ActionRange
+from beamplan_ros.search.request import Request
 
 _LEAD_MARGIN = 1.5  # Of the logs' largest change in one tick.
 
 
 class Limiter:
-    """Holds a position near its joint, then applies the rate limit, and last the range."""
+    """Applies, in turn: the bounds on moves, a position's lead over its joint, rate and range."""
 
     def __init__(self, model: Compact, action_range: ActionRange) -> None:
         self._model, profile = model, model.profile
@@ -28,9 +29,10 @@ class Limiter:
         self.pairing = tensor(pairing[:-1])
         self.lead_bounds = tensor(pairing[-1] - lead), tensor(pairing[-1] + lead)
 
-    def __call__(self, windows: Tensor, moves: Tensor, max_change: Tensor) -> Tensor:
-        """Map windows [rows, W] and moves [rows, M] to commands [rows, M]. max_change: [M]."""
-        model = self._model
+    def __call__(self, windows: Tensor, moves: Tensor, request: Request[Tensor]) -> Tensor:
+        """Map windows [rows, W] and moves [rows, M] to commands [rows, M]."""
+        model, max_change = self._model, request.max_change
+        moves = moves.clamp(*request.move_bounds)
         last = model.window.last_command(windows)
         if any(model.profile.relative):
             state = model.window.state(windows)

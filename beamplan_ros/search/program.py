@@ -80,16 +80,17 @@ class SearchProgram:
         A beam holds each tick's state, command and reward, and then its violation and its score.
         noise: `noise_shape`, uniform in [0, 1).
         """
-        model, request = self.model, self.requests.unpack(flat)
+        model, request = self.model, self.requests.unpack(flat.float(), flat)
         evaluate = Evaluator(self.formula, model.window, request) if self.formula else None
-        actuator = partial(self.limiter, max_change=request.max_change)
+        actuator = partial(self.limiter, request=request)
         rollout = Rollout(model, actuator, self.settings.context_size, evaluate, self.stop_ticks)
         known, progress = [request.window[None]], flat.new_zeros(1, dtype=torch.long)
-        violation = flat.new_zeros(1)
+        violation = request.window.new_zeros(1)
         for tick in range(self.delay_steps):
             known.append(rollout.tick(known[-1], request.committed[tick, None]))
         if evaluate and self.delay_steps:
-            *_, violation, progress = evaluate(torch.stack(known[1:]), progress)
+            *_, violations, progress = evaluate(torch.stack(known[1:]), progress)
+            violation = violations[:, 0].float()
 
         start = known[-1], progress
         if self.settings.objective == "likelihood":
@@ -107,6 +108,7 @@ class SearchProgram:
         layout, stride = self.model.layout, self._stride
         ticks = live[:, :-2].reshape(len(live), -1, layout.size - 1).astype(float)
         states, commands = ticks[:, ::stride, layout.state_slots], ticks[0, :, layout.action_slots]
+        states += self.requests.origin_for(situation.state)
         # What is known exactly is reported exactly, rather than as float32.
         states[:, 0] = situation.state
         commands = commands.clip(*self._range)
@@ -130,7 +132,7 @@ class SearchProgram:
 
         def violates(windows: Tensor) -> Tensor:
             assert evaluate
-            return evaluate(windows[None], progress).violation > 0
+            return evaluate(windows[None], progress).violation[:, 0] > 0
 
         decoder = CompactDecoder(
             model,
@@ -156,9 +158,8 @@ class SearchProgram:
             path.append(model.window.slide(path[-1], commands, changes, rollout.context_size))
         windows, violations = torch.stack(path[1:]), torch.zeros_like(scores[shown])
         if evaluate:
-            violations = evaluate(windows, progress).violation + rollout.violation_in_stopping(
-                path[-1], progress
-            )
+            in_stopping = rollout.violation_in_stopping(path[-1], progress)
+            violations = (evaluate(windows, progress).violation + in_stopping)[:, 0].float()
         return Beams(windows, scores[shown], violations)
 
     def _ticks(self, windows: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ def distance_left(info: ModelInfo, settings: SearchSettings, situation: Situatio
     tolerance, scene = np.maximum(settings.tolerance_for(info), 1e-30), situation.scene
     formula = settings.formula_for(info) if settings.objective == "cost" else None
     if formula and scene.to_path_end is not None:
-        read = formula.signals_of([formula.first("project") or 0])
+        read = formula.signals_of(formula.first("project") or 0)
         of_position = [tolerance[index] for index in read if index < len(tolerance)]
         if settings.goal_tolerance is None and info.profile:
             of_position = [scene.travel * info.profile.tolerance_ticks]

@@ -9,44 +9,62 @@ from torch import Tensor
 
 from beamplan_ros.errors import InputError
 from beamplan_ros.models.compact import Compact
+from beamplan_ros.search.blind_sectors import BlindSectors
 from beamplan_ros.search.costs.formula import Formula
-from beamplan_ros.search.costs.scene import NEAR_OBSTACLES, NOWHERE, Sensitivity, section_size
+from beamplan_ros.search.costs.scene import NEAR_OBSTACLES, NOWHERE, section_size
+from beamplan_ros.search.costs.sensitivity import Sensitivity
 from beamplan_ros.search.plan import Situation, goal_vector
-from beamplan_ros.search.settings import SearchSettings
+from beamplan_ros.search.settings import MAX_PLANNED_TICKS, SearchSettings
 
 Array = TypeVar("Array", np.ndarray, Tensor)
 LARGEST = 1e15  # No robot's signal comes near this, and beyond it float32 would overflow.
 # In ticks of travel. A further goal is aimed at from here, or float32 would lose the differences.
 _FURTHEST_GOAL = 1000.0
 _SAME_UNIT = 2.5
+# The most that a tick of usual travel may change the scaled cost. A steeper one is scaled down, or
+# it would outweigh the costs of effort and of nearing a constraint.
+_STEEPEST_COST = 20.0
+_FLOAT64 = {
+    *("origin", "cost_now", "cost_scale", "scalars", "bands", "priorities"),
+    *("known_circle", "path_origin"),
+}
 
 
 @dataclass(frozen=True)
 class Request(Generic[Array]):
+    """The parts from `origin` on are float64. The others are float32, and count from an origin."""
+
     window: Array  # [W], ending on the measured state.
     max_change: Array  # [M]
+    move_bounds: Array  # [2, M]: the least and the greatest move.
     committed: Array  # [delay_steps, M]
     last_move: Array  # [M], at the last committed tick.
     last_plan: Array  # [steps, M]: its moves, as the steps fall now.
     goal: Array  # [N]
     goal_scale: Array  # [N]: turns a distance into ticks of travel; 0 where a value is free.
-    cost_scale: Array  # [1]: the same for the user's cost.
+    obstacles: Array  # [NEAR_OBSTACLES or 0, 2], from the circle's centre. The spare are far away.
+    path: Array  # [points or 0, 3], from `path_origin`.
+    origin: Array  # [N]: of the states.
+    cost_now: Array  # [1]: the user's cost at the measured state, from which costs count.
+    cost_scale: Array  # [1]: turns that cost into ticks of travel.
     scalars: Array  # The formula's variables and constants.
     bands: Array  # [constraints]
+    priorities: Array  # [constraints]
     known_circle: Array  # [3]
-    obstacles: Array  # [NEAR_OBSTACLES or 0, 2], from the circle's centre. The spare are far away.
-    path: Array  # [points or 0, 3]
+    path_origin: Array  # [3]
 
 
-def window_of(model: Compact, situation: Situation, context_size: int) -> np.ndarray:
-    """Return the window [W] that ends on the measured state."""
+def window_of(
+    model: Compact, situation: Situation, context_size: int, origin: np.ndarray | float = 0.0
+) -> np.ndarray:
+    """Return the window [W] that ends on the measured state, with states from `origin` [N]."""
     layout, info, state = model.window, model.info, situation.state
     history = [*situation.history][::-1][: min(context_size - 1, layout.past)]
     held = situation.last_command
     if held is None:
         held = model.profile.paired_command(state).clip(info.action_min, info.action_max)
     absent = layout.past - len(history)
-    states = [state, *(it.state for it in history), *[state] * absent]
+    states = np.array([state, *(it.state for it in history), *[state] * absent]) - origin
     commands = [*(it.action for it in history), *[held] * absent]
     past_states, past_commands = (np.clip([it], -LARGEST, LARGEST) for it in (states, commands))
     return layout.build(past_states, past_commands, np.array([len(history)]))[0]
@@ -68,34 +86,55 @@ class RequestBuilder:
         self._relative = np.array(model.profile.relative)
         states, actions = model.layout.state_dim, model.layout.action_dim
         uses = {it.operation for it in formula.instructions} if formula else set()
+        self._near_logs = _near_logs(model)
+        position = settings.position_for(model.info)
+        self._blind = BlindSectors(model, position) if position and "clearance" in uses else None
         self._shapes = Request(  # type: ignore[type-var]
             window=(model.window.size,),
             max_change=(actions,),
+            move_bounds=(2, actions),
             committed=(delay_steps, actions),
             last_move=(actions,),
             last_plan=(len(step_ticks), actions),
             goal=(states,),
             goal_scale=(states,),
+            origin=(states,),
+            cost_now=(1,),
             cost_scale=(1,),
             scalars=(len(formula.scalars(settings.variables)) if formula else 0,),
             bands=(len(formula.margins) if formula else 0,),
+            priorities=(len(formula.margins) if formula else 0,),
             known_circle=(3,),
+            path_origin=(3,),
             obstacles=(NEAR_OBSTACLES * ("clearance" in uses), 2),
             path=(section_size(settings.horizon) * ("project" in uses), 3),
         )
         self._ends = np.cumsum([0, *map(np.prod, vars(self._shapes).values())]).tolist()
         self.size: int = self._ends[-1]
 
-    def unpack(self, flat: Array) -> Request[Array]:
-        """Return views into a flat request [size]."""
-        parts = zip(self._ends, self._ends[1:], vars(self._shapes).values(), strict=False)
-        return Request(*(flat[start:end].reshape(shape) for start, end, shape in parts))
+    def unpack(self, rounded: Array, flat: Array) -> Request[Array]:
+        """Return views into a flat request [size], and into its copy that is rounded to float32."""
+        parts = zip(self._ends, self._ends[1:], vars(self._shapes).items(), strict=False)
+        return Request(
+            *(
+                (flat if name in _FLOAT64 else rounded)[start:end].reshape(shape)
+                for start, end, (name, shape) in parts
+            )
+        )
+
+    def origin_for(self, state: np.ndarray) -> np.ndarray:
+        """Return the origin [N] from which float32 still resolves a tick's travel at `state`."""
+        return state - state.clip(*self._near_logs)
 
     def flat(self, situation: Situation) -> np.ndarray:
-        flat = np.zeros(self.size, np.float32)
-        request = self.unpack(flat)
+        flat, context_size = np.zeros(self.size), self._settings.context_size
+        request = self.unpack(flat, flat)
         with np.errstate(over="ignore"):  # A huge limit becomes infinite, as it was meant.
-            request.window[:] = window_of(self._model, situation, self._settings.context_size)
+            request.origin[:] = self.origin_for(situation.state)
+            request.window[:] = window_of(self._model, situation, context_size, request.origin)
+            request.move_bounds[:] = [[-np.inf], [np.inf]]
+            if self._blind and len(sectors := situation.scene.blind_sectors):
+                request.move_bounds[:] = self._blind.move_bounds(request.window, sectors)
             request.max_change[:] = np.inf if situation.max_change is None else situation.max_change
             request.committed[:] = np.reshape(situation.committed, request.committed.shape)
             if self._settings.proposes_widely:
@@ -127,7 +166,8 @@ class RequestBuilder:
         weights = named * np.where(travel > _SAME_UNIT * least, least / travel, 1)
         scale = weights / np.linalg.norm(weights * travel)
         offset /= max(np.linalg.norm(offset * scale) / _FURTHEST_GOAL, 1)
-        request.goal[:], request.goal_scale[:] = (state + offset).clip(-LARGEST, LARGEST), scale
+        request.goal[:] = (state - request.origin + offset).clip(-LARGEST, LARGEST)
+        request.goal_scale[:] = scale
 
     @cached_property
     def _cost_scale(self) -> float:
@@ -136,21 +176,41 @@ class RequestBuilder:
         if formula is None or formula.cost is None:
             return 1.0
         travel = np.append(model.profile.usual_travel, model.usual_move_change.cpu())
-        return 1 / (float(np.linalg.norm(travel[formula.signals_of([formula.cost])])) or 1.0)
+        return 1 / (float(np.linalg.norm(travel[formula.signals_of(formula.cost)])) or 1.0)
 
     def _fill_scene(
         self, request: Request[np.ndarray], situation: Situation, formula: Formula
     ) -> None:
-        scene = situation.scene
-        variables = {**self._settings.variables, **scene.variables}
-        request.cost_scale[:], request.scalars[:] = self._cost_scale, formula.scalars(variables)
-        request.bands[:] = Sensitivity(
-            formula, self._model.profile, situation.state, variables
-        ).bands()
+        variables = {**self._settings.variables, **situation.scene.variables}
+        scene = situation.scene._replace(variables=variables)
+        now = Sensitivity(formula, self._model.profile, situation.state, scene)
+        request.scalars[:] = formula.scalars(variables)
+        request.bands[:], request.priorities[:] = now.bands(), now.priorities()
+        if formula.cost is not None:
+            request.cost_now[:] = np.nan_to_num(now.value(formula.cost), posinf=0, neginf=0)
+            steepness = now.travel(formula.cost) * self._cost_scale
+            request.cost_scale[:] = self._cost_scale / max(steepness / _STEEPEST_COST, 1)
         if len(request.obstacles):
             request.known_circle[:], request.obstacles[:] = scene.known_circle, NOWHERE
             request.obstacles[: len(scene.obstacles)] = scene.obstacles - request.known_circle[:2]
         if len(request.path):
             if scene.path is None:
                 raise InputError("path_distance and path_remaining need a path. Give one.")
-            request.path[:] = scene.path[np.arange(len(request.path)).clip(max=len(scene.path) - 1)]
+            rows = np.arange(len(request.path)).clip(max=len(scene.path) - 1)
+            request.path_origin[:], request.path[:] = (
+                scene.path[0],
+                scene.path[rows] - scene.path[0],
+            )
+
+
+def _near_logs(model: Compact) -> tuple[np.ndarray, np.ndarray]:
+    """Return the bounds [N] beyond which no plan comes back to where a network reads a value.
+
+    The networks' inputs are clamped to about the logs' range, so any state beyond plans alike.
+    """
+    info, profile = model.info, model.profile
+    low, high = np.array(info.state_min), np.array(info.state_max)
+    reach = high - low + MAX_PLANNED_TICKS * np.array(profile.usual_travel)
+    # A position command is compared with its joint as it stands.
+    reach[np.array(profile.pairing)[:-1, profile.relative].any(axis=1)] = np.inf
+    return low - reach, high + reach

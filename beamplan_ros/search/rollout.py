@@ -14,8 +14,10 @@ from beamplan_ros.search.proposals import Parents, Proposer
 from beamplan_ros.search.ranking import best_entries, spread_of_rows
 from beamplan_ros.search.request import Request
 
-# Any feasible plan ranks above all others, and those rank by their violation before their score.
-INFEASIBLE, PER_VIOLATION = 1e12, 1e7
+# Any feasible plan ranks above all others. Those rank by the severity of their violation, then by
+# its sum, and last by their score.
+INFEASIBLE, PER_SEVERITY, PER_VIOLATION = 1e12, 1e12, 1e9
+LEAST_LOG = -750.0  # Below the logarithm of any positive float64.
 
 
 class Beams(NamedTuple):
@@ -49,6 +51,7 @@ class Rollout(NamedTuple):
         return path, commands
 
     def violation_in_stopping(self, windows: Tensor, progress: Tensor) -> Tensor | float:
+        """Return the violation and its severity [rows, 2] while the robot comes to rest."""
         if self.evaluate is None or not self.stop_ticks:
             return 0.0
         rest = torch.zeros_like(self.model.window.last_command(windows))
@@ -65,6 +68,11 @@ def parents_of_rows(beam_width: int, protected: int, device: torch.device) -> Te
     return rows.where(rows < protected, (rows - protected) % beam_width)
 
 
+def _demotion(violation: Tensor, severity: Tensor) -> Tensor:
+    by_sum = (violation > 0) * (INFEASIBLE + PER_VIOLATION * violation.log1p())
+    return by_sum + PER_SEVERITY * (severity.log().clamp(min=LEAST_LOG) - LEAST_LOG)
+
+
 def best_rollouts(
     rollout: Rollout,
     proposer: Proposer,
@@ -79,7 +87,8 @@ def best_rollouts(
     beam_width, protected, trail = noise.shape[1] // 2, proposer.protected, []
     later_parents = parents_of_rows(beam_width, protected, windows.device)
     parents = torch.zeros_like(later_parents)
-    earned = violations = windows.new_zeros(1)
+    earned = windows.new_zeros(1)
+    violations = windows.new_zeros((1, 2), dtype=torch.float64)
     weight = windows.new_ones(1)  # How much this step counts.
     ticks_left = sum(step_ticks)
     draws = proposer.draw(noise, request.last_plan)
@@ -94,7 +103,7 @@ def best_rollouts(
                 torch.stack(path[1:]), progress.take(parents)
             )
             penalty = penalty + objective.nearness_cost * nearness.sum(dim=0)
-            violations = violations.take(parents) + violation
+            violations = violations.index_select(0, parents) + violation
             if not ticks_left:
                 violations = violations + rollout.violation_in_stopping(path[-1], progress)
         step = Step(
@@ -108,14 +117,14 @@ def best_rollouts(
         ranks = scores = earned + weight * score.terminal_value
         earned, weight = scores.lerp(earned, objective.td_lambda), objective.td_lambda * weight
         if rollout.evaluate:
-            ranks = scores - (violations > 0) * (INFEASIBLE + PER_VIOLATION * violations.double())
+            ranks = scores - _demotion(*violations.unbind(dim=1))
 
         unpruned = protected if ticks_left else 0
         best = best_entries(ranks[:, None], beam_width - unpruned)[1]
         kept = torch.cat([later_parents[:unpruned], best])
         earned, weight = earned.take(kept), weight.take(kept)
         if rollout.evaluate:
-            violations, progress = violations.take(kept), progress.take(kept)
+            violations, progress = violations.index_select(0, kept), progress.take(kept)
         windows = path[-1].index_select(0, kept)
         last_moves = rollout.model.moves(path[-2], commands).index_select(0, kept)
         trail.append((path[1:], kept, parents))
@@ -127,5 +136,5 @@ def best_rollouts(
         rows = kept_then.take(beams)
         paths += [tick.index_select(0, rows) for tick in reversed(path)]
         beams = parents.take(rows)
-    violations = violations.expand(beam_width)[shown]
+    violations = violations[:, 0].float().expand(beam_width)[shown]
     return Beams(torch.stack(paths[::-1]), scores.take(kept[shown]).float(), violations)

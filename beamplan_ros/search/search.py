@@ -40,6 +40,7 @@ class Search:
         limits: Limits = NO_LIMITS,
     ) -> None:
         settings.check_against(model.info, limits.delay_steps)
+        settings = settings.for_task(model.info)
         self.device = choose_device(device)
         self.settings, self._seed, self._delay_steps = settings, seed, limits.delay_steps
         self.warnings: list[str] = []
@@ -78,7 +79,7 @@ class Search:
             raise RuntimeError("The search found no plan with a finite score.")
         plan = self.program.read(beams[np.isfinite(beams[:, -1])], situation)
         if self._evasion and not plan.feasible:
-            plan = min(plan, self._evasion.plan(situation), key=lambda it: it.violation)
+            plan = self._evasion.plan(situation)
         left = distance_left(self.model.info, settings, situation)
         return replace(plan, reached=True) if left is not None and left <= 1 else plan
 
@@ -125,6 +126,36 @@ class Search:
         except RuntimeError as error:
             self.warnings.append(f"Planning without a recorded graph, which is slower: {error}")
         return backend
+
+
+class Searches:
+    """One search for each objective that the settings may choose."""
+
+    def __init__(
+        self,
+        model: Model,
+        settings: SearchSettings,
+        device: str = "auto",
+        seed: int = 0,
+        limits: Limits = NO_LIMITS,
+    ) -> None:
+        settings.check_against(model.info, limits.delay_steps)
+        self.settings = settings
+        self._searches = {
+            it: Search(model, it, device, seed, limits) for it in settings.alternatives(model.info)
+        }
+        self.first = next(iter(self._searches.values()))
+        self.warnings = [*{text for it in self._searches.values() for text in it.warnings}]
+
+    def reseed(self, seed: int | None = None) -> None:
+        for search in self._searches.values():
+            search.reseed(seed)
+
+    def for_situation(self, situation: Situation) -> Search:
+        has_goal = not np.isnan(goal_vector(situation.goal, 1)).all()
+        has_path = situation.scene.path is not None
+        info = self.first.model.info
+        return self._searches[self.settings.for_task(info, has_goal=has_goal, has_path=has_path)]
 
 
 def build_program(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from numbers import Integral, Real
 
@@ -12,7 +12,9 @@ from beamplan_ros.errors import InputError
 from beamplan_ros.models.info import ModelInfo
 from beamplan_ros.models.profile import MAX_STRIDE
 from beamplan_ros.search.costs.formula import Formula
+from beamplan_ros.signals.names import suggest
 
+AUTO = "auto"
 OBJECTIVES = ("likelihood", "reward", "goal", "cost")
 PRECISIONS = ("fp32", "bf16")
 MAX_BEAM_WIDTH = 100_000
@@ -22,6 +24,7 @@ MAX_WEIGHT = 1e6
 MAX_CONSTRAINTS = 32
 MAX_PLANNED_TICKS = 10_000
 _PATH_STRIDE = 4  # A path shows the way, so fine steps are worth more than a long look ahead.
+_PATH_COST = "path_remaining({0}, {1}) + 10 * path_distance({0}, {1})"
 _FORMAT_1_TOLERANCE = 0.02  # Of a value's range: about two of its bins.
 
 
@@ -31,7 +34,7 @@ class SearchSettings:
 
     beam_width: int = 256
     horizon: int = 10
-    objective: str = "likelihood"
+    objective: str = AUTO  # One of OBJECTIVES, or chosen at each tick: see `for_task`.
     context_size: int = 5
     precision: str = "fp32"  # "bf16" is an approximation, for GPUs.
     # For the objectives `goal` and `cost`. None chooses from the logs.
@@ -44,6 +47,9 @@ class SearchSettings:
     variables: Mapping[str, float] = field(default_factory=dict, hash=False)
     # For the objective `reward`: 0 is pure reward, and large is imitation. None is the model's own.
     caution: float | None = None
+    # The state values that are a base's position. See `position_for`.
+    path_x: str = ""
+    path_y: str = ""
 
     def __post_init__(self) -> None:
         for name, most in (
@@ -56,7 +62,7 @@ class SearchSettings:
             whole = isinstance(value, Integral) and not isinstance(value, bool)
             if not (whole and 0 < value <= most):
                 raise InputError(f"{name} must be a whole number from 1 to {most}, not {value!r}.")
-        for name, choices in (("objective", OBJECTIVES), ("precision", PRECISIONS)):
+        for name, choices in (("objective", (AUTO, *OBJECTIVES)), ("precision", PRECISIONS)):
             value = getattr(self, name)
             if value not in choices:
                 raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
@@ -88,6 +94,53 @@ class SearchSettings:
             raise InputError("The objective 'cost' needs an expression in `cost`. Set that first.")
         object.__setattr__(self, "constraints", tuple(text for text in texts if text.strip()))
         object.__setattr__(self, "variables", checked_variables(self.variables))
+
+    def for_task(
+        self, info: ModelInfo, *, has_goal: bool = False, has_path: bool = False
+    ) -> "SearchSettings":
+        """Return the settings with an objective in the place of `auto`.
+
+        A path comes before a goal, and a goal before `cost`. With none of them a base waits for a
+        goal, since its logs are of aimless driving, and any other robot imitates its logs.
+        """
+        if self.objective != AUTO:
+            return self
+        cost = (self.cost or "").strip()
+        if has_path and cost and self._compiled(info, cost).first("project") is not None:
+            return replace(self, objective="cost")
+        if has_path and info.profile and (position := self.position_for(info)):
+            names = (info.state_names[index] for index in position)
+            return replace(self, objective="cost", cost=_PATH_COST.format(*names))
+        if has_goal or (self.path_x and not cost):
+            return replace(self, objective="goal")
+        return replace(self, objective="cost" if cost else "likelihood")
+
+    def alternatives(self, info: ModelInfo) -> list["SearchSettings"]:
+        """Return all that `for_task` may give, and first that for no task."""
+        tasks = ((False, False), (True, False), (False, True))
+        return [*dict.fromkeys(self.for_task(info, has_goal=g, has_path=p) for g, p in tasks)]
+
+    def position_for(self, info: ModelInfo) -> list[int]:
+        """Return the indices of x and y in the state, or nothing.
+
+        Unless they are named, they are the only two values that do not affect how the robot moves.
+        """
+        if self.path_x or self.path_y:
+            names = [self.path_x, self.path_y]
+            return [*map(info.state_names.index, names)] if all(names) else []
+        unread = np.flatnonzero(
+            np.logical_not(info.profile.dynamics_inputs if info.profile else [])
+        )
+        return unread.tolist() if len(unread) == 2 else []
+
+    def uses(self, operation: str, info: ModelInfo) -> bool:
+        """Whether the cost in use or a constraint has such an operation."""
+        formula = self.formula_for(info)
+        return formula is not None and formula.first(operation) is not None
+
+    def unread_variables(self, info: ModelInfo) -> list[str]:
+        read = self._compiled(info, (self.cost or "").strip() or None).variables
+        return [name for name in self.variables if name not in read]
 
     @property
     def proposes_widely(self) -> bool:
@@ -131,6 +184,14 @@ class SearchSettings:
 
     def check_against(self, info: ModelInfo, delay_steps: int = 0) -> None:
         """Refuse settings that this model cannot serve."""
+        for key, name in (("path_x", self.path_x), ("path_y", self.path_y)):
+            if name and name not in info.state_names:
+                known = suggest(name, info.state_names)
+                raise InputError(f"{key} '{name}' is not in the state. {known}")
+        for alternative in self.alternatives(info):
+            alternative._check_objective(info, delay_steps)
+
+    def _check_objective(self, info: ModelInfo, delay_steps: int) -> None:
         if self.objective == "reward" and not info.has_reward:
             raise InputError(
                 "The objective 'reward' needs a model trained with rewards, and this one's logs "

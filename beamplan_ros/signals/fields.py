@@ -159,6 +159,13 @@ class Field:
         return angle(quaternion)
 
 
+def stamp_ns(message: Any) -> int:
+    """A message's stamp, or its first transform's. 0 stands for none, and for a negative one."""
+    stamped = next(iter(getattr(message, "transforms", ())), message)
+    stamp = getattr(getattr(stamped, "header", None), "stamp", None)
+    return 0 if stamp is None else max(stamp.sec * 10**9 + stamp.nanosec, 0)
+
+
 def field_names(message: Any) -> list[str]:
     """The fields of an rclpy message or of a rosbags dataclass, without its constants."""
     if hasattr(message, "get_fields_and_field_types"):

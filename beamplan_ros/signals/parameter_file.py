@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from beamplan_ros.errors import InputError
+from beamplan_ros.signals.names import listed
 from beamplan_ros.signals.yaml_files import ShallowLoader, read_at_most
 
 MAX_BYTES = 256 * 1024
@@ -47,7 +48,21 @@ def _planner_parameters(flat: dict[str, Any]) -> dict[str, Any]:
     ours = [node for node in sections if re.split("[/.]", node)[-1] in ("**", "*", NODE_NAME)]
     if not ours:
         raise InputError("It has no parameters for the planner. Put them under `/**:`.")
+    _refuse_several_robots(ours)
     return {name: value for node in ours for name, value in sections[node].items()}
+
+
+def _refuse_several_robots(sections: list[str]) -> None:
+    by_namespace = {}
+    for section in sections:
+        parts = [part for part in re.split("[/.]", section) if part]
+        if parts[0] != "**" and "*" not in parts[:-1]:  # Or else it is for every robot.
+            by_namespace[tuple(part for part in parts[:-1] if part != "**")] = section
+    if len(by_namespace) > 1:
+        raise InputError(
+            f"It has sections for several robots: {listed(by_namespace.values())}. Give a file "
+            "with one robot's section."
+        )
 
 
 def _flatten(node: yaml.Node | None, prefix: str) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The newest value of every signal, turned into a state at each tick."""
 
 import math
+from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,11 +9,13 @@ import numpy as np
 
 from beamplan_ros.errors import InputError
 from beamplan_ros.signals.expressions import Expression
+from beamplan_ros.signals.fields import stamp_ns
 from beamplan_ros.signals.mapping import Mapping
 from beamplan_ros.signals.rewards import COMBINATIONS
 from beamplan_ros.signals.topics import Input
 
 STATE_TIMEOUT = 0.5  # Seconds for which a signal may be held, unless `state_timeout` is set.
+_RECENT_MESSAGES = 16  # Of a topic, among which a repeat is noticed.
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,10 @@ class Sample:
 
 
 class Sampler:
-    """Holds each signal until its next message. Times are those of receipt, never headers'."""
+    """Holds each signal until its next message.
+
+    Times are those of receipt, since a sender's clock may be any. A stamp only shows a repeat.
+    """
 
     def __init__(self, mapping: Mapping, state_dim: int) -> None:
         self._mapping = mapping
@@ -38,6 +44,9 @@ class Sampler:
     def clear(self) -> None:
         self._values: dict[str, float] = {}
         self._received_ns: dict[str, int] = {}
+        self._recent: dict[Input, deque[tuple[int, bytes]]] = {
+            source: deque(maxlen=_RECENT_MESSAGES) for source in self._names
+        }
         self._total, self._count, self._last = 0.0, 0, 0.0
         self.await_renewal()
 
@@ -52,11 +61,17 @@ class Sampler:
     def receive(self, source: Input, message: Any, now_ns: int) -> None:
         """Take a message of one of the mapping's inputs. An unusable one changes nothing."""
         names = self._names[source]
-        for name, value in zip(names, source.read(message, len(names)).tolist(), strict=True):
+        values = source.read(message, len(names))
+        content = stamp_ns(message), values.tobytes()
+        is_repeat = content[0] and content in self._recent[source]
+        if not is_repeat:
+            self._recent[source].append(content)
+        for name, value in zip(names, values.tolist(), strict=True):
             if not math.isnan(value):
-                self._values[name] = value
-                self._received_ns[name] = now_ns
                 self._outdated.discard(name)
+                if not is_repeat:
+                    self._values[name] = value
+                    self._received_ns[name] = now_ns
 
     def receive_reward(self, message: Any) -> None:
         self._last = float(self._rewards.read(message, 1)[0])

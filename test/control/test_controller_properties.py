@@ -4,6 +4,8 @@ import math
 from contextlib import suppress
 
 import numpy as np
+from base_rig import BaseRig, transform
+from builtin_interfaces.msg import Time
 from control_rig import FALLBACK, MS, PERIOD_MS, Rig
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -77,8 +79,9 @@ class CheckedRig(Rig):
         machine = self.machine
         assert machine.is_active <= self.active, "it became active by itself"
         if was_active and not machine.is_active:
-            assert len(self.sent) > count or self.fallback == "silence", "it left with no fallback"
-            assert event == "deactivate" or not self.autostart
+            silent = ("silence", "hold") if event == "overhear" else ("silence",)
+            assert len(self.sent) > count or self.fallback in silent, "it left with no fallback"
+            assert event in ("deactivate", "overhear") or not self.autostart
             self.active = False
         if event == "deactivate":
             assert not machine.is_active and not machine.may_autostart
@@ -99,8 +102,8 @@ class CheckedRig(Rig):
             self.competed_ms += min(value, 0)
         elif event == "overhear":
             controller.overhear(np.array([value]))
-            self.competed_ms, self.stopping_since_ms = self.now_ms, None
-            self.previous = self.previous if self.active else value
+            assert not self.machine.is_active, "it did not yield"
+            self.competed_ms, self.stopping_since_ms, self.previous = self.now_ms, None, value
         elif event == "spoil":
             self.spoil = lambda actions: (actions + 1e-3) * value
         elif event in ("search_ms", "problem"):
@@ -137,18 +140,83 @@ def test_no_command_is_unsafe(script, delay_steps, autostart, fallback):
         assert len(situation.committed) == delay_steps and len(situation.history) <= 4
 
 
+class FaultyBase(BaseRig):
+    """Each of its sources works, or has one fault: it is silent, repeats itself, or is nonsense."""
+
+    def __init__(self, autostart, has_stamps):
+        posts = [(0.5, 0.0, 0.1), (1.0, 0.4, 0.1), (1.0, -0.4, 0.1)]
+        super().__init__(posts, beam_width=16, autostart=autostart, scan_mount="auto")
+        self.faults, self.last, self.has_stamps = {}, {}, has_stamps
+        self.working_ns = dict.fromkeys(("scan", "odometry", "tf"), self.now_ns)
+        self.publish(transform("base_link", "laser"), static=True)
+        self.laser = lambda: self.spoilt("scan", self.scan())
+        self.odometry = lambda: [self.spoilt("odometry", self.messages()[0]), self.messages()[1]]
+
+    def each_tick(self):
+        pose = transform("odom", "base_link", *self.base.pose, stamp_ns=self.now_ns)
+        self.publish(*filter(None, [self.spoilt("tf", pose)]))
+
+    def spoilt(self, source, message):
+        fault = self.faults.get(source)
+        if fault is None:
+            self.working_ns[source], self.last[source] = self.now_ns, message
+            if source == "tf" and not self.has_stamps:
+                message.header.stamp = Time()
+            return message
+        if fault == "nonsense" and source == "scan":
+            message.ranges = [0.0] * 360
+            return message
+        if fault == "nonsense" and source == "tf":
+            message.transform.translation.x = math.nan
+            return message
+        return self.last[source] if fault == "repeats" and self.has_stamps else None
+
+    def command(self, action):
+        if action.any():
+            # A scan may be placed by a transform of two ticks before it.
+            for source, timeout_s in (("odometry", 0.5), ("scan", 1.0), ("tf", 2.0)):
+                assert self.now_ns - self.working_ns[source] <= timeout_s * 1e9, f"no {source}"
+        super().command(action)
+
+
+@settings(max_examples=30, derandomize=True, deadline=None)
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from(["scan", "odometry", "tf"]),
+            st.sampled_from([None, None, "silent", "repeats", "nonsense"]),
+            st.integers(1, 25),
+        ),
+        min_size=2,
+        max_size=6,
+    ),
+    st.booleans(),
+    st.booleans(),
+)
+def test_no_failing_sensor_or_transform_is_driven_by(script, autostart, has_stamps):
+    rig = FaultyBase(autostart, has_stamps).started(1.6, 0).run(0.5)
+    assert rig.sent[-1].any()
+    for source, fault, ticks in script:
+        rig.faults[source] = fault
+        rig.run(ticks / 10)
+    rig.faults.clear()
+    assert rig.run(1).gap > 0.03
+    assert rig.machine.is_active or not autostart
+    assert rig.controller.problem() is None
+
+
 @given(st.lists(st.sampled_from(Event), max_size=30))
 def test_the_machine_starts_only_when_activated_and_rests_only_after_stopping(script):
     machine = StateMachine(lambda: 0)
     for event in script:
-        before, was_active = machine.state, machine.is_active
+        was_active = machine.is_active
         machine.handle(event, "why" if event in (Event.FAULT, Event.RECOVERABLE_FAULT) else None)
         if machine.is_active and not was_active:
             assert event is Event.ACTIVATE
-        if was_active and not machine.is_active:
+        if was_active and not machine.is_active and event is not Event.OTHER_CONTROLLER:
             assert machine.state is State.STOPPING and machine.arms_watchdog
         if event in (Event.DEACTIVATE, Event.FAULT):
             assert not machine.is_active
-        if (before, event) == (State.STOPPING, Event.OTHER_CONTROLLER):
-            assert not machine.arms_watchdog
+        if event is Event.OTHER_CONTROLLER:
+            assert not machine.arms_watchdog and not (was_active and machine.may_autostart)
         assert (machine.state is State.ACTIVE) <= (machine.fault is None)

@@ -75,7 +75,7 @@ def test_a_dead_clock_is_a_fault_and_a_pause_is_none(states, clock, trips):
     assert (FALLBACK in rig.values, rig.machine.is_active) == (trips, not trips)
 
 
-def test_a_command_that_cannot_be_read_blocks_activation_and_is_reported_while_active():
+def test_a_command_that_cannot_be_read_blocks_activation_and_ends_it():
     rig = Rig()
     rig.controller.overhear(None)
     rig.run(0.0)
@@ -83,11 +83,9 @@ def test_a_command_that_cannot_be_read_blocks_activation_and_is_reported_while_a
     rig.run(*[0.0] * 20)
     rig.controller.activate()
     rig.controller.overhear(None)
-    assert status_of(rig.controller) == (
-        Level.WARN,
-        "Active, another controller is commanding too.",
-    )
+    assert rig.values == [FALLBACK] and not rig.machine.is_active
     rig.run(*[0.0] * 21)
+    rig.controller.activate()
     assert status_of(rig.controller).level == Level.OK
 
 

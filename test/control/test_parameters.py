@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.control.parameters import reference
-from beamplan_ros.control.parameters.changes import values_to_restore
+from beamplan_ros.control.parameters.changes import fixed_among, values_to_restore
 from beamplan_ros.control.parameters.nodes import TABLES, PlannerParameters
 from beamplan_ros.control.parameters.spelling import check_names
 from beamplan_ros.errors import InputError
@@ -44,7 +44,7 @@ def test_values_are_understood_as_ros_delivers_them(name, given_as, meant):
         ({"beam_width": 1.5}, "beam_width must be a whole number from 1 to 100000, not 1.5"),
         ({"beam_width": True}, "whole number"),
         ({"control_rate": math.nan}, "must be a number"),
-        ({"autostart": "no"}, "true or false"),
+        ({"autostart": "no"}, "true, false or 'auto'"),
         ({"path_y": True}, "in quotes"),
         ({"fallback": "stop"}, "'hold', 'silence' or 'auto'"),
         ({"fallback": math.inf}, "finite"),
@@ -93,7 +93,49 @@ def test_the_rate_is_the_models_unless_it_states_none():
 @pytest.mark.parametrize(("values", "remapped"), [({"command.topic": "/arm"}, False), ({}, True)])
 def test_a_planner_that_is_wired_to_a_robot_must_name_its_fallback(values, remapped):
     with pytest.raises(InputError, match="fallback must be named"):
-        Configuration.from_values(values, remapped=remapped)
+        Configuration.from_values({"model": "pendulum", **values}, remapped=remapped)
+    named = {"model": "pendulum", "fallback": 0.0, **values}
+    assert not Configuration.from_values(named, remapped=remapped).autostart
+
+
+def test_nothing_that_would_move_a_robot_is_guessed():
+    for values, remapped in (({"state": ["state_0"]}, False), ({"fallback": 0.0}, True)):
+        with pytest.raises(InputError, match="name no model"):
+            Configuration.from_values(values, remapped=remapped)
+    with pytest.raises(InputError, match="Set control_rate"):
+        configuration(replace(INFO, time_step=None))
+    with pytest.raises(InputError, match="holds positions, so fallback must be named"):
+        Configuration.from_values({"model": "arm"})
+
+
+def test_only_a_model_that_is_known_to_be_this_robots_is_swapped_in():
+    values = read_parameters(ROOT / "config" / "turtlebot3.yaml")
+    running = Configuration.from_values(values)
+    unnamed = {"state_names": [f"state_{index}" for index in range(8)]}
+    for lack, cause in ((unnamed, "no names for its state"), ({"time_step": None}, "no time step")):
+        trained_on = replace(running.model, digest="new", info=replace(running.info, **lack))
+        assert running.with_live_values(values, trained_on).model == trained_on
+        other = replace(trained_on, info=replace(trained_on.info, training={}))
+        with pytest.raises(InputError, match=cause):
+            running.with_live_values(values, other)
+
+
+def test_a_file_may_hold_a_spare_variable_but_no_misspelt_one_and_no_half_position():
+    file = ROOT / "config" / "navigation.yaml"
+    values = read_parameters(file)
+    spare = Configuration.from_values({**values, "variables.pace": 1.0})
+    spare.check_complete()
+    assert spare.warnings == ["No expression reads the variable 'pace'."]
+    for change, cause in (({"variables.margn": 1.0}, "mean 'margin'"), ({"path_y": ""}, "path_y")):
+        with pytest.raises(InputError, match=cause):
+            Configuration.from_values(values | change).check_complete()
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("config/*.yaml")), ids=lambda path: path.name)
+def test_a_shipped_file_can_be_loaded_into_a_running_node_in_any_namespace(path):
+    values = read_parameters(path)
+    assert fixed_among(values, {name: it for name, it in values.items() if name != "env"}) == []
+    assert not any(str(it).startswith("/") for it in values.values())
 
 
 @pytest.mark.parametrize("model", ["m" * 5000, "~no-such-user/model", "a\0b", ""])

@@ -4,16 +4,18 @@ import math
 
 import numpy as np
 import pytest
+from base_rig import grid
 from control_rig import FALLBACK, MS, Rig, configuration
-from geometry_msgs.msg import Point, PoseStamped, Quaternion
-from nav_msgs.msg import OccupancyGrid, Path
+from geometry_msgs.msg import Quaternion
 from sensor_msgs.msg import JointState, LaserScan
 from toys import random_model
 
-from beamplan_ros.control import geometry, goals
+from beamplan_ros.control import goals
 from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.control.diagnostics import Level, status_of
 from beamplan_ros.control.geometry import Transform
+from beamplan_ros.control.occupancy import OccupancyMap
+from beamplan_ros.control.scans import Scan
 from beamplan_ros.errors import InputError
 from beamplan_ros.ros.demo_tasks import find_config
 from beamplan_ros.signals.parameter_file import read_parameters
@@ -28,55 +30,54 @@ def shipped(name):
 
 
 def scan(*ranges):
-    return LaserScan(ranges=ranges, angle_increment=math.pi / 2, range_min=0.125, range_max=3.0)
-
-
-def grid(rows, resolution=0.5):
-    message = OccupancyGrid(data=np.ravel(rows).tolist())
-    message.info.height, message.info.width = np.shape(rows)
-    message.info.resolution = resolution
+    message = LaserScan(ranges=ranges, angle_increment=math.pi / 2, range_min=0.125, range_max=3.0)
+    message.header.frame_id = "odom"
     return message
 
 
+def hits(*ranges):
+    return Scan(scan(*ranges)).view(Transform.planar(), np.zeros(2), 0.0).hits[:, :2]
+
+
 def test_a_scan_is_read_as_rep_117_says():
-    points = geometry.scan_points(scan(1.0, -math.inf, math.inf, math.nan, 0.0, 2.0, 9.0))
+    points = hits(1.0, -math.inf, math.inf, math.nan, 0.0, 2.0, 9.0)
     np.testing.assert_allclose(points, [[1, 0], [0, 0.125], [0, 2]], atol=1e-6)
-    assert len(geometry.scan_points(scan(math.inf))) == 0
+    assert len(hits(math.inf)) == 0
     with pytest.raises(InputError, match="no valid range"):
-        geometry.scan_points(scan(math.nan))
+        hits(math.nan)
 
 
-def test_a_laser_that_hangs_upside_down_is_mirrored():
-    placed = Transform.of(Point(x=1.0), Quaternion(x=1.0, w=0.0))
-    np.testing.assert_allclose(placed.apply(np.array([[2.0, 3.0]])), [[3, -3]])
+@pytest.mark.parametrize("unknown", ["occupied", "free"])
+@pytest.mark.parametrize("resolution", [0.01, 0.05, 1.0])
+def test_the_clearance_on_a_map_is_that_of_its_squares(unknown, resolution):
+    random = np.random.default_rng(0)
+    cells = random.choice([0, 50, 100, -1], (60, 90), p=[0.5, 0.4, 0.05, 0.05])
+    occupancy, unknown_is_free = OccupancyMap(grid(cells, resolution)), unknown == "free"
+    framed = np.pad(cells, 1, constant_values=-1)
+    blocked = (framed == 100) | ((framed < 0) & (not unknown_is_free))
+    centres = (np.argwhere(blocked.T) - 0.5) * resolution
+    for position in random.uniform(0, (90 * resolution, 60 * resolution), (20, 2)):
+        exact = np.hypot(*(np.abs(centres - position) - resolution / 2).clip(0).T).min()
+        assert occupancy.is_free(position, unknown_is_free) == (exact > 0)
+        points, radius = occupancy.outline(position, unknown_is_free)
+        found = np.hypot(*(points - position).T).min()
+        assert not 0 < exact < radius or exact - 1e-6 <= found <= math.hypot(exact, 0.0126)
 
 
-@pytest.mark.parametrize(("unknown", "more"), [(False, []), (True, [[9.25, 0.25]])])
-def test_a_maps_cells_are_placed_by_its_origin(unknown, more):
-    message = grid([[0, 100], [-1, 50]])
-    message.info.origin.position.x = 10.0
+def test_a_maps_cells_are_placed_by_its_origin():
+    rig, message = Rig(map_unknown="free", **CLEAR), grid([[0, 100]], origin=(10, 0))
     message.info.origin.orientation = Quaternion(z=0.5**0.5, w=0.5**0.5)
-    points = geometry.Map(message, unknown).points(Transform.planar(), None)
-    np.testing.assert_allclose(points, [[9.75, 0.75], *more], atol=1e-6)
+    rig.controller.receive_map(message)
+    points = rig.started(ORIGIN).situations[-1].scene.obstacles
+    np.testing.assert_allclose([points.min(axis=0), points.max(axis=0)], [[9.5, 0.5], [10, 1]])
 
 
-def test_a_robot_inside_an_occupied_area_has_no_clearance():
-    solid = geometry.Map(grid(np.full((9, 9), 100)), False)
-    assert [2.25, 2.25] not in solid.points(Transform.planar(), np.array([-1, -1])).tolist()
-    assert [2.25, 2.25] in solid.points(Transform.planar(), np.array([2.2, 2.2])).tolist()
-
-
-def test_a_bad_map_or_path_is_refused():
-    huge, path = grid([[0]]), Path(poses=[PoseStamped()])
+def test_a_bad_map_is_refused():
+    huge = grid([[0]])
     huge.info.width = huge.info.height = 2001
-    path.poses[0].pose.position.y = math.nan
-    for check, message, cause in (
-        (geometry.Map.check, huge, "4,000,000 cells"),
-        (geometry.Map.check, grid([[0]], 0.0), "resolution"),
-        (geometry.path_points, path, "Point 0 of the path"),
-    ):
+    for message, cause in ((huge, "4,000,000 cells"), (grid([[0]], 0.0), "resolution")):
         with pytest.raises(InputError, match=cause):
-            check(message)
+            OccupancyMap(message)
 
 
 def test_a_pose_sets_the_position_and_perhaps_the_heading():
@@ -102,18 +103,21 @@ def test_clearance_needs_a_scan_and_a_stale_one_is_a_fault():
     rig = Rig(scan_timeout=0.3, **CLEAR)
     rig.run(ORIGIN)
     assert "needs a scan or a map" in rig.controller.activation_blocker()
-    rig.controller.task.set_scan(np.array([[1.0, 2.0]]), rig.now_ms * MS)
+    rig.controller.receive_scan(scan(1.0, *[math.inf] * 3), rig.now_ms * MS)
     rig.started(ORIGIN).run(*[ORIGIN] * 5)
-    assert rig.situations[-1].scene.obstacles.tolist() == [[1, 2]] and rig.machine.is_active
+    assert rig.situations[-1].scene.obstacles.tolist() == [[1, 0]] and rig.machine.is_active
     rig.run(*[ORIGIN] * 2)
     assert "scan is stale" in rig.machine.fault and rig.values[-1] == FALLBACK
 
 
 def test_a_map_never_times_out():
     rig = Rig(scan_timeout=0.1, **CLEAR)
-    rig.controller.task.grid = grid([[0, 100]])
+    rig.controller.receive_map(grid([[0, 0]], origin=(-0.5, -0.25)))
     rig.started(ORIGIN).run(*[ORIGIN] * 30)
-    assert rig.situations[-1].scene.obstacles.tolist() == [[0.75, 0.25]] and rig.machine.is_active
+    assert (
+        rig.situations[-1].scene.obstacles.max(axis=0).tolist() == [0.5, 0.25]
+        and rig.machine.is_active
+    )
 
 
 @pytest.mark.parametrize(("choice", "sent"), [("fallback", FALLBACK), ("least_violation", 0.5)])

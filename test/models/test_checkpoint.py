@@ -87,3 +87,13 @@ def test_a_full_disk_is_reported_by_name_and_leaves_the_old_file_alone(path, mon
     with pytest.raises(OSError, match=r"No space left.*model\.safetensors'"):
         save_model(random_model(width=16), path)
     assert (list(path.parent.iterdir()), path.read_bytes()) == ([path], before)
+
+
+def test_any_damaged_byte_of_a_new_file_is_noticed(tmp_path):
+    save_model(random_model(width=4, bins=4), path := tmp_path / "model")
+    whole = path.read_bytes()
+    header_end = 8 + int.from_bytes(whole[:8], "little")
+    for at in (whole.index(b"0.99") + 3, *range(header_end, len(whole), 97)):
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
+        with pytest.raises(InputError, match="corrupt"):
+            load_model(path)

@@ -16,6 +16,7 @@ from beamplan_ros.ros.local_launch import private_domain, run_nodes
 
 HEAD = "/**:\n  ros__parameters:\n    "
 TWIST = "command: {topic: v, type: geometry_msgs/msg/Twist, signals: {u: %s}}\n    action: [u]"
+TWIST += "\n    model: pendulum"
 
 
 def refusal(node, folder, text):

@@ -5,7 +5,10 @@ import signal
 import time
 from itertools import pairwise
 
+from action_msgs.msg import GoalStatus, GoalStatusArray
 from dds_robot import FALLBACK, PERIOD_S
+from geometry_msgs.msg import TwistStamped
+from rclpy.qos import DurabilityPolicy, QoSProfile
 from std_msgs.msg import Empty, Float64MultiArray
 from trajectory_msgs.msg import JointTrajectory
 
@@ -31,12 +34,13 @@ def bad_states_are_named_once_and_autostart_resumes_but_not_after_stop(robot):
 
 @scenario(autostart=False, state_max=[9.0, 9.0, 5.0])
 def without_autostart_a_fault_deactivates(robot):
-    robot.state = [3.0, 0.0, 3.0]
+    robot.state = [1.5, 0.0, 1.5]
     warning = robot.await_diagnostics("(shadow mode), outside the training range")
     assert (warning["level"], warning["values_outside_training"]) == (1, 2)
     for state, change, cause in (
         ([0.0, 0.0, 6.0], {}, "out of bounds"),
-        ([3.0, 0.0, 0.0], {"outside_training": "fallback"}, "left the training range"),
+        ([3.0, 0.0, 0.0], {}, "left the training range"),
+        ([1.5, 0.0, 0.0], {"outside_training": "fallback"}, "left the training range"),
         (None, {}, "stale"),
     ):
         robot.activate()
@@ -217,3 +221,33 @@ def every_trajectory_starts_on_receipt_and_ends_at_rest(robot):
         assert (message.header.stamp.sec, message.header.stamp.nanosec) == (0, 0)
         assert (message.joint_names, len(point.positions), len(point.velocities)) == (["hip"], 1, 0)
         assert point.time_from_start.nanosec > 0
+
+
+@scenario(**TWIST)
+def it_yields_to_a_person_on_the_command_topic(robot):
+    robot.await_plans()
+    robot.publisher(TwistStamped, "cmd_vel").publish(TwistStamped())
+    robot.await_diagnostics("yielded to another controller")
+    robot.await_silence(1.5)
+    assert robot.commands[-1] == FALLBACK and robot.lifecycle() == "inactive"
+
+
+@scenario(**TRAJECTORY, fallback="hold")
+def it_yields_to_a_goal_on_the_trajectory_controllers_action(robot):
+    sent = robot.listen(JointTrajectory, "joint_trajectory")
+    latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+    statuses = robot.publisher(GoalStatusArray, "follow_joint_trajectory/_action/status", latched)
+
+    def report(status):
+        statuses.publish(GoalStatusArray(status_list=[GoalStatus(status=status)]))
+
+    report(GoalStatus.STATUS_SUCCEEDED)
+    robot.until(lambda: len(sent) > 20)
+    report(GoalStatus.STATUS_EXECUTING)
+    robot.await_diagnostics("yielded to another controller")
+    robot.spin(0.3)
+    count = len(sent)
+    robot.spin(1.2)
+    assert not robot.transition("activate") and len(sent) == count
+    report(GoalStatus.STATUS_SUCCEEDED)
+    robot.activate()

@@ -1,6 +1,7 @@
 """Taking control, and giving it up."""
 
 import json
+import math
 import signal
 import subprocess
 import sys
@@ -26,7 +27,14 @@ def return_without_ros(folder):
     return json.loads(printed)["mean_return"]
 
 
-@scenario(simulate=True, model="pendulum", lockstep=True, use_sim_time=True, horizon=5)
+@scenario(
+    simulate=True,
+    model="pendulum",
+    lockstep=True,
+    use_sim_time=True,
+    horizon=5,
+    action_rate_limit=math.inf,
+)
 def the_closed_loop_equals_the_library_and_takes_a_parameter_change(robot):
     plans = robot.listen(Float64MultiArray, "beamplan/plan/actions")
     first_return = robot.until(lambda: robot.simulator.get("returns"))[0]
@@ -107,8 +115,7 @@ def a_controller_that_cannot_be_read_is_a_competitor_only_while_it_speaks(robot)
         robot.activate()
         robot.await_plans()
         driving = robot.create_timer(PERIOD_S, lambda: other.publish(Twist()))
-        assert robot.await_diagnostics("another controller is commanding too")["level"] == 1
-        robot.transition("deactivate")
+        assert robot.await_diagnostics("yielded to another controller")["level"] == 1
         assert not robot.transition("activate")
         robot.await_log("Cannot activate: another controller")
         driving.cancel()

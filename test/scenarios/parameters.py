@@ -1,6 +1,8 @@
 """Tuning a running planner."""
 
 import math
+import resource
+import shutil
 
 import numpy as np
 from dds_robot import FALLBACK
@@ -83,7 +85,10 @@ def a_variable_and_a_constraint_are_live(robot):
     assert robot.change(**{"variables.target": -0.5}) == ""
     settles_at(-0.55, -0.45)
     (robot.folder / "memory").unlink()
-    assert robot.change(constraints=["action_0 > -0.2"]) == ""
+    assert "Did you mean 'target'" in robot.change(**{"variables.targt": 0.0})
+    assert "now set variables.least" in robot.change(constraints=["action_0 > least"])
+    assert robot.change(**{"variables.least": -0.2}) == ""
+    assert robot.change(constraints=["action_0 > least"]) == ""
     settles_at(-0.2, 0.1)
     assert robot.change(constraints=["state_0 > 50"]) == ""
     assert robot.await_diagnostics("no plan meets the constraints")["active"]
@@ -114,3 +119,12 @@ def it_records_its_runs_and_swaps_its_model_under_way(robot):
     recorded = np.vstack([it.actions[it.planned] for it in read_logs([runs]).episodes])[:, 0]
     planned = [it for it in robot.commands if it != FALLBACK]
     assert len(recorded) > len(planned) / 2 and set(recorded) == set(np.float32(planned))
+
+    robot.activate()
+    shutil.rmtree(runs)
+    assert robot.await_diagnostics("not recording")["active"]
+    assert robot.change(record=str(runs)) == ""
+    robot.until(lambda: any(it.stat().st_size for it in runs.iterdir()))
+    resource.prlimit(robot.planner["planner_pid"], resource.RLIMIT_FSIZE, (20_000, -1))
+    assert "cannot be copied" in robot.change(model=str(path))
+    robot.await_plans()

@@ -22,6 +22,7 @@ COMMON = {
     "state_timeout": 1.5,
     "heartbeat_timeout": 60.0,
     "objective": "reward",
+    "autostart": True,
 }
 TWIST = {
     "command.topic": "cmd_vel",

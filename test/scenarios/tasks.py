@@ -27,7 +27,7 @@ def pose(x, y, frame="odom"):
 def floors(robot):
     """Return what gives the newest plan's surroundings."""
     views = robot.listen(String, "beamplan/view")
-    return lambda part: json.loads(views[-1].data)["floor"][part] if views else None
+    return lambda part: json.loads(views[-1].data).get("floor", {}).get(part) if views else None
 
 
 @scenario(objective="goal", path_x="state_0", path_y="state_1")
@@ -91,7 +91,22 @@ def a_pose_is_a_goal_that_is_reached_or_not_or_cancelled(robot):
     robot.until(lambda: reached[-1].data and not stuck[-1].data)
     cancel.publish(Empty())
     assert robot.await_diagnostics("and stopped")["active"]
-    robot.until(lambda: robot.commands[-1] == 1.0)  # As near to the fallback as the range allows.
+    robot.until(lambda: robot.commands[-1] == FALLBACK and not reached[-1].data)
+    for _ in range(10):  # Both wait in one round, and each comes twice.
+        for first, second in (
+            ((cancel, Empty()), (poses, pose(0.9, 0.0)))[::way] for way in (1, -1)
+        ):
+            for publisher, message in (first, second):
+                publisher.publish(message)
+            robot.spin(0.15)
+            robot.until(lambda: (robot.commands[-1] == FALLBACK) == (publisher is cancel))  # noqa: B023
+    poses.publish(pose(0.1, 0.2))
+    robot.until(lambda: reached[-1].data)
+    poses.publish(pose(2e7, 0.0))
+    robot.await_diagnostics("was refused: goal_pose")
+    robot.until(lambda: not reached[-1].data)
+    robot.stop_publisher.publish(Empty())
+    robot.await_diagnostics("Inactive: the objective is 'goal', and no goal has come")
 
 
 @scenario(
@@ -102,6 +117,7 @@ def a_pose_is_a_goal_that_is_reached_or_not_or_cancelled(robot):
     path_heading="state_2",
     scan_mount=[0.5, 0.0, math.pi / 2],
     scan_ignore_radius=0.6,
+    map_unknown="free",
     **PLACED,
 )
 def a_path_a_scan_and_a_map_reach_the_search(robot):
@@ -120,7 +136,7 @@ def a_path_a_scan_and_a_map_reach_the_search(robot):
     grid.info.width, grid.info.height, grid.info.resolution = 2, 1, 1.0
     latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
     robot.create_publisher(OccupancyGrid, "map", latched).publish(grid)
-    robot.until(lambda: floor("obstacles") == [[-1, 2.5], [1.5, 0.5]])
+    robot.until(lambda: all(it in floor("obstacles") for it in ([-1, 2.5], [1, 0], [2, 1])))
     assert floor("path")[-1] == [1, 2.5]
     scanning.cancel()
     robot.await_diagnostics("the scan is stale")
@@ -131,6 +147,7 @@ def a_path_a_scan_and_a_map_reach_the_search(robot):
     **PLACED,
     path_heading="state_2",
     constraints=["clearance(state_0, state_1) > 0.01"],
+    scan_mount=[0.0, 0.0, 0.0],
     state_timeout=5.0,
     scan_timeout=100.0,
 )
@@ -139,11 +156,28 @@ def a_scan_is_placed_by_the_pose_that_came_nearest_to_it(robot):
     scans = robot.publisher(LaserScan, "scan", best_effort(1))
     scan = LaserScan(ranges=[2.0], angle_increment=1.0, range_max=3.0)
     robot.until(lambda: scans.publish(scan) or floor("obstacles") == [[2, 0]])
-    robot.state = None
+    scan.ranges, robot.state = [2.5], None
     robot.spin(1.0)
     scans.publish(scan)
     robot.state = [0.0, 0.0, math.pi / 2]
-    robot.until(lambda: floor("obstacles") == [[0, 2]])
+    robot.until(lambda: floor("obstacles") == [[0, 2.5]])
     robot.state = [0.0, 0.0, math.pi]  # A later pose leaves it where it is.
     robot.spin(0.3)
-    assert floor("obstacles") == [[0, 2]]
+    assert floor("obstacles") == [[0, 2.5]]
+
+
+@scenario(constraints=["clearance(state_0, state_1) > 0.01"], autostart=False)
+def a_map_that_was_sent_once_outlasts_a_change_of_parameters_and_a_cleanup(robot):
+    grid = OccupancyGrid(data=[0])
+    grid.info.width, grid.info.height, grid.info.resolution = 1, 1, 1.0
+    robot.publisher(OccupancyGrid, "map").publish(grid)
+    floor = floors(robot)
+    robot.until(lambda: "plan_ms" in robot.planner)
+    assert robot.change(path_x="state_0") == ""
+    robot.await_diagnostics("path_x and path_y must name two values")
+    assert not robot.transition("activate")
+    assert robot.change(path_y="state_1") == ""
+    assert robot.transition("cleanup") and robot.transition("configure")
+    robot.activate()
+    robot.await_plans()
+    assert [1, 1] in robot.until(lambda: floor("obstacles"))

@@ -8,8 +8,9 @@ from toys import random_model
 from beamplan_ros import Planner, SearchSettings
 from beamplan_ros.errors import InputError
 from beamplan_ros.search.costs.formula import Formula
-from beamplan_ros.search.costs.scene import NUMPY_OPERATIONS, Path, nearest_obstacles
-from beamplan_ros.search.search import Search
+from beamplan_ros.search.costs.scene import Path, nearest_obstacles
+from beamplan_ros.search.costs.sensitivity import NUMPY_OPERATIONS
+from beamplan_ros.search.search import Searches
 from beamplan_ros.signals.expressions import Expression
 
 SPEED = 0.1  # In a tick, at the greatest command.
@@ -31,7 +32,7 @@ def point_planner(**settings):
     dynamics.residual_scale.zero_()
     objective = "cost" if "cost" in settings else "goal"
     chosen = {"beam_width": 64, "objective": objective, "stride": 2, **settings}
-    return Planner(Search(model, SearchSettings(**chosen), "cpu"))
+    return Planner(Searches(model, SearchSettings(**chosen), "cpu"))
 
 
 def drive(planner, start, ticks, **given):

@@ -86,3 +86,24 @@ def test_a_file_nested_past_the_limit_is_refused(tmp_path, opening):
     (tmp_path / "deep.yaml").write_text(f"{START}    state: {opening * 50_000}")
     with pytest.raises(InputError, match="nested 32 deep at most"):
         read_parameters(tmp_path / "deep.yaml")
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "is_one_robot"),
+    [
+        ("/r1/beamplan", "/r2/beamplan", False),
+        ("/r1/**", "/r2/**", False),
+        ("beamplan", "/r2/beamplan", False),
+        ("/r1/**", "/r1/beamplan", True),
+        ("/**", "/r1/beamplan", True),
+    ],
+)
+def test_two_robots_sections_are_not_merged(tmp_path, first, second, is_one_robot):
+    path = tmp_path / "robots.yaml"
+    section = "{}:\n  ros__parameters:\n    {}: 1\n"
+    path.write_text(section.format(first, "seed") + section.format(second, "horizon"))
+    if is_one_robot:
+        assert read_parameters(path) == {"seed": 1, "horizon": 1}
+    else:
+        with pytest.raises(InputError, match="several robots"):
+            read_parameters(path)

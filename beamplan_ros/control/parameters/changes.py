@@ -3,7 +3,7 @@
 from dataclasses import fields
 from typing import Any
 
-from beamplan_ros.control.parameters.nodes import VARIABLES, PlannerParameters
+from beamplan_ros.control.parameters.nodes import TABLES, VARIABLES, PlannerParameters
 from beamplan_ros.control.parameters.spelling import unknown_name
 from beamplan_ros.errors import InputError
 from beamplan_ros.search.settings import SearchSettings
@@ -25,6 +25,8 @@ def fixed_among(changes: dict[str, Any], present: dict[str, Any]) -> list[str]:
         if name == "use_sim_time":
             raise InputError("use_sim_time cannot change while the node runs. Restart it.")
         if name not in rules and not owns(name):
+            if any(name in table.rules() for table in TABLES):  # One file serves all three nodes.
+                continue
             raise InputError(unknown_name(name))
         if name in rules and value is None and name != "constraints":  # ROS sends [] as None.
             raise InputError(f"{name} must be {rules[name].allowed}, and cannot be unset.")

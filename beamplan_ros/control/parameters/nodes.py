@@ -11,6 +11,7 @@ from beamplan_ros.control.parameters.table import Numbers, Rule, Table, Texts, p
 from beamplan_ros.errors import InputError
 from beamplan_ros.models.profile import MAX_STRIDE
 from beamplan_ros.search.settings import (
+    AUTO,
     MAX_BEAM_WIDTH,
     MAX_CONTEXT_SIZE,
     MAX_HORIZON,
@@ -21,8 +22,8 @@ from beamplan_ros.search.settings import (
 )
 from beamplan_ros.signals.sampler import STATE_TIMEOUT
 
-AUTO = "auto"
 VARIABLES = "variables."
+_TEXTS = ("objective", "cost", "path_x", "path_y")  # To SearchSettings, `auto` stays a word.
 _SEEDS = (0, 2**31 - 1)
 
 
@@ -30,22 +31,30 @@ _SEEDS = (0, 2**31 - 1)
 class PlannerParameters(Table):
     model: str = parameter(
         "pendulum",
-        "A shipped model's name, or a file from `beamplan train`. Setting it reads the file again. "
-        "While active, the new model must have the same signals and rate, and the limits stay.",
+        "A shipped model's name, or a file from `beamplan train`. A mapped robot must name one. "
+        "Setting it reads the file again. While active, the new model must have the same signals "
+        "and rate, and the limits stay.",
         live=True,
     )
     device: str = parameter(
         AUTO, "Where the search runs: cpu, cuda, cuda:N, or auto for CUDA where there is one."
     )
     seed: int = parameter(0, "Seeds the search's proposals.", within=_SEEDS)
-    autostart: bool = parameter(
-        True,
-        "Activate as soon as that is possible, and resume after a fault. Turn it off on a robot: "
-        "a fault then deactivates the planner until a person activates it.",
+    autostart: bool | str = parameter(
+        AUTO,
+        "Activate as soon as that is possible, and resume after a fault. Without it, a fault "
+        "deactivates the planner until a person activates it. auto is false once the command "
+        "topic is mapped or remapped.",
+        kind=bool,
+        words=(AUTO,),
     )
 
     objective: str = parameter(
-        SearchSettings.objective, "What the beams are ranked by.", words=OBJECTIVES, live=True
+        SearchSettings.objective,
+        "What the beams are ranked by. auto follows the newest goal or path, and else `cost` if "
+        "that is set. With none of them a base stands still, and another robot uses likelihood.",
+        words=(AUTO, *OBJECTIVES),
+        live=True,
     )
     beam_width: int = parameter(
         SearchSettings.beam_width,
@@ -131,7 +140,7 @@ class PlannerParameters(Table):
 
     control_rate: float = parameter(
         0.0,
-        "Ticks per second. 0 takes the rate that the model was trained at.",
+        "Ticks per second. 0 takes the rate that the model was trained at, if it states one.",
         within=(0.0, 1000.0),
     )
     allow_rate_mismatch: bool = parameter(
@@ -159,7 +168,7 @@ class PlannerParameters(Table):
         AUTO,
         "What is sent on a fault and on leaving the active state: fixed values, the last command "
         "(hold) or nothing (silence). auto means zeros, and is refused once the command topic is "
-        "mapped or remapped.",
+        "mapped or remapped, and for position commands.",
         kind=Numbers,
         words=("hold", "silence", AUTO),
     )
@@ -172,8 +181,12 @@ class PlannerParameters(Table):
         kind=Numbers,
         words=(AUTO,),
     )
-    action_rate_limit: Numbers = parameter(
-        math.inf, "How much each action may change per second.", kind=Numbers, live=True
+    action_rate_limit: Numbers | str = parameter(
+        AUTO,
+        "How much each action may change per second; auto is the most that it did in the logs.",
+        kind=Numbers,
+        words=(AUTO,),
+        live=True,
     )
     state_min: Numbers = parameter(
         -math.inf, "A state value below this is a fault.", kind=Numbers, live=True
@@ -182,30 +195,46 @@ class PlannerParameters(Table):
         math.inf, "A state value above this is a fault.", kind=Numbers, live=True
     )
     outside_training: str = parameter(
-        "warn",
-        "What to do while a state value lies outside the training logs' range.",
-        words=("warn", "fallback"),
+        AUTO,
+        "What to do while a state value lies outside the training logs' range. auto warns, and "
+        "is a fault from half of that range beyond it.",
+        words=(AUTO, "warn", "fallback"),
         live=True,
     )
 
     path_x: str = parameter(
         "",
-        "The state value that is a mobile robot's x. With path_y, it turns on `goal_pose` and the "
-        "plan's pictures.",
+        "The state value that is a mobile robot's x. With path_y, it makes the robot a base, and "
+        "turns on `goal_pose` and the plan's pictures.",
     )
     path_y: str = parameter("", "The state value that is its y.")
     path_heading: str = parameter(
         "", "Its heading: a state value, or an angle whose cosine and sine are in the state."
     )
     path_frame: str = parameter("odom", "The frame that path_x and path_y are measured in.")
+    transform_timeout: float = parameter(
+        1.0,
+        "Seconds after which a transform on /tf is a fault, if anything is placed by it.",
+        within=(0.001, 3600.0),
+        live=True,
+    )
     scan_topic: str = parameter(
         AUTO,
-        "The LaserScan for `clearance`; empty for none. auto is `scan`, if that is ever published.",
+        "The LaserScan for `clearance`; empty for none. auto is `scan`, if that has a publisher.",
     )
-    scan_mount: Numbers = parameter(
-        (0.0, 0.0, 0.0),
-        "The laser's x, y and yaw on the robot, for when tf2 does not give them.",
+    scan_mount: Numbers | str = parameter(
+        AUTO,
+        "The laser's x, y and yaw on the robot, for a scan whose frame /tf does not have. With "
+        "auto, such a scan is not usable.",
         kind=Numbers,
+        words=(AUTO,),
+        live=True,
+    )
+    scan_invalid: str = parameter(
+        "unknown",
+        "What a range of NaN or below range_min means. free is for a driver that reports no echo "
+        "so. A scan with no other range is never usable.",
+        words=("unknown", "free"),
         live=True,
     )
     scan_ignore_radius: float = parameter(
@@ -223,15 +252,23 @@ class PlannerParameters(Table):
         "published. A map never times out.",
     )
     map_unknown: str = parameter(
-        "occupied", "What a map's unknown cells are.", words=("occupied", "free"), live=True
+        "occupied",
+        "What a map's unknown cells are, and all beyond its edge.",
+        words=("occupied", "free"),
+        live=True,
     )
+
+    @property
+    def sensor_topics(self) -> dict[str, str]:
+        chosen = {"scan": self.scan_topic, "map": self.map_topic}
+        return {name: name if topic == AUTO else topic for name, topic in chosen.items() if topic}
 
     def search_settings(self, variables: Mapping[str, float]) -> SearchSettings:
         values: dict[str, Any] = {
             it.name: getattr(self, it.name, variables) for it in fields(SearchSettings)
         }
         return SearchSettings(
-            **{name: it for name, it in values.items() if it != AUTO or name == "cost"}
+            **{name: it for name, it in values.items() if it != AUTO or name in _TEXTS}
         )
 
 
@@ -271,6 +308,12 @@ class SimulatorParameters(Table):
     )
     lockstep: bool = parameter(
         False, "Take one step for each command and publish /clock, instead of keeping real time."
+    )
+    scan_mount: Numbers | str = parameter(
+        AUTO,
+        "Where a simulated laser sits. auto is where a TurtleBot3 Burger's does.",
+        kind=Numbers,
+        words=(AUTO,),
     )
 
 

@@ -47,7 +47,7 @@ class Rule:
                 raise TypeError
             return texts
         if self.kind in (bool, str):
-            if self.words or not isinstance(value, self.kind):
+            if (self.words and self.kind is str) or not isinstance(value, self.kind):
                 raise TypeError
             return value
         if self.kind is not Numbers:

@@ -18,12 +18,12 @@ from beamplan_ros.errors import InputError
 from beamplan_ros.models.checkpoint import load_model
 from beamplan_ros.models.model import Model
 from beamplan_ros.search.model_error import ModelErrorMonitor
-from beamplan_ros.search.search import Search
+from beamplan_ros.search.search import Searches
 
 
-def search_for(job: protocol.Job, model: Model) -> Search:
+def search_for(job: protocol.Job, model: Model) -> Searches:
     model.info = replace(model.info, state_names=job.names[0], action_names=job.names[1])
-    return Search(model, job.settings, job.device, job.seed, job.limits)
+    return Searches(model, job.settings, job.device, job.seed, job.limits)
 
 
 class Server:
@@ -31,8 +31,8 @@ class Server:
         self._replies = replies
         self._reply_lock = threading.Lock()
         self._model: tuple[str, Model] | None = None  # The last loaded, and its digest.
-        self._prepared: tuple[str, Search] | None = None
-        self._serving: tuple[str, Search] | None = None
+        self._prepared: tuple[str, Searches] | None = None
+        self._serving: tuple[str, Searches] | None = None
         self._monitor = ModelErrorMonitor()
 
     def serve(self, requests: BinaryIO) -> None:
@@ -64,8 +64,8 @@ class Server:
             self.reply(protocol.encode("refused", reason=reason))
             return
         facts = {
-            "device": str(search.device),
-            "backend": search.backend.name,
+            "device": str(search.first.device),
+            "backend": search.first.backend.name,
             "warm_up_s": time.perf_counter() - began,
         }
         if first:
@@ -75,7 +75,8 @@ class Server:
 
     def _plan(self, message: dict[str, Any]) -> None:
         assert self._serving is not None
-        search, situation = self._serving[1], protocol.decode_situation(message)
+        situation = protocol.decode_situation(message)
+        search = self._serving[1].for_situation(situation)
         began = time.perf_counter()
         plan = search.plan(situation)
         plan_ms = (time.perf_counter() - began) * 1e3

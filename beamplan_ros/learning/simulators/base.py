@@ -10,7 +10,6 @@ import numpy as np
 
 TOP_SPEEDS = np.array([0.22, 1.5])  # Forward in m/s, and turning in rad/s.
 RADIUS = 0.105
-LASER_MOUNT = (0.06, -0.03, math.pi / 2)  # x, y and yaw on the base.
 _WHEEL_RADIUS, _TRACK = 0.033, 0.16
 _NOISE = np.array([3e-4, 3e-4, 1e-3, 0.03, 0.03])  # Of x, y, the heading and the wheels' speeds.
 _SUBSTEPS = 5
@@ -104,6 +103,7 @@ class Navigation(Turtlebot):
     """The goals lie on either side of a room with posts in it. Touching anything fails."""
 
     most_ticks = 600
+    laser_mount = (-0.032, 0.0, 0.0)  # x, y and yaw on the base.
     laser_range = (0.08, 3.5)
     walls = np.array([2.0, 1.4])  # From the room's centre, along x and y.
     # x, y and radius.
@@ -125,7 +125,7 @@ class Navigation(Turtlebot):
 
     def ranges(self, beams: int = 360) -> np.ndarray:
         """Return the laser's ranges [beams] over a turn from its own x axis, as in REP 117."""
-        (x, y, heading), (mount_x, mount_y, mount_yaw) = self.pose, LASER_MOUNT
+        (x, y, heading), (mount_x, mount_y, mount_yaw) = self.pose, self.laser_mount
         origin = complex(x, y) + complex(mount_x, mount_y) * np.exp(1j * heading)
         rays = np.exp(1j * (heading + mount_yaw + math.tau * np.arange(beams) / beams))
         # Each post's centre as seen along each ray: how far ahead, and how far to the side.

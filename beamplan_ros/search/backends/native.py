@@ -14,7 +14,7 @@ from beamplan_ros.search.backends.layers import Affine, Layers
 from beamplan_ros.search.backends.library import Arrays, Layer, Network, entry_point, record
 from beamplan_ros.search.costs import scene
 from beamplan_ros.search.costs.formula import OPERATIONS
-from beamplan_ros.search.costs.tensors import LARGEST_COST
+from beamplan_ros.search.costs.tensors import DEEPEST, LARGEST_COST
 from beamplan_ros.search.program import SearchProgram
 from beamplan_ros.search.ranking import SHOWN_BEAMS, spread_of_rows
 from beamplan_ros.search.request import Request
@@ -34,7 +34,7 @@ _Program = record(
     (ctypes.c_double, "discount td_lambda nearness_cost ticks_after_plan ending_cost"),
     (ctypes.c_double, "unlikely_ending infeasible per_violation largest_cost free_space"),
     (ctypes.c_double, "later_segment value_weight error_cost spread_cost usual_log_spread"),
-    (ctypes.c_double, "log_spread_bound"),
+    (ctypes.c_double, "log_spread_bound per_severity least_log deepest"),
 )
 _Request = record(
     (ctypes.c_void_p, " ".join(field.name for field in fields(Request))),
@@ -49,8 +49,9 @@ class NativeBackend:
         self._search = entry_point("search", instruction_set)
         self._program, self._arrays = program, Arrays()
         self._record = _describe(program, self._arrays)
-        self._flat = np.zeros(program.requests.size, np.float32)
-        self._request = program.requests.unpack(self._flat)
+        self._flat: np.ndarray = np.zeros(program.requests.size)
+        self._rounded: np.ndarray = self._flat.astype(np.float32)
+        self._request = program.requests.unpack(self._rounded, self._flat)
         self._pointers = [part.ctypes.data for part in vars(self._request).values()]
         ticks = program.delay_steps + sum(program.step_ticks)
         self._stride = ticks * (program.model.layout.size - 1) + 2
@@ -59,7 +60,8 @@ class NativeBackend:
         program = self._program
         if request.shape != self._flat.shape or noise.shape != program.noise_shape:
             raise ValueError("The request or the noise has another shape than the search's.")
-        self._flat[:], draws = request.numpy(), [noise] * 3
+        self._flat[:], self._rounded[:] = request.numpy(), request.float().numpy()
+        draws = [noise] * 3
         if program.settings.objective != "likelihood":
             last_plan = torch.from_numpy(self._request.last_plan)
             draws = [it.float().contiguous() for it in program.proposer.draw(noise, last_plan)]
@@ -148,6 +150,9 @@ def _describe(program: SearchProgram, arrays: Arrays) -> Any:
         unlikely_ending=objectives.UNLIKELY_ENDING,
         infeasible=rollout.INFEASIBLE,
         per_violation=rollout.PER_VIOLATION,
+        per_severity=rollout.PER_SEVERITY,
+        least_log=rollout.LEAST_LOG,
+        deepest=DEEPEST,
         largest_cost=LARGEST_COST,
         free_space=scene.FREE_SPACE,
         later_segment=scene.LATER_SEGMENT,

@@ -9,12 +9,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import reduce
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from beamplan_ros.errors import InputError
 from beamplan_ros.signals.expressions import CONSTANTS, FUNCTIONS, MAX_LENGTH, parse
 from beamplan_ros.signals.names import suggest
 
+T = TypeVar("T")
 MAX_DEPTH = 100
 MAX_INSTRUCTIONS = 1000
 # In the order of the native back end's `enum Operation`.
@@ -34,6 +35,12 @@ _ARITHMETIC = {
     ast.Pow: "pow",
 }
 _ARGUMENTS = {"atan2": 2, "clip": 3, "hypot": 2, **dict.fromkeys(SCENE_FUNCTIONS, 2)}  # Else 1.
+
+
+class UnknownNameError(InputError):
+    def __init__(self, name: str, suggestion: str) -> None:
+        super().__init__(f"'{name}' is neither a signal of the model nor a variable. {suggestion}")
+        self.name = name
 
 
 class Instruction(NamedTuple):
@@ -64,27 +71,38 @@ class Formula:
         self._scalars: list[str | float] = []
         self._places: dict[Instruction, int] = {}
         self.cost = None if cost is None else self._compile("cost", cost, self._value)
-        self.margins = [self._compile("constraint", text, self._margin) for text in constraints]
+        self.margins = [
+            place
+            for text in constraints
+            for place in self._compile("constraint", text, self._parts)
+        ]
         self.instructions = list(self._places)
 
     def scalars(self, variables: Mapping[str, float]) -> list[float]:
         return [variables[it] if isinstance(it, str) else it for it in self._scalars]
+
+    @property
+    def variables(self) -> list[str]:
+        """Those that the expressions read."""
+        return [it for it in self._scalars if isinstance(it, str)]
 
     def first(self, operation: str) -> int | None:
         """Return the place of the first such instruction."""
         places = (at for at, it in enumerate(self.instructions) if it.operation == operation)
         return next(places, None)
 
-    def signals_of(self, places: Iterable[int]) -> list[int]:
-        """Return the indices of the signals on which these results depend."""
-        needed = set(places)
-        found: list[int] = []
-        for place, (operation, arguments) in reversed([*enumerate(self.instructions)]):
-            if place in needed and operation == "signal":
-                found += arguments
-            elif place in needed and operation != "scalar":
+    def needed_for(self, place: int) -> list[Instruction]:
+        """Return the instructions on which a result depends."""
+        needed = {place}
+        for at in range(place, -1, -1):
+            operation, arguments = self.instructions[at]
+            if at in needed and operation not in ("signal", "scalar"):
                 needed.update(arguments)
-        return found
+        return [self.instructions[at] for at in sorted(needed)]
+
+    def signals_of(self, place: int) -> list[int]:
+        """Return the indices of the signals on which a result depends."""
+        return [it.arguments[0] for it in self.needed_for(place) if it.operation == "signal"]
 
     def evaluate(
         self, signals: Any, scalars: Any, operations: Mapping[str, Callable[..., Any]]
@@ -99,7 +117,7 @@ class Formula:
                 results.append(operations[operation](*(results[at] for at in arguments)))
         return results
 
-    def _compile(self, what: str, text: str, translate: Callable[[ast.expr], int]) -> int:
+    def _compile(self, what: str, text: str, translate: Callable[[ast.expr], T]) -> T:
         if len(text) > MAX_LENGTH:
             raise InputError(f"A {what} may have {MAX_LENGTH} characters, not {len(text)}.")
         shown = text if len(text) <= 80 else f"{text[:80]}…"
@@ -109,7 +127,8 @@ class Formula:
                 raise RecursionError
             return translate(tree)
         except InputError as error:
-            raise InputError(f"The {what} '{shown}': {error}") from None
+            error.args = (f"The {what} '{shown}': {error}",)
+            raise
         except (MemoryError, RecursionError):
             raise InputError(f"The {what} '{shown}' is nested over {MAX_DEPTH} deep.") from None
         except (OverflowError, SyntaxError, TypeError, ValueError):
@@ -183,7 +202,7 @@ class Formula:
                 "atan2", *(self._emit("signal", self._signals.index(it)) for it in parts)
             )
         known = suggest(name, [*self._signals, *self._variables])
-        raise InputError(f"'{name}' is neither a signal of the model nor a variable. {known}")
+        raise UnknownNameError(name, known)
 
     def _comparison(self, op: ast.cmpop, sides: tuple[int, int]) -> int:
         match op:
@@ -217,6 +236,12 @@ class Formula:
         if name.startswith("path_"):
             return self._emit(name, *given, self._emit("project", *given))
         return self._emit(name, *given)
+
+    def _parts(self, node: ast.expr) -> list[int]:
+        """`a and b` is two constraints, so that a violation of one does not hide the other's."""
+        if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.And):
+            return [place for value in node.values for place in self._parts(value)]
+        return [self._margin(node)]
 
     def _margin(self, node: ast.expr) -> int:
         match node:

@@ -1,15 +1,12 @@
 """The obstacles and the path, cut down to the part that one plan can reach. This needs no torch."""
 
-import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from beamplan_ros.errors import InputError
-from beamplan_ros.models.profile import RobotProfile
-from beamplan_ros.search.costs.formula import OPERATIONS, SCENE_FUNCTIONS, Formula
 
 MAX_POINTS = {"path": 100_000, "obstacles": 4_000_000}
 MAX_COORDINATE = 1e7
@@ -19,7 +16,6 @@ NOWHERE = 1e8  # Where spare obstacles are put.
 SEGMENTS = 16  # Of the path, among which the nearest is sought. They follow each beam's progress.
 SEGMENTS_A_STEP = 4  # At the usual speed.
 _SAME_OBSTACLE = 0.02  # Of too many points, those in one such square count as one.
-_BAND = 0.5  # Ticks of usual travel by which a plan prefers to stay inside a constraint.
 LATER_SEGMENT = 1e-3  # Where a path doubles back on itself, the earlier leg counts as nearer.
 
 
@@ -33,6 +29,8 @@ class Scene(NamedTuple):
     path: np.ndarray | None = None  # [points, 3]: evenly spaced x, y and the length that remains.
     to_path_end: float | None = None  # The way to the path, and along it to its end.
     travel: float = 0.0  # How far the point that follows the path usually moves in a tick.
+    # [K, 2]: the first direction and the width of each sector that the laser does not see.
+    blind_sectors: np.ndarray = np.zeros((0, 2))
 
 
 def checked_points(points: ArrayLike, what: str) -> np.ndarray:
@@ -55,28 +53,35 @@ def checked_points(points: ArrayLike, what: str) -> np.ndarray:
 
 
 class Path:
-    """Points [K, 2], and how far along them the robot has come."""
+    """Points [K, 2], and how far along them the robot has come.
+
+    The points may be in a frame of their own, which `rotation` and `translation` place in ours.
+    """
 
     def __init__(self, points: np.ndarray) -> None:
-        self.points = points
+        self.points = np.asfortranarray(points)  # Or `np.interp` copies a column at every call.
+        self.rotation = np.eye(2)
+        self.translation = np.zeros(2)
         self._lengths = np.append(0, np.hypot(*np.diff(points, axis=0).T).cumsum())
         self._progress: float | None = None
 
     def advance(self, position: np.ndarray, spacing: float, count: int) -> tuple[np.ndarray, float]:
         """Return the section [count, 3] from just behind `position` [2], and the way to the end."""
         lengths, total = self._lengths, self._lengths[-1]
+        position = (position - self.translation) @ self.rotation
         if self._progress is None:
-            distances, along = _project(position, self.points, lengths)
+            distances, along = project(position, self.points, lengths)
             self._progress = along[
                 np.argmax(distances <= distances.min() + SEGMENTS_A_STEP * spacing)
             ]
         ahead = self._at(self._progress + spacing * np.arange(SEGMENTS))
-        distances, along = _project(position, ahead[:, :2], total - ahead[:, 2])
+        distances, along = project(position, ahead[:, :2], total - ahead[:, 2])
         nearest = np.argmin(distances**2 * (1 + LATER_SEGMENT * np.arange(len(distances))))
         self._progress = float(along[nearest])
         # Counted from the end, so that the points stay where they are and the last is among them.
         first = np.ceil((total - self._progress) / spacing) + 1
         section = self._at(total - spacing * (first - np.arange(count)))
+        section[:, :2] = section[:, :2] @ self.rotation.T + self.translation
         return section, float(distances[nearest] + total - self._progress)
 
     def _at(self, lengths: np.ndarray) -> np.ndarray:
@@ -85,7 +90,7 @@ class Path:
         return np.column_stack([x, y, self._lengths[-1] - lengths])
 
 
-def _project(
+def project(
     position: np.ndarray, points: np.ndarray, lengths: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the distance [K] to the segment from each point, and the length at its nearest."""
@@ -108,63 +113,16 @@ def nearest_obstacles(points: np.ndarray, position: np.ndarray) -> tuple[np.ndar
     near = near[squares[near].argsort()]
     if len(near) < len(points):
         radius = float(np.sqrt(squares[near[-1]]))
-    cells = np.floor(points[near] / _SAME_OBSTACLE).astype(np.int64) @ [1, 2**31]
-    near = near[np.sort(np.unique(cells, return_index=True)[1])]
+    near = near[distinct(points[near] - position)]
     if len(near) > NEAR_OBSTACLES:
         radius = float(np.sqrt(squares[near[NEAR_OBSTACLES]]))
     return points[near[:NEAR_OBSTACLES]], radius
 
 
-class Sensitivity:
-    """A formula's results at one state, and how far a tick of usual travel moves each."""
-
-    def __init__(
-        self,
-        formula: Formula,
-        profile: RobotProfile,
-        state: np.ndarray,
-        variables: Mapping[str, float],
-    ) -> None:
-        self._formula, signals = formula, np.append(state, profile.paired_command(state))
-        steps = np.eye(len(signals), len(profile.usual_travel)) * profile.usual_travel
-        tried = signals[:, None] + np.column_stack([np.zeros(len(signals)), steps, -steps])
-        scalars = np.outer(formula.scalars(variables), np.ones(tried.shape[1]))
-        with np.errstate(all="ignore"):
-            self._results = formula.evaluate(tried, scalars, NUMPY_OPERATIONS)
-
-    def position(self, operation: str) -> tuple[np.ndarray, float]:
-        """Return the point [2] at which `operation` is first asked, and its travel in a tick."""
-        places = self._formula.instructions[self._formula.first(operation) or 0].arguments
-        point = np.nan_to_num([self._results[place][0] for place in places])
-        travel = math.hypot(*map(self._travel, places))
-        return point.clip(-MAX_COORDINATE, MAX_COORDINATE), travel
-
-    def bands(self) -> list[float]:
-        """For each constraint, the margin that keeps noise and model error from breaking it."""
-        return [_BAND * self._travel(place) for place in self._formula.margins]
-
-    def _travel(self, place: int) -> float:
-        with np.errstate(all="ignore"):
-            changes = np.abs(self._results[place][1:] - self._results[place][0]).reshape(2, -1)
-        # The smaller way, since an angle may wrap round or a condition switch on the other.
-        smaller = changes.min(axis=0)
-        return float(np.linalg.norm(smaller[smaller < MAX_COORDINATE]))
-
-
-def _moved(x: np.ndarray, y: np.ndarray, *_: np.ndarray) -> np.ndarray:
-    """Stands in for any distance to the scene, which changes by at most so much."""
-    return np.hypot(x - x[0], y - y[0])
-
-
-NUMPY_OPERATIONS: dict[str, Any] = {
-    **{name: getattr(np, name, None) for name in OPERATIONS},
-    "less": lambda left, right: (left < right) * 1.0,
-    "less_equal": lambda left, right: (left <= right) * 1.0,
-    "equal": lambda left, right: (left == right) * 1.0,
-    "pow": np.power,
-    "atan2": np.arctan2,
-    **dict.fromkeys([*SCENE_FUNCTIONS, "project"], _moved),
-}
+def distinct(points: np.ndarray) -> np.ndarray:
+    """Return the indices of the points [K, 2] that are the first in their small square."""
+    squares = np.floor(points / _SAME_OBSTACLE).astype(np.int64) @ [1, 2**31]
+    return np.sort(np.unique(squares, return_index=True)[1])
 
 
 def section_size(horizon: int) -> int:

@@ -10,10 +10,10 @@ from beamplan_ros.search.costs.scene import (
     SEGMENTS_A_STEP,
     Path,
     Scene,
-    Sensitivity,
     nearest_obstacles,
     section_size,
 )
+from beamplan_ros.search.costs.sensitivity import Sensitivity
 from beamplan_ros.search.settings import SearchSettings
 
 
@@ -22,11 +22,13 @@ class Surroundings:
 
     def __init__(self) -> None:
         self.obstacles = np.zeros((0, 2))
+        self.known_radius = np.inf  # Around the robot. Nothing is known of what lies beyond.
+        self.blind_sectors = np.zeros((0, 2))
         self.path: Path | None = None
 
     def copy(self) -> "Surroundings":
-        other = Surroundings()
-        other.obstacles, other.path = self.obstacles, copy(self.path)
+        other = copy(self)
+        other.path = copy(self.path)
         return other
 
     def follow(self, points: np.ndarray) -> None:
@@ -45,11 +47,14 @@ class Surroundings:
         scene, formula = Scene(variables), settings.formula_for(info)
         if formula is None or info.profile is None:
             return scene
-        sensitivity = Sensitivity(formula, info.profile, state, variables)
+        sensitivity = Sensitivity(formula, info.profile, state, scene)
         if formula.first("clearance") is not None:
             position, _ = sensitivity.position("clearance")
             near, radius = nearest_obstacles(self.obstacles, position)
-            scene = scene._replace(obstacles=near, known_circle=(*position.tolist(), radius))
+            circle = (*position.tolist(), min(radius, self.known_radius))
+            scene = scene._replace(
+                obstacles=near, known_circle=circle, blind_sectors=self.blind_sectors
+            )
         if formula.first("project") is not None and self.path is not None:
             position, travel = sensitivity.position("project")
             if len(self.path.points) == 0:  # Cancelled, so the robot stops where it is.

@@ -11,11 +11,12 @@ from beamplan_ros.search.costs.scene import FREE_SPACE, LATER_SEGMENT, SEGMENTS
 from beamplan_ros.search.request import Request
 
 LARGEST_COST = 1e7  # For a tick, once scaled; also the violation of a margin that is NaN.
+DEEPEST = 1e4  # Bands. A violation counts as no deeper, so that it stays within its priority.
 _TORCH: dict[str, Any] = {
     **{name: getattr(torch, name, None) for name in OPERATIONS},
-    "less": lambda left, right: (left < right).float(),
-    "less_equal": lambda left, right: (left <= right).float(),
-    "equal": lambda left, right: (left == right).float(),
+    "less": lambda left, right: (left < right).double(),
+    "less_equal": lambda left, right: (left <= right).double(),
+    "equal": lambda left, right: (left == right).double(),
     "where": lambda test, body, orelse: body.where(test != 0, orelse),
 }
 
@@ -23,11 +24,15 @@ _TORCH: dict[str, Any] = {
 class Evaluation(NamedTuple):
     costs: Tensor  # [ticks, rows], scaled to ticks of usual travel.
     nearness: Tensor  # [ticks, rows]: the squared share of each constraint's band that is entered.
-    violation: Tensor  # [rows], summed over the ticks.
+    # [rows, 2], summed over the ticks: the violation, and its severity. That is the eighth power of
+    # the depth times the priority, so that waiting at a wall is better than passing through it.
+    violation: Tensor
     progress: Tensor  # [rows]: the index of the path's segment at the last tick.
 
 
 class Evaluator:
+    """Works in float64, since an expression may hold a map's coordinates or a large constant."""
+
     def __init__(self, formula: Formula, layout: WindowLayout, request: Request[Tensor]) -> None:
         self._formula, self._layout, self._request = formula, layout, request
         self._scalars = request.scalars.unbind()
@@ -35,7 +40,8 @@ class Evaluator:
     def __call__(self, windows: Tensor, progress: Tensor) -> Evaluation:
         """windows: [ticks, rows, W], each with a command and the state that it led to."""
         formula, request, layout = self._formula, self._request, self._layout
-        signals = torch.cat([layout.state(windows), layout.last_command(windows)], dim=2)
+        states = layout.state(windows).double() + request.origin
+        signals = torch.cat([states, layout.last_command(windows).double()], dim=2)
         signals = signals.permute(2, 0, 1).contiguous()
         zeros = torch.zeros_like(signals[0])
         scene: dict[str, Any] = {
@@ -46,37 +52,45 @@ class Evaluator:
         }
         results = formula.evaluate(signals, self._scalars, _TORCH | scene)
 
-        costs = nearness = violations = zeros
+        costs = nearness = violations = severities = zeros
         if formula.cost is not None:
-            costs = results[formula.cost] * request.cost_scale + zeros
+            costs = (results[formula.cost] - request.cost_now) * request.cost_scale + zeros
             # A cost that is not finite counts as a violation, so it never wins.
-            violations = (~costs.isfinite()).float()
+            violations = (~costs.isfinite()).double()
             costs = costs.nan_to_num(0, 0, 0).clamp(-LARGEST_COST, LARGEST_COST)
-        for place, band in zip(formula.margins, request.bands, strict=True):
-            margin = results[place].nan_to_num(-LARGEST_COST).clamp(-LARGEST_COST, LARGEST_COST)
-            violations = violations + (-margin).relu()
+        constraints = zip(formula.margins, request.bands, request.priorities, strict=True)
+        for place, band, priority in constraints:
+            margin = results[place].nan_to_num(-LARGEST_COST)
+            depth = (-margin).clamp(0, LARGEST_COST)
+            violations = violations + depth
+            in_bands = (depth / band.where(band > 0, 1)).clamp(max=DEEPEST)
+            severities = severities + (priority * in_bands) ** 8
             nearness = nearness + ((band - margin.relu()).relu() / band.clamp(min=1e-20)).square()
         if (projection := formula.first("project")) is not None:
             progress = results[projection][-1].long()
-        return Evaluation(costs, nearness, violations.sum(dim=0), progress)
+        violation = torch.stack([violations.sum(dim=0), severities.sum(dim=0)], dim=1)
+        return Evaluation(costs.float(), nearness.float(), violation, progress)
 
     def _clearance(self, x: Tensor, y: Tensor) -> Tensor:
         circle, obstacles = self._request.known_circle, self._request.obstacles
-        points = torch.stack([x, y], dim=2).flatten(0, 1) - circle[:2]
+        points = (torch.stack([x, y], dim=2).flatten(0, 1) - circle[:2]).float()
         own = points.square().sum(dim=1)
         squares = torch.addmm(obstacles.square().sum(dim=1), points, obstacles.T, alpha=-2)
         nearest = (squares.amin(dim=1) + own).relu().sqrt()
-        return nearest.minimum((circle[2] - own.sqrt()).clamp(0, FREE_SPACE)).view_as(x)
+        return (
+            nearest.double()
+            .minimum((circle[2] - own.sqrt().double()).clamp(0, FREE_SPACE))
+            .view_as(x)
+        )
 
     def _project(self, x: Tensor, y: Tensor, progress: Tensor) -> Tensor:
         """Return the nearest place on the path, as a point's index and a share of its segment."""
         path, order = self._request.path, torch.arange(SEGMENTS, device=x.device)
         first = (progress - 1).clamp(0, len(path) - SEGMENTS - 1)
         starts, ends = (path[first[:, None] + order + ahead, :2] for ahead in (0, 1))
-        spans, offsets = (
-            ends - starts,
-            torch.stack([x, y], dim=2).nan_to_num(0, 0, 0)[:, :, None] - starts,
-        )
+        points = torch.stack([x, y], dim=2) - self._request.path_origin[:2]
+        spans = ends - starts
+        offsets = points.float().nan_to_num(0, 0, 0)[:, :, None] - starts
         shares = (offsets * spans).sum(dim=3) / spans.square().sum(dim=2).clamp(min=1e-18)
         shares = shares.clamp(0, 1)  # [ticks, rows, SEGMENTS]
         squares = (offsets - shares[..., None] * spans).square().sum(dim=3)
@@ -86,7 +100,8 @@ class Evaluator:
     def _on_path(self, place: Tensor) -> Tensor:
         path = self._request.path
         index = place.long().clamp(max=len(path) - 2)
-        return path[index].lerp(path[index + 1], (place - index)[..., None])
+        point = path[index].lerp(path[index + 1], (place - index)[..., None])
+        return point.double() + self._request.path_origin
 
     def _path_distance(self, x: Tensor, y: Tensor, place: Tensor) -> Tensor:
         nearest = self._on_path(place)

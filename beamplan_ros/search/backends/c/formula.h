@@ -1,9 +1,14 @@
 /* costs/tensors.py: the user's cost and constraints at one tick. */
 
-static float finite_or(float value, float other) { return isfinite(value) ? value : other; }
+static double finite_or(double value, double other) { return isfinite(value) ? value : other; }
 
-static void clearance(Tile *t, const float *xs, const float *ys, float *restrict out) {
-  const float *circle = t->request->known_circle, *point = t->request->obstacles;
+/* As `at_least` and `at_most`, in float64. */
+static inline double greater(double a, double b) { return b > a ? b : a; }
+static inline double lesser(double a, double b) { return b < a ? b : a; }
+
+static void clearance(Tile *t, const double *xs, const double *ys, double *restrict out) {
+  const double *circle = t->request->known_circle;
+  const float *point = t->request->obstacles;
   Column x, y, least;
   EACH_ROW x[r] = xs[r] - circle[0], y[r] = ys[r] - circle[1], least[r] = INFINITY;
   for (int k = 0; k < t->request->obstacle_count; k++, point += 2) EACH_ROW {
@@ -31,70 +36,78 @@ static float project(Tile *t, float x, float y, int progress) {
   return place;
 }
 
-static float on_path(Tile *t, float place, int column) {
+static double on_path(Tile *t, float place, int column) {
   int index = smaller(place, t->program->path_size - 2);
   const float *from = t->request->path + 3 * index + column;
-  return from[0] + (place - index) * (from[3] - from[0]);
+  return t->request->path_origin[column] + (from[0] + (place - index) * (from[3] - from[0]));
 }
 
-static void execute(Tile *t, const int *instruction, float *restrict out) {
+static void execute(Tile *t, const int *instruction, double *restrict out) {
   int index = instruction[1], states = t->program->states;
   if (instruction[0] == SCALAR) {
     EACH_ROW out[r] = t->request->scalars[index];
     return;
   }
   if (instruction[0] == SIGNAL) {
-    memcpy(out, t->x[index < states ? index : t->observed + index - states], sizeof(Column));
+    if (index < states) EACH_ROW out[r] = t->x[index][r] + t->request->origin[index];
+    else EACH_ROW out[r] = t->x[t->observed + index - states][r];
     return;
   }
-  const float *a = t->results[index], *b = t->results[instruction[2]], *c = t->results[instruction[3]];
+  const double *origin = t->request->path_origin;
+  const double *a = t->results[index], *b = t->results[instruction[2]], *c = t->results[instruction[3]];
 #define OPERATION(name, value) case name: EACH_ROW out[r] = value; break;
   switch (instruction[0]) {
     OPERATION(ADD, a[r] + b[r])
     OPERATION(SUBTRACT, a[r] - b[r])
     OPERATION(MULTIPLY, a[r] * b[r])
     OPERATION(DIVIDE, a[r] / b[r])
-    OPERATION(REMAINDER, a[r] - b[r] * floorf(a[r] / b[r]))
-    OPERATION(POW, powf(a[r], b[r]))
-    OPERATION(MINIMUM, isnan(b[r]) ? b[r] : at_most(a[r], b[r]))
-    OPERATION(MAXIMUM, isnan(b[r]) ? b[r] : at_least(a[r], b[r]))
+    OPERATION(REMAINDER, a[r] - b[r] * floor(a[r] / b[r]))
+    OPERATION(POW, pow(a[r], b[r]))
+    OPERATION(MINIMUM, isnan(b[r]) ? b[r] : lesser(a[r], b[r]))
+    OPERATION(MAXIMUM, isnan(b[r]) ? b[r] : greater(a[r], b[r]))
     OPERATION(LESS, a[r] < b[r])
     OPERATION(LESS_EQUAL, a[r] <= b[r])
     OPERATION(EQUAL, a[r] == b[r])
     OPERATION(WHERE, a[r] != 0 ? b[r] : c[r])
-    OPERATION(ATAN2, atan2f(a[r], b[r]))
-    OPERATION(ABS, fabsf(a[r]))
-    OPERATION(COS, cosf(a[r]))
-    OPERATION(EXP, expf(a[r]))
-    OPERATION(LOG, logf(a[r]))
-    OPERATION(SIN, sinf(a[r]))
-    OPERATION(SQRT, sqrtf(a[r]))
-    OPERATION(TAN, tanf(a[r]))
-    OPERATION(TANH, tanhf(a[r]))
-    OPERATION(PROJECT, project(t, finite_or(a[r], 0), finite_or(b[r], 0), t->progress[r]))
+    OPERATION(ATAN2, atan2(a[r], b[r]))
+    OPERATION(ABS, fabs(a[r]))
+    OPERATION(COS, cos(a[r]))
+    OPERATION(EXP, exp(a[r]))
+    OPERATION(LOG, log(a[r]))
+    OPERATION(SIN, sin(a[r]))
+    OPERATION(SQRT, sqrt(a[r]))
+    OPERATION(TAN, tan(a[r]))
+    OPERATION(TANH, tanh(a[r]))
+    OPERATION(PROJECT, project(t, finite_or(a[r] - origin[0], 0), finite_or(b[r] - origin[1], 0), t->progress[r]))
     OPERATION(PATH_DISTANCE, hypotf(a[r] - on_path(t, c[r], 0), b[r] - on_path(t, c[r], 1)))
     OPERATION(PATH_REMAINING, on_path(t, c[r], 2))
     case CLEARANCE: clearance(t, a, b, out);
   }
 }
 
-/* Set the tile's `costs` and `nearness`, and add to its `violations`. */
+/* Set the tile's `costs` and `nearness`, and add to its `violations` and `severities`. */
 static void evaluate(Tile *t) {
   const Program *p = t->program;
-  float largest = p->largest_cost;
+  const Request *q = t->request;
+  double largest = p->largest_cost;
   for (int i = 0; i < p->instruction_count; i++) execute(t, p->instructions + 4 * i, t->results[i]);
   EACH_ROW t->costs[r] = t->nearness[r] = 0;
   if (p->cost >= 0) EACH_ROW {
-    float cost = t->results[p->cost][r] * *t->request->cost_scale;
+    double cost = (t->results[p->cost][r] - *q->cost_now) * *q->cost_scale;
     t->violations[r] += !isfinite(cost);
     t->costs[r] = clamp(finite_or(cost, 0), -largest, largest);
   }
   for (int i = 0; i < p->margin_count; i++) {
-    float *margins = t->results[p->margins[i]], band = t->request->bands[i];
+    double *margins = t->results[p->margins[i]], band = q->bands[i], priority = q->priorities[i];
+    double per_band = band > 0 ? 1 / band : 1, deepest = p->deepest;
     EACH_ROW {
-      float margin = isnan(margins[r]) ? -largest : clamp(margins[r], -largest, largest);
-      float share = at_least(band - at_least(margin, 0), 0) / at_least(band, 1e-20f);
-      t->violations[r] += at_least(-margin, 0);
+      double margin = isnan(margins[r]) ? -largest : margins[r];
+      double depth = lesser(greater(-margin, 0), largest);
+      double share = greater(band - greater(margin, 0), 0) * per_band;
+      double power = priority * lesser(depth * per_band, deepest);
+      power *= power, power *= power;
+      t->violations[r] += depth;
+      t->severities[r] += power * power;
       t->nearness[r] += share * share;
     }
   }

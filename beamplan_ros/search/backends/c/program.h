@@ -24,7 +24,8 @@ static void write_tick(Tile *t, float *answer, size_t stride, int count) {
 static void step_committed(Tile *t, float *answer, size_t stride, int count) {
   const Program *p = t->program;
   memset(t->x, 0, t->row_size * sizeof(Column));
-  EACH_ROW load(t->x, r, t->request->window, t->window_size), t->progress[r] = 0, t->violations[r] = 0;
+  EACH_ROW load(t->x, r, t->request->window, t->window_size), t->progress[r] = 0;
+  EACH_ROW t->violations[r] = t->severities[r] = 0;
   for (int i = 0; i < p->delay_steps; i++) {
     EACH_ROW load(t->x + t->window_size, r, t->request->committed + i * p->actions, p->actions);
     write_tick(t, answer + i * (p->states + p->actions + 1), stride, count);
@@ -61,7 +62,7 @@ int ENTRY(search)(const Program *p, const Request *request, float *answer, size_
   t->window_size = t->observed + p->commands * p->actions, t->row_size = t->window_size + p->actions;
   Column **buffers[] = {&t->x, &t->moves, &t->features, &t->change, t->scratch, t->scratch + 1};
   for (int i = 0; i < 6; i++) *buffers[i] = allocate(t, p->widest, sizeof(Column));
-  t->results = allocate(t, p->instruction_count, sizeof(Column));
+  t->results = allocate(t, p->instruction_count, sizeof(Precise));
   Start start = {.window = allocate(t, t->row_size, sizeof(float))};
   size_t plan_size = (size_t)p->steps * (p->actions + p->states);
   float *plans = allocate(t, SHOWN * plan_size, sizeof(float));

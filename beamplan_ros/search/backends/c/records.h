@@ -40,11 +40,14 @@ typedef struct {
   double discount, td_lambda, nearness_cost, ticks_after_plan, ending_cost, unlikely_ending;
   double infeasible, per_violation, largest_cost, free_space, later_segment;
   double value_weight, error_cost, spread_cost, usual_log_spread, log_spread_bound;
+  double per_severity, least_log, deepest;
 } Program;
 
 typedef struct {
-  const float *window, *max_change, *committed, *last_move, *last_plan, *goal, *goal_scale;
-  const float *cost_scale, *scalars, *bands, *known_circle, *obstacles, *path;
+  const float *window, *max_change, *move_bounds, *committed, *last_move, *last_plan;
+  const float *goal, *goal_scale, *obstacles, *path;
+  const double *origin, *cost_now, *cost_scale, *scalars, *bands, *priorities;
+  const double *known_circle, *path_origin;
   const float *gains, *offsets, *penalties;
   int obstacle_count;
 } Request;

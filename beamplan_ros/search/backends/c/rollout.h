@@ -1,8 +1,8 @@
 /* rollout.py and objectives.py: the beam search that prunes once a planned step. */
 
 typedef struct {
-  double earned, weight, score;
-  float violation, unusual_spread; /* The policy's, at this beam's state. */
+  double earned, weight, score, violation, severity;
+  float unusual_spread; /* The policy's, at this beam's state. */
   int progress, has_policy;
   float values[]; /* The window [W], the command [M], then a move's centre [M] and spread [M]. */
 } Beam;
@@ -86,7 +86,8 @@ static void extend(Tile *t, Beam **parents, Beam **children, const float *penalt
     child->score = earned + weight * terminal[r];
     child->earned = child->score + p->td_lambda * (earned - child->score);
     child->weight = p->td_lambda * weight;
-    child->violation = t->violations[r], child->progress = t->progress[r], child->has_policy = 0;
+    child->violation = t->violations[r], child->severity = t->severities[r];
+    child->progress = t->progress[r], child->has_policy = 0;
   }
 }
 
@@ -131,7 +132,7 @@ static int best_rollouts(Tile *t, Start start, Chosen *shown) {
           t->moves[m][r] = wanted[at] = clamp(move, p->move_low[m], p->move_high[m]);
         }
         load(t->x, r, parent->values, t->window_size);
-        t->progress[r] = parent->progress, t->violations[r] = parent->violation;
+        t->progress[r] = parent->progress, t->violations[r] = parent->violation, t->severities[r] = parent->severity;
         children[r] = beam_at(t, banks[step % 2], first + r), penalties[r] = q->penalties[draw];
       }
       extend(t, parents, children, penalties, p->step_ticks[step], ticks_left);
@@ -140,7 +141,8 @@ static int best_rollouts(Tile *t, Start start, Chosen *shown) {
     clear(ranking);
     for (int row = 0; row < rows; row++) {
       Beam *beam = beam_at(t, banks[step % 2], row);
-      double demotion = beam->violation > 0 ? p->infeasible + p->per_violation * beam->violation : 0;
+      double demotion = beam->violation > 0 ? p->infeasible + p->per_violation * log1p(beam->violation) : 0;
+      if (beam->severity > 0) demotion += p->per_severity * (log(beam->severity) - p->least_log);
       enter(ranking, row, key_of(beam->score - demotion));
     }
     for (int place = 0; place < width; place++) {

@@ -14,6 +14,7 @@ enum { TILE = 2 * LANES, MOST_ALLOCATIONS = 32 };
 
 typedef float Vector __attribute__((vector_size(4 * LANES), may_alias));
 typedef float Column[TILE]; /* One value of every row. */
+typedef double Precise[TILE];
 
 typedef struct {
   const Program *program;
@@ -21,10 +22,11 @@ typedef struct {
   int observed, window_size, row_size;
   Column *x;                /* [W + M]: the window, and then the command. */
   Column *moves;            /* [M] */
-  Column *features, *change, *scratch[2], *results;
+  Column *features, *change, *scratch[2];
+  Precise *results;         /* Of the formula's instructions. */
   int progress[TILE];       /* Along the path, at the start of the planned step. */
   Column costs, nearness;   /* At the last tick. */
-  Column violations;        /* Summed. */
+  Precise violations, severities; /* Summed. */
   void *allocations[MOST_ALLOCATIONS];
   int allocated, out_of_memory;
 } Tile;
@@ -93,7 +95,8 @@ static void limit(Tile *t) {
     float *last = t->x[t->observed + m], step = t->request->max_change[m];
     float low = p->action_low[m], high = p->action_high[m];
     Column wanted, paired = {0};
-    memcpy(wanted, t->moves[m], sizeof wanted);
+    const float *bounds = t->request->move_bounds + m;
+    EACH_ROW wanted[r] = clamp(t->moves[m][r], bounds[0], bounds[p->actions]);
     if (p->relative[m]) {
       for (int n = 0; n < p->states; n++) EACH_ROW paired[r] += t->x[n][r] * p->pairing[n * p->actions + m];
       EACH_ROW wanted[r] = clamp(wanted[r] + last[r], paired[r] + p->lead_low[m], paired[r] + p->lead_high[m]);

@@ -1,0 +1,89 @@
+"""An OccupancyGrid as the outline of its free space, near the robot."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from beamplan_ros.control.geometry import Transform
+from beamplan_ros.errors import InputError
+from beamplan_ros.search.costs.scene import MAX_COORDINATE, NEAR_OBSTACLES
+
+MAX_MAP_CELLS = 2000 * 2000
+_OCCUPIED = 65  # Of 100: map_server's own threshold.
+_REACH = 200  # Cells to either side of the robot that are read, so that size costs no time.
+_SPACING_M = 0.025  # Of the points along a cell's side.
+_MOST_POINTS_A_SIDE = 64
+
+
+class OccupancyMap:
+    """Cells are squares, and all beyond the grid is unknown. Points are in the grid's frame."""
+
+    def __init__(self, grid: Any) -> None:
+        info = grid.info
+        self.frame: str = grid.header.frame_id
+        self.origin = Transform.of(info.origin.position, info.origin.orientation)
+        if not 0 < info.width * info.height <= MAX_MAP_CELLS:
+            raise InputError(
+                f"A map must have from 1 to {MAX_MAP_CELLS:,} cells, not {info.width} by "
+                f"{info.height}. For a larger area, publish a coarser one or a local costmap."
+            )
+        if len(grid.data) != info.width * info.height:
+            raise InputError(f"A map of {info.width} by {info.height} has {len(grid.data)} cells.")
+        is_placed = all((np.abs(part) <= MAX_COORDINATE).all() for part in self.origin)
+        if not (1e-6 < info.resolution < 1e3 and is_placed):
+            raise InputError(
+                f"A map's resolution must be positive, and its origin within {MAX_COORDINATE:g}."
+            )
+        self._cells = np.asarray(grid.data, np.int8).reshape(info.height, info.width).T  # [x, y]
+        self._resolution: float = info.resolution
+        # The last outline: for which setting and position, its points, and how far it is whole.
+        self._outline: tuple[bool, np.ndarray, np.ndarray, float] | None = None
+
+    def is_free(self, position: np.ndarray, unknown_is_free: bool) -> bool:
+        return not self._blocked(self._cell_of(position), 0, unknown_is_free).item()
+
+    def outline(self, position: np.ndarray, unknown_is_free: bool) -> tuple[np.ndarray, float]:
+        """Return points [K, 2] of the outline, and the radius round `position` [2] with no gap."""
+        if self._outline:
+            setting, centre, points, radius = self._outline
+            moved = math.dist(position, centre)
+            if setting == unknown_is_free and moved < radius / 8:
+                return points, radius - moved
+        points, radius = self._trace(position, unknown_is_free)
+        self._outline = unknown_is_free, position, points, radius
+        return points, radius
+
+    def _trace(self, position: np.ndarray, unknown_is_free: bool) -> tuple[np.ndarray, float]:
+        cell = self._cell_of(position)
+        blocked = self._blocked(cell, _REACH, unknown_is_free)
+        # Each side between a free cell and a blocked one, as the corner where it starts.
+        along_y = np.argwhere(blocked[1:] != blocked[:-1]) + np.array([1, 0])
+        along_x = np.argwhere(blocked[:, 1:] != blocked[:, :-1]) + np.array([0, 1])
+        corners = np.vstack([along_x, along_y]) - _REACH
+        steps = np.eye(2, dtype=int).repeat([len(along_x), len(along_y)], axis=0)
+
+        count = min(math.ceil(self._resolution / _SPACING_M - 1e-3), _MOST_POINTS_A_SIDE)
+        most, radius = 2 * NEAR_OBSTACLES // count, float(_REACH)
+        if len(corners) > most:
+            squares = np.square(corners[:, 0]) + np.square(corners[:, 1])
+            *near, first_left_out = squares.argpartition(most)[: most + 1]
+            corners, steps = corners[near], steps[near]
+            radius = min(radius, math.sqrt(squares[first_left_out]) - 2.5)
+        lattice = count * corners[:, None] + steps[:, None] * np.arange(count + 1)[:, None]
+        unique = np.unique(lattice.reshape(-1, 2) @ np.array([1, 1j]))
+        points = cell + np.c_[unique.real, unique.imag] / count
+        return points * self._resolution, radius * self._resolution
+
+    def _cell_of(self, position: np.ndarray) -> np.ndarray:
+        return np.floor(position / self._resolution).astype(np.int64)
+
+    def _blocked(self, cell: np.ndarray, reach: int, unknown_is_free: bool) -> np.ndarray:
+        """Return whether each cell [2 * reach + 1, 2 * reach + 1] round `cell` [2] is blocked."""
+        first, size = cell - reach, 2 * reach + 1
+        (x0, y0), (x1, y1) = (it.clip(0, self._cells.shape) for it in (first, first + size))
+        cells = np.full((size, size), -1, np.int8)
+        if x0 < x1 and y0 < y1:
+            inside = np.s_[x0 - first[0] : x1 - first[0], y0 - first[1] : y1 - first[1]]
+            cells[inside] = self._cells[x0:x1, y0:y1]
+        return (cells >= _OCCUPIED) | ((cells < 0) & (not unknown_is_free))

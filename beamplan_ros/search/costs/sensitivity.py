@@ -1,0 +1,96 @@
+"""A formula at the measured state: its values, and how fast they change. This needs no torch."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from beamplan_ros.models.profile import RobotProfile
+from beamplan_ros.search.costs.formula import OPERATIONS, Formula
+from beamplan_ros.search.costs.scene import FREE_SPACE, MAX_COORDINATE, Scene, project
+
+_BAND = 0.5  # Ticks of usual travel by which a plan prefers to stay inside a constraint.
+# Ticks of usual travel. Noise takes a robot so far over an edge, and the constraint still counts
+# as one that holds.
+_OVERSHOOT = 2.0
+_BELOW_CLEARANCE = 1e-8  # The priority of other constraints. No violation makes up for it.
+NUMPY_OPERATIONS: dict[str, Any] = {
+    **{name: getattr(np, name, None) for name in OPERATIONS},
+    "less": lambda left, right: (left < right) * 1.0,
+    "less_equal": lambda left, right: (left <= right) * 1.0,
+    "equal": lambda left, right: (left == right) * 1.0,
+    "pow": np.power,
+    "atan2": np.arctan2,
+}
+
+
+class Sensitivity:
+    """A formula's results at one state, and how far a tick of usual travel moves each."""
+
+    def __init__(
+        self, formula: Formula, profile: RobotProfile, state: np.ndarray, scene: Scene
+    ) -> None:
+        self._formula = formula
+        self._scene = scene
+        signals = np.append(state, profile.paired_command(state))
+        steps = np.eye(len(signals), len(profile.usual_travel)) * profile.usual_travel
+        tried = signals[:, None] + np.column_stack([np.zeros(len(signals)), steps, -steps])
+        scalars = np.outer(formula.scalars(scene.variables), np.ones(tried.shape[1]))
+        distances: dict[str, Any] = {
+            "clearance": lambda x, y: self._clearance(x[0], y[0]) + _moved(x, y),
+            "project": lambda x, y: self._on_path(x[0], y[0]),
+            "path_distance": lambda x, y, on_path: on_path[0] + _moved(x, y),
+            "path_remaining": lambda x, y, on_path: on_path[1] + _moved(x, y),
+        }
+        with np.errstate(all="ignore"):
+            self._results = formula.evaluate(tried, scalars, NUMPY_OPERATIONS | distances)
+
+    def value(self, place: int) -> float:
+        return float(self._results[place][0])
+
+    def travel(self, place: int) -> float:
+        with np.errstate(all="ignore"):
+            changes = np.abs(self._results[place][1:] - self._results[place][0]).reshape(2, -1)
+        # The smaller way, since an angle may wrap round or a condition switch on the other.
+        smaller = changes.min(axis=0)
+        return math.hypot(*smaller[np.isfinite(smaller)])
+
+    def position(self, operation: str) -> tuple[np.ndarray, float]:
+        """Return the point [2] at which `operation` is first asked, and its travel in a tick."""
+        places = self._formula.instructions[self._formula.first(operation) or 0].arguments
+        point = np.nan_to_num([*map(self.value, places)])
+        return point.clip(-MAX_COORDINATE, MAX_COORDINATE), math.hypot(*map(self.travel, places))
+
+    def bands(self) -> list[float]:
+        """For each constraint, the margin that keeps noise and model error from breaking it."""
+        return [_BAND * self.travel(place) for place in self._formula.margins]
+
+    def priorities(self) -> list[float]:
+        """For each constraint, how it ranks where no plan meets them all.
+
+        Those on clearance come first, then those that hold now, and last those already violated.
+        """
+        return [*map(self._priority, self._formula.margins)]
+
+    def _priority(self, place: int) -> float:
+        if math.isnan(margin := self.value(place)):
+            return 0.0
+        if any(it.operation == "clearance" for it in self._formula.needed_for(place)):
+            return 1.0
+        return _BELOW_CLEARANCE * (margin >= -_OVERSHOOT * self.travel(place))
+
+    def _clearance(self, x: float, y: float) -> float:
+        squares = np.square(self._scene.obstacles - (x, y)).sum(axis=1)
+        return min(np.sqrt(squares.min(initial=np.inf)), self._scene.known_circle[2], FREE_SPACE)
+
+    def _on_path(self, x: float, y: float) -> tuple[float, float]:
+        """Return the distance to the path, and the length that remains from there."""
+        if (path := self._scene.path) is None:
+            return 0.0, 0.0
+        distances, remaining = project(np.array([x, y]), path[:, :2], path[:, 2])
+        return distances.min(), remaining[distances.argmin()]
+
+
+def _moved(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """A distance to the scene changes by at most so much."""
+    return np.hypot(x - x[0], y - y[0])
