@@ -6,11 +6,13 @@ examples:
   beamplan train my_bag runs --config robot.yaml --from robot.safetensors --out better.safetensors
 """
 
+import shlex
 import signal
 import tempfile
 from argparse import ArgumentParser, Namespace
 from copy import deepcopy
 from dataclasses import fields
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +28,7 @@ from beamplan_ros.signals.names import listed
 from beamplan_ros.tokens.tokenizer import SPACINGS
 
 if TYPE_CHECKING:
+    from beamplan_ros.data.episodes import Logs
     from beamplan_ros.learning.training import Training
 
 _SHAPE = ("kind", "width", "bins", "spacing", "context_size", "discount", "relative", "absolute")
@@ -78,6 +81,8 @@ def run(arguments: Namespace, console: Console) -> dict[str, Any]:
     with joined_processes(arguments.device) as processes:
         console.quiet = processes.rank > 0
         print_notes(console, logs.notes)
+        if settings.kind == "compact" and not (start or arguments.resume):
+            _refuse_ambiguous_commands(logs, settings)
         with console.status(f"Studying {logs.steps:,} steps in {len(logs.episodes):,} episodes"):
             if arguments.resume:
                 training = Training.resume(logs, out, processes)
@@ -107,6 +112,19 @@ def run(arguments: Namespace, console: Console) -> dict[str, Any]:
     if comparison:
         console.print(str(comparison), soft_wrap=True)
     return {**result, "commands": kinds, "error_ratio": comparison and comparison.error_ratio}
+
+
+def _refuse_ambiguous_commands(logs: "Logs", settings: TrainingSettings) -> None:
+    from beamplan_ros.learning.command_kinds import command_kinds
+    from beamplan_ros.learning.steps import Steps
+
+    kinds = command_kinds(Steps.of(logs.episodes), settings.chosen_kinds(logs.action_names))
+    if names := ",".join(compress(logs.action_names, kinds.ambiguous)):
+        raise InputError(
+            f"The logs do not show what kind of command this is: {names}. For a position, which "
+            f"is held to stay at rest, add --relative {shlex.quote(names)}. For a velocity or a "
+            f"force, add --absolute {shlex.quote(names)}."
+        )
 
 
 def _kinds_in_words(kinds: dict[str, str]) -> list[str]:
