@@ -108,7 +108,7 @@ def _files(path: Path, in_bag: Callable[[Path], list[Path]], notes: list[str]) -
         return [file for file in found if file not in extra]
     if not path.is_file():
         raise InputError(f"There is no file or folder '{path}'. Check the path.")
-    if path.suffix.lower() not in (*_KINDS, ".txt"):
+    if path.suffix.lower() not in (*_KINDS, ".txt", ".dat"):
         raise InputError(f"'{path}' is in no known format. {_FORMATS}")
     return [path]
 

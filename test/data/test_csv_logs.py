@@ -33,11 +33,21 @@ def retimed(name, stamp):
     return HEADER.replace("time", name) + "".join(rows)
 
 
+def lined_up(text):
+    return "".join("".join(f"{it:>14}" for it in row.split(",")) + "\n" for row in text.split("\n"))
+
+
 FORMS = {
     "clean": CLEAN,
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "quoted decimal commas": re.sub(r"(-?\d+)\.(\d+)", r'"\1,\2"', CLEAN),
     "tabs": CLEAN.replace(",", "\t"),
+    "lined up": lined_up(CLEAN),
+    "lined up, with decimal commas": lined_up(CLEAN).replace(".", ","),
+    "lined up, below a title": "Run 7 of the left arm by night\n" + lined_up(CLEAN),
+    "numpy's spaces": "# " + CLEAN.replace(" ", "_").replace(",", " "),
+    "spaces and quotes": CLEAN.replace("joint angle", '"joint angle"').replace(",", " "),
+    "spaces around commas": CLEAN.replace(",", " , "),
     "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "titles": 'Run 7, 5" arm, left side, by night, again\n\n' + CLEAN,
     "blank rows": CLEAN.replace("\n", "\n\n,,,\n", 5) + "\n \n",
@@ -86,6 +96,8 @@ def test_without_a_time_column_each_row_is_a_step(read):
         (with_row(3, "0.03,3.5 rad,1,1\n"), "Line 5 has '3.5 rad' under 'joint angle'"),
         (with_row(3, '0.03,"1,234",1,1\n'), "Line 5 has '1,234'.*thousands"),
         (with_row(3, "0.03,3,5,1,1\n"), "Line 5 has more cells"),
+        (lined_up(with_row(3, "0.03,,1,1\n")), "Line 5 has fewer cells"),
+        (lined_up("".join(ROWS)), "no header"),
         (CLEAN.replace(".", ","), "more cells|equal rows"),
         (retimed("time", lambda k: str(10 * k)), "may not be seconds"),
         (retimed("time", lambda k: str(k // 5)), "time repeats"),
@@ -107,6 +119,16 @@ def test_a_row_with_a_hole_is_dropped_and_no_transition_spans_it(read, cell):
     logs = read(with_row(8, f"0.08,1,{cell},1\n"))
     assert [episode.states.tolist() for episode in logs.episodes] == [STATES[:8], STATES[9:]]
     assert any("line 10 under 'speed'" in note for note in logs.notes)
+
+
+def test_a_lined_up_table_that_was_cut_short_loses_only_its_last_row(read):
+    assert read(lined_up(CLEAN).rstrip()[:-14]).episodes[0].states.tolist() == STATES[:-1]
+
+
+def test_the_columns_of_a_lined_up_table_are_listed_with_their_units(read):
+    text = "Run 7 of the left arm\nt (s) angle [rad] speed torque\n" + lined_up("".join(ROWS))
+    with pytest.raises(InputError, match=r"It has: t \(s\), angle \[rad\], speed, torque\."):
+        read(text, state=(), action=(), time=None)
 
 
 def test_a_time_that_starts_again_starts_an_episode(read):

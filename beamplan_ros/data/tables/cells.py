@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from beamplan_ros.data.limits import check_size
-from beamplan_ros.data.tables.header import ENCODING, Header
+from beamplan_ros.data.tables.header import ENCODING, SPACES, Header
 from beamplan_ros.errors import InputError
 
 _CELLS_AT_ONCE = 1_000_000
@@ -28,7 +28,7 @@ class Cells:
     ) -> None:
         self._header, self._time = header, time
         self._marks: dict[str, str] = {}  # Where each decimal mark was first seen.
-        self._comma_is_decimal = header.delimiter != ","
+        self._comma_is_decimal = header.delimiter != "," and len(header.names) > 1
         self.text_lines: list[int] = []  # Skipped: units, comments, a repeated header.
         parts, labelled, rows = [], [], 0
         try:
@@ -82,6 +82,14 @@ class Cells:
                 f"Line {line} has more cells than the header. If numbers have decimal commas, "
                 "separate the cells with semicolons."
             )
+        if self._header.delimiter == SPACES:
+            is_short = has_number & chunk.iloc[:, -2].isna()
+            for line in chunk.index[:-1][is_short[:-1]][:1]:
+                raise InputError(
+                    f"Line {line} has fewer cells than the header, and spaces do not show which "
+                    "is empty. Write nan there, or separate the cells with commas."
+                )
+            numbers[is_short] = np.nan  # The last row of a log that was cut short.
         for line in chunk.index[has_number & is_text.any(axis=1)][:1]:
             where = self._cell(chunk[is_text.loc[line].idxmax()], line)
             raise InputError(f"{where}, which is not a plain number. Correct it or remove the row.")

@@ -2,8 +2,9 @@
 
 import csv
 import re
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice, product
 from pathlib import Path
 
 from beamplan_ros.data.errors import NotALogError
@@ -11,10 +12,13 @@ from beamplan_ros.data.limits import MAX_SIGNALS
 from beamplan_ros.errors import InputError
 
 ENCODING = "utf-8-sig"
+SPACES = r"\s+"  # The delimiter of columns that are lined up.
 _SEARCH_CHARACTERS = 1_000_000
 _SEARCH_LINES = 200
 _WORD = re.compile(r"[\W_]*[^\W\d_]")
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
+_OTHER_DELIMITER = re.compile(r"[;|\t]|, | ,")
+_SPACED_NAME = re.compile(r'"[^"]*"|\S+(?: [(\[]\S*[)\]])?')  # Its unit may follow, as in `t (s)`.
 
 
 def plain(name: str) -> str:
@@ -35,13 +39,13 @@ def find_header(path: Path, wanted: list[str]) -> Header:
         text = file.read(_SEARCH_CHARACTERS)
     if "\0" in text[:100] or not text.strip():
         raise NotALogError("It is empty, or is not UTF-8 text. Save it as CSV in UTF-8.")
-    lines = enumerate(islice(text.split("\n"), _SEARCH_LINES), start=1)
-    keys = set(map(plain, wanted))
+    lines = text.split("\n")[:_SEARCH_LINES]
+    keys, width = set(map(plain, wanted)), _spaced_width(lines)
     try:
         rows = {
             (number, delimiter): [name.strip() for name in names]
-            for (number, line), delimiter in product(lines, ",;\t|")
-            for names in csv.reader([line], delimiter=delimiter, skipinitialspace=True)
+            for number, line in enumerate(lines, start=1)
+            for delimiter, names in _splits(line, width)
         }
     except csv.Error as error:
         raise NotALogError(f"It is not a table of equal rows ({error}).") from error
@@ -49,7 +53,8 @@ def find_header(path: Path, wanted: list[str]) -> Header:
     def likeness(place: tuple[int, str]) -> tuple[int, int]:
         names = rows.get(place, [])
         words = [name for name in names if _WORD.match(name)]
-        return len(keys.intersection(map(plain, names))), len(words)
+        is_title = width and len(names) != width  # Any sentence splits at its spaces.
+        return len(keys.intersection(map(plain, names))), 0 if is_title else len(words)
 
     line, delimiter = place = max(rows, key=likeness)
     names = rows[place]
@@ -59,4 +64,31 @@ def find_header(path: Path, wanted: list[str]) -> Header:
         raise NotALogError("It has no header. Add a first line that names the columns.")
     if len(names) > 10 * MAX_SIGNALS:
         raise InputError(f"It has more than {10 * MAX_SIGNALS:,} columns. Keep those you need.")
-    return Header(names, delimiter, line)
+    # In a single column, a comma can only be part of a number.
+    return Header(names, ";" if len(names) == 1 and not width else delimiter, line)
+
+
+def _spaced_width(lines: list[str]) -> int:
+    """Return the cells in a row if most rows are numbers between spaces, and otherwise zero."""
+
+    def width(line: str) -> int:
+        cells = line.split()
+        numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
+        is_spaced = numbers >= max(2, len(cells) / 2) and not _OTHER_DELIMITER.search(line)
+        return len(cells) * is_spaced
+
+    widths = Counter(width(line) for line in lines if re.search(r"\d", line))
+    return max(widths, key=widths.__getitem__, default=0)
+
+
+def _splits(line: str, width: int) -> Iterator[tuple[str, list[str]]]:
+    """Yield each delimiter that the table may have, and the line's cells by it."""
+    if width:
+        line = line.strip().lstrip("#%").strip()
+        apart = re.split(r"\s{2,}", line)  # Lined up, a name may have spaces of its own.
+        names = apart if len(apart) == width else _SPACED_NAME.findall(line)
+        yield SPACES, [name.strip('"') for name in names]
+    else:
+        for delimiter in ",;\t|":
+            for names in csv.reader([line], delimiter=delimiter, skipinitialspace=True):
+                yield delimiter, names
