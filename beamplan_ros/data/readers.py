@@ -1,6 +1,6 @@
 """Files and folders in, episodes out."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -20,7 +20,7 @@ from beamplan_ros.data.runs import read_run
 from beamplan_ros.data.sampling import sample_recording, sample_steps
 from beamplan_ros.data.sources import Source, find_sources, reading
 from beamplan_ros.data.tables.columns import has_all_columns
-from beamplan_ros.data.tables.reader import read_tables
+from beamplan_ros.data.tables.reader import has_time, read_tables
 from beamplan_ros.errors import InputError
 from beamplan_ros.signals.indexed_names import IndexedNames
 from beamplan_ros.signals.names import listed
@@ -60,11 +60,17 @@ def read_logs(paths: Sequence[str | Path], options: ReadOptions | None = None) -
 
 def _join_tables(sources: list[Source], options: ReadOptions) -> list[Source]:
     """A folder's tables that each have only some of the columns are one log, a topic a file."""
+    tables = [it.files[0] for it in sources if it.kind == "table" and len(sources) > 1]
+    whole = [file for file in tables if has_all_columns(file, options)]
+    counts = Counter(file.absolute().parent for file in whole)
+    # A folder's only whole table may still have its time in the file beside it.
+    parts = {*tables} - {
+        file for file in whole if counts[file.absolute().parent] > 1 or has_time(file, options)
+    }
     joined: dict[Path | int, Source] = {}
     for place, source in enumerate(sources):
         file = source.files[0]
-        is_part = len(sources) > 1 and source.kind == "table" and not has_all_columns(file, options)
-        key = file.absolute().parent if is_part else place
+        key = file.absolute().parent if file in parts else place
         joined.setdefault(key, replace(source, files=[])).files.extend(source.files)
     return list(joined.values())
 

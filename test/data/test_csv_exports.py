@@ -146,7 +146,7 @@ def test_a_file_for_each_topic_is_joined_by_time(write, read):
     ("header", "times", "cause"),
     [
         ("time,x,u0", np.arange(20) / 10, "no column 'u'"),
-        ("row,u", np.arange(20), "no time to join by"),
+        ("row,u", np.arange(19), "no time to join by.*20 in a.csv, 19 in b.csv"),
         ("time,u", np.arange(20) / 10 - 50, "do not overlap"),
         ("time,u", np.arange(20) % 10 / 10, "goes back on line 12 of b.csv"),
     ],
@@ -156,6 +156,41 @@ def test_files_that_cannot_be_joined_say_why(write, read, header, times, cause):
     write(header, ((time, 1) for time in times), "b")
     with pytest.raises(InputError, match=cause):
         read()
+
+
+@pytest.mark.parametrize(
+    ("headers", "time", "time_step"),
+    [
+        (["time", "x", "u"], None, 0.1),
+        (["time", "x,u"], None, 0.1),
+        (["x", "time,u"], None, 0.1),
+        (["time,x", "time,u", "v"], None, 0.1),
+        (["clock", "x", "u"], "clock", 0.1),
+        (["clock,x", "u"], "clock", 0.1),
+        (["x", "u"], None, None),
+    ],
+)
+def test_files_of_equal_length_are_joined_by_row(write, read, headers, time, time_step):
+    for place, header in enumerate(headers):
+        names = header.split(",")
+        write(header, ([k if len(it) == 1 else k / 10 for it in names] for k in STEPS), place)
+    logs = read(action="u,v" if "v" in headers else "u", time=time)
+    assert (paired(logs), logs.time_step) == ([STEPS], time_step)
+
+
+def test_end_flags_and_decimal_commas_in_files_of_one_column_are_read(write, read):
+    write("time", ([f"{k / 10}".replace(".", ",")] for k in STEPS), "time")
+    write("x,u", ((k, k) for k in STEPS))
+    write("terminated", ([k == 9] for k in STEPS), "ends")
+    assert (paired(read()), read().time_step) == ([STEPS[:10], STEPS[10:]], 0.1)
+
+
+def test_a_file_with_no_time_is_not_joined_to_two_different_times(write, read):
+    write("time,x", ((k / 10, k) for k in STEPS), "a")
+    write("time,u", ((k / 5, k) for k in STEPS), "b")
+    write("v", ([k] for k in STEPS), "c")
+    with pytest.raises(InputError, match=r"a\.csv and b\.csv have different ones"):
+        read(action="u,v")
 
 
 def test_a_column_in_two_files_must_be_chosen(write, read):

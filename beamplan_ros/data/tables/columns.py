@@ -30,7 +30,7 @@ class ColumnIndex:
         return plain(name) in self._places
 
     def find(self, name: str) -> tuple[Path, int]:
-        self._need(name)
+        self.need(name)
         found = self._places[plain(name)]
         found = [it for it in found if self.headers[it[0]].names[it[1]] == name] or found
         files = list(dict.fromkeys(path for path, _ in found))
@@ -58,10 +58,10 @@ class ColumnIndex:
                 f"{listed(self.names)}."
             )
         for name in (*formulas.signals, *formulas.action):
-            self._need(name)
+            self.need(name)
         return formulas
 
-    def _need(self, name: str) -> None:
+    def need(self, name: str) -> None:
         if not self.has(name):
             raise NotALogError(f"There is no column '{name}'. {suggest(name, self.names)}")
 

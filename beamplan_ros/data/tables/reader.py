@@ -10,8 +10,9 @@ from beamplan_ros.data.errors import naming
 from beamplan_ros.data.options import ReadOptions
 from beamplan_ros.data.recording import Recording, Stream
 from beamplan_ros.data.tables.columns import index_columns
+from beamplan_ros.data.tables.side_by_side import join_rows
 from beamplan_ros.data.tables.sparse import hold_columns
-from beamplan_ros.data.tables.table import Table, read_table
+from beamplan_ros.data.tables.table import Table, only_labels_rows, read_table, time_name_in
 from beamplan_ros.data.tables.times import row_times, time_unit
 from beamplan_ros.errors import InputError
 from beamplan_ros.signals.formulas import Formulas
@@ -24,19 +25,36 @@ def read_tables(paths: list[Path], options: ReadOptions) -> Recording:
     formulas = index.formulas(options)
     places = {name: index.find(name) for name in (*formulas.signals, *formulas.action)}
     notes: list[str] = []
-    tables = []
-    for path in dict.fromkeys(path for path, _ in places.values()):
+    given = options.columns
+    if given.time:
+        index.need(given.time)
+
+    def read(path: Path) -> Table:
         signals = {name: column for name, (file, column) in places.items() if file == path}
         with naming(path.name) if len(paths) > 1 else nullcontext():
-            header = index.headers[path]
-            tables.append(read_table(path, header, signals, formulas, options.columns, notes))
+            return read_table(path, index.headers[path], signals, formulas, given, notes)
+
+    used = list(dict.fromkeys(path for path, _ in places.values()))
+    tables = list(map(read, used))
+    if by_row := not all(table.time_name for table in tables):
+        others = {path: it for path, it in index.headers.items() if path not in used}
+        tables += [read(path) for path, it in others.items() if only_labels_rows(it, given)]
+        if not any(table.time_name for table in tables):
+            tables += [read(path) for path, it in others.items() if time_name_in(path, it, given)]
     if options.columns.episode and all(table.episodes is None for table in tables):
         raise InputError(f"There is no column '{options.columns.episode}' beside its signals.")
     if unused := [path.name for path in paths if all(path != it.path for it in tables)]:
         notes.append(f"Left out, for having none of the columns: {listed(unused)}.")
+    if by_row and len(tables) > 1:
+        tables = [join_rows(tables, notes)]
     if len(tables) > 1 or _is_sparse(tables[0]):
         return hold_columns(tables, formulas, options, notes)
     return _by_rows(tables[0], formulas, options, notes)
+
+
+def has_time(path: Path, options: ReadOptions) -> bool:
+    header = index_columns([path], options).headers[path]
+    return bool(time_name_in(path, header, options.columns))
 
 
 def _is_sparse(table: Table) -> bool:

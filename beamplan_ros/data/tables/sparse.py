@@ -71,8 +71,8 @@ def _in_nanoseconds(
 
 def _timed_rows(table: Table) -> Table:
     """Empty the rows that have no time."""
-    if not table.time_name or np.isnan(table.stamps).all():
-        raise InputError(f"{table.path.name} has no time to join by. Name it with --time.")
+    if np.isnan(table.stamps).all():
+        raise InputError(f"{table.path.name} has no times under '{table.time_name}' to join by.")
     for name, column in table.signals.items():
         if np.isnan(column + table.stamps).all():
             raise InputError(f"No row has a time and a finite value under '{name}'.")

@@ -29,6 +29,19 @@ class Table:
     episodes: np.ndarray | None  # A number for each episode's name.
 
 
+def time_name_in(path: Path, header: Header, given: Columns) -> str:
+    """Empty if the file has no time."""
+    if not given.time:
+        return usual_time_name(header.names)
+    return given.time if ColumnIndex({path: header}).has(given.time) else ""
+
+
+def only_labels_rows(header: Header, given: Columns) -> bool:
+    """Whether its columns only say where episodes end."""
+    labels = {*FLAGS, *EPISODE_NAMES, plain(given.episode or "")}
+    return labels.issuperset(map(plain, header.names))
+
+
 def read_table(
     path: Path,
     header: Header,
@@ -39,7 +52,9 @@ def read_table(
 ) -> Table:
     """`signals` gives the column of each name."""
     index = ColumnIndex({path: header})
-    time_name = given.time or usual_time_name(header.names)
+    time_name = time_name_in(path, header, given)
+    if given.time and usual_time_name(header.names):
+        index.need(given.time)  # Its rows have a time of their own, which may be another clock's.
     time = index.find(time_name)[1] if time_name else None
     numbers = list(dict.fromkeys([*signals.values(), *([] if time is None else [time])]))
     # A column that the user has given a job has no other.
