@@ -3,16 +3,17 @@
 import ast
 import re
 import warnings
-from collections.abc import Callable, Iterable, Mapping
-from functools import reduce
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial, reduce
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from simpleeval import InvalidExpression, SimpleEval
 
 from beamplan_ros.errors import InputError
 
+T = TypeVar("T")
 MAX_LENGTH = 2_000
 CONSTANTS = {"pi": np.pi}
 FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -31,6 +32,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "tanh": np.tanh,
     "wrap": lambda angle: (angle + np.pi) % (2 * np.pi) - np.pi,
 }
+# Of a quaternion's x, y, z and w. Apart from FUNCTIONS, since a variable may have such a name.
+ANGLES = ("roll", "pitch", "yaw")
 _CLIP_KEYWORDS = ("a_min", "a_max", "min", "max")
 _OPERATORS = {
     ast.Add: np.add,
@@ -53,11 +56,45 @@ _OPERATORS = {
 }
 
 
+def euler_angle(name: str, quaternion: Sequence[T], apply: Callable[[str, T, T], T]) -> T:
+    """Return one of ANGLES, about fixed axes as tf2's getRPY gives it.
+
+    `apply` does add, subtract, multiply, hypot and atan2, on arrays or on a cost's operations.
+    """
+    x, y, z, w = quaternion
+
+    def products(join: str, a: T, b: T, c: T, d: T) -> T:
+        return apply(join, apply("multiply", a, b), apply("multiply", c, d))
+
+    def sine_and_cosine(axis: T, other: T) -> tuple[T, T]:
+        """Of roll or yaw, each times the cosine of pitch."""
+        half = products("add", w, axis, other, y)
+        along = products("add", w, w, other, other)
+        across = products("add", axis, axis, y, y)
+        return apply("add", half, half), apply("subtract", along, across)
+
+    if name == "pitch":
+        half = products("subtract", w, y, z, x)
+        return apply("atan2", apply("add", half, half), apply("hypot", *sine_and_cosine(z, x)))
+    return apply("atan2", *(sine_and_cosine(x, z) if name == "roll" else sine_and_cosine(z, x)))
+
+
+def _angle_of_arrays(name: str, x: Any, y: Any, z: Any, w: Any) -> Any:
+    def apply(operation: str, left: Any, right: Any) -> Any:
+        return (FUNCTIONS.get(operation) or getattr(np, operation))(left, right)
+
+    # Drivers send zeros for "unknown", which would read as 0 rad.
+    return np.where(
+        x * x + y * y + z * z + w * w > 0, euler_angle(name, (x, y, z, w), apply), np.nan
+    )
+
+
 class _Elementwise(SimpleEval):
     """simpleeval cut down to floats, with conditions that work on arrays. True is 1."""
 
     def __init__(self) -> None:
-        super().__init__(operators=_OPERATORS, functions=FUNCTIONS)
+        angles = {name: partial(_angle_of_arrays, name) for name in ANGLES}
+        super().__init__(operators=_OPERATORS, functions={**FUNCTIONS, **angles})
         kept = (ast.Name, ast.UnaryOp, ast.BinOp, ast.Call)
         self.nodes: dict[type, Callable[[Any], Any]] = {
             **{kind: self.nodes[kind] for kind in kept},
@@ -98,6 +135,8 @@ class Expression:
             used = (node.id for node in nodes if isinstance(node, ast.Name) and node not in called)
             self.names = [it for it in dict.fromkeys(used) if is_name or it not in CONSTANTS]
             self(dict.fromkeys(self.names, 1.0))  # Every branch runs, so this finds every mistake.
+        except InputError:
+            raise
         except (
             InvalidExpression,
             ArithmeticError,
@@ -110,7 +149,8 @@ class Expression:
         ) as error:
             raise InputError(
                 f"'{text}' is not a usable expression. Use signals' names, numbers, pi, "
-                f"+ - * / % **, comparisons, and, or, not, `a if c else b`, {', '.join(FUNCTIONS)}."
+                f"+ - * / % **, comparisons, and, or, not, `a if c else b`, "
+                f"{', '.join(FUNCTIONS)}, and {', '.join(ANGLES)} of a quaternion's x, y, z and w."
             ) from error
 
     def __call__(self, signals: Mapping[str, Any]) -> Any:
@@ -149,8 +189,10 @@ def parse(text: str, known: Iterable[str]) -> ast.expr:
     for node in ast.walk(tree):
         if isinstance(node, ast.Name):
             node.id = originals.get(node.id, node.id)
-        elif isinstance(node, ast.Call):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Call):
             _check_call(node)
+            _check_quaternion_order(node)
     return tree
 
 
@@ -160,3 +202,10 @@ def _check_call(call: ast.Call) -> None:
     most = 3 if function is np.clip else getattr(function, "nin", len(call.args))
     if len(call.args) > most or any(it.arg not in _CLIP_KEYWORDS for it in call.keywords):
         raise TypeError("too many arguments")
+
+
+def _check_quaternion_order(call: ast.Call) -> None:
+    """Many logs put w first, and the angle of parts in the wrong order is wrong with no sign."""
+    parts = "".join(getattr(it, "id", "?")[-1] for it in call.args).lower()
+    if getattr(call.func, "id", "") in ANGLES and sorted(parts) == [*"wxyz"] and parts != "xyzw":
+        raise InputError(f"'{ast.unparse(call)}' must have its parts in the order x, y, z, w.")

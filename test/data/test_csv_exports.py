@@ -100,6 +100,12 @@ def test_names_with_dots_slashes_and_brackets_may_stand_in_expressions(write, re
     assert logs.episodes[0].states.tolist() == [[k, k + 3] for k in STEPS]
 
 
+def test_a_quaternion_in_four_columns_gives_its_angle(write, read):
+    write("t,q.x,q.y,q.z,q.w,u", ((k / 10, 0, 0, np.sin(k / 20), np.cos(k / 20), k) for k in STEPS))
+    (episode,) = read("yaw(q.x,q.y,q.z,q.w)").episodes
+    assert episode.states[:, 0] == pytest.approx(np.array(STEPS) / 10)
+
+
 def test_an_infinite_cell_may_enter_an_expression(write, read):
     write("t,x,u", ((k / 10, "inf" if k > 5 else k, min(k, 5)) for k in STEPS))
     assert paired(read("min(x, 5)")) == [[min(k, 5) for k in STEPS]]

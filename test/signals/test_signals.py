@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from beamplan_ros.errors import InputError
+from beamplan_ros.search.costs.formula import Formula
 from beamplan_ros.signals.expressions import Expression
 from beamplan_ros.signals.fields import Field
 from beamplan_ros.signals.mapping import Mapping
@@ -34,6 +35,26 @@ def test_a_quaternion_gives_back_its_roll_pitch_and_yaw(roll, pitch, yaw):
     pose = SimpleNamespace(q=message("geometry_msgs/Quaternion", *parts))
     found = [Field(f"{angle}(q)").read(pose) for angle in ("roll", "pitch", "yaw")]
     assert found == pytest.approx([roll, pitch, yaw], abs=1e-9)
+
+    names = ["qx", "qy", "qz", "qw"]
+    operations = {it: getattr(np, it) for it in ("add", "subtract", "multiply", "sqrt")}
+    for angle, value in {"roll": roll, "pitch": pitch, "yaw": yaw}.items():
+        text = f"{angle}(qx, qy, qz, qw)"
+        assert Expression(text)(dict(zip(names, parts, strict=True))) == pytest.approx(
+            value, abs=1e-9
+        )
+        formula = Formula(names, [angle], text, [])
+        results = formula.evaluate(parts, [], {**operations, "atan2": np.arctan2})
+        assert results[formula.cost] == pytest.approx(value, abs=1e-9)
+
+
+def test_an_angle_of_four_signals_needs_a_quaternion_with_w_last():
+    assert np.isnan(Expression("yaw(a, b, c, d)")(dict.fromkeys("abcd", 0.0)))
+    assert Expression("yaw(0, 0, z, w) - yaw").names == ["yaw", "z", "w"]
+    with pytest.raises(InputError, match="order x, y, z, w"):
+        Expression("yaw(q.w, q.x, q.y, q.z)", known=["q.w", "q.x", "q.y", "q.z"])
+    with pytest.raises(InputError, match="a quaternion's x, y, z and w"):
+        Expression("yaw(z, w)")
 
 
 @pytest.mark.parametrize(

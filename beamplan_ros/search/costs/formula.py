@@ -12,7 +12,14 @@ from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
 from beamplan_ros.errors import InputError
-from beamplan_ros.signals.expressions import CONSTANTS, FUNCTIONS, MAX_LENGTH, parse
+from beamplan_ros.signals.expressions import (
+    ANGLES,
+    CONSTANTS,
+    FUNCTIONS,
+    MAX_LENGTH,
+    euler_angle,
+    parse,
+)
 from beamplan_ros.signals.names import suggest
 
 T = TypeVar("T")
@@ -34,7 +41,11 @@ _ARITHMETIC = {
     ast.Mod: "remainder",
     ast.Pow: "pow",
 }
-_ARGUMENTS = {"atan2": 2, "clip": 3, "hypot": 2, **dict.fromkeys(SCENE_FUNCTIONS, 2)}  # Else 1.
+_ARGUMENTS = {  # Else 1.
+    **dict.fromkeys(("atan2", "hypot", *SCENE_FUNCTIONS), 2),
+    "clip": 3,
+    **dict.fromkeys(ANGLES, 4),
+}
 
 
 class UnknownNameError(InputError):
@@ -217,7 +228,7 @@ class Formula:
         raise ValueError
 
     def _call(self, name: str, given: list[int]) -> int:
-        if name not in (known := [*FUNCTIONS, *SCENE_FUNCTIONS]):
+        if name not in (known := [*FUNCTIONS, *ANGLES, *SCENE_FUNCTIONS]):
             raise InputError(f"there is no function '{name}'. {suggest(name, known)}")
         if name in ("min", "max") and given:
             return self._fold(f"{name}imum", given)
@@ -229,6 +240,14 @@ class Formula:
             return self._emit(
                 "sqrt", self._fold("add", [self._emit("multiply", it, it) for it in given])
             )
+        if name in ANGLES:
+
+            def apply(operation: str, left: int, right: int) -> int:
+                if operation == "hypot":
+                    return self._call(operation, [left, right])
+                return self._emit(operation, left, right)
+
+            return euler_angle(name, given, apply)
         if name == "wrap":
             half, turn = self._scalar(math.pi), self._scalar(math.tau)
             shifted = self._emit("remainder", self._emit("add", given[0], half), turn)
