@@ -16,6 +16,7 @@ from beamplan_ros.data.errors import EmptyRunError, NotALogError, naming
 from beamplan_ros.data.limits import check_size
 from beamplan_ros.data.options import Columns, ReadOptions
 from beamplan_ros.data.recording import SECOND, Recording
+from beamplan_ros.data.repeats import repeat_notes
 from beamplan_ros.data.runs import read_run
 from beamplan_ros.data.sampling import sample_recording, sample_steps
 from beamplan_ros.data.sources import Source, find_sources, reading
@@ -140,9 +141,14 @@ def _own_rate(contents: list[Logs | Recording], notes: list[str]) -> float | Non
 
 def _sample(content: Logs | Recording, rate: float | None, options: ReadOptions) -> Logs:
     if isinstance(content, Logs):
-        return sample_steps(content, rate) if rate else content
-    # An untimed table's rows are one nanosecond apart, so each is one tick.
-    return sample_recording(content, rate if rate and content.is_timed else SECOND, options)
+        is_timed = bool(content.time_step)
+        logs = sample_steps(content, rate) if rate else content
+    else:
+        is_timed = content.is_timed
+        # An untimed table's rows are one nanosecond apart, so each is one tick.
+        logs = sample_recording(content, rate if rate and is_timed else SECOND, options)
+    time_step = 1 / rate if rate and is_timed else None
+    return replace(logs, notes=logs.notes + repeat_notes(logs, time_step))
 
 
 def _notes_by_source(sources: list[Source], parts: list[Logs]) -> list[str]:
