@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from beamplan_ros.data.bags.metadata import listed_files, unpacked
-from beamplan_ros.data.datasets.arrow import dataset_folder
+from beamplan_ros.data.datasets.arrow import dataset_folder, step_folders
 from beamplan_ros.data.errors import NotALogError, naming
 from beamplan_ros.data.runs import is_run
 from beamplan_ros.errors import InputError
@@ -59,8 +59,14 @@ def find_sources(paths: Sequence[str | Path]) -> tuple[list[Source], list[str]]:
     in_bag = cache(listed_files)
     notes: list[str] = []
     files = {file.resolve(): file for path in given for file in _files(path, in_bag, notes)}
+    extra = _beside_steps(list(files.values()))
+    if extra:
+        names = listed((file.name for file in sorted(extra)), 5)
+        notes.append(f"Left out, as lying outside the data set's folders of steps: {names}.")
     sources: dict[tuple[str, Path], Source] = {}
     for real, file in files.items():
+        if file in extra:
+            continue
         kind = "run" if _kind(file) == "table" and is_run(file) else _kind(file)
         key = kind, _log_of(file, in_bag).resolve()
         sources.setdefault(key, Source(key[0], [], real in named)).files.append(file)
@@ -139,6 +145,15 @@ def _beside_bags(files: list[Path], in_bag: Callable[[Path], list[Path]]) -> set
         if (file not in parts and not folders.isdisjoint(file.parents))
         or (_kind(file) == "table" and file.with_suffix("") in names)
     }
+
+
+def _beside_steps(files: list[Path]) -> set[Path]:
+    """The tables that lie in a data set, beside those that hold its steps."""
+    folders = cache(step_folders)
+    sets = {file: it for file in files if _kind(file) == "arrow" and (it := dataset_folder(file))}
+    others = {it for it in sets if {*folders(sets[it])}.isdisjoint(it.absolute().parents)}
+    with_steps = {sets[file] for file in sets if file not in others}
+    return {file for file in others if sets[file] in with_steps}
 
 
 def _log_of(file: Path, in_bag: Callable[[Path], list[Path]]) -> Path:

@@ -6,6 +6,7 @@ import sys
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 
 from beamplan_ros.data.options import Columns, ReadOptions
@@ -154,6 +155,16 @@ def lerobot(tmp_path):
         return [tmp_path]
 
     return write
+
+
+@pytest.mark.parametrize("name", ["sarm_progress", "annotations/tasks", "data/a_summary"])
+def test_a_table_beside_a_sets_steps_is_left_out_with_a_note(lerobot, tmp_path, name):
+    paths, extra = lerobot(), tmp_path / f"{name}.parquet"
+    extra.parent.mkdir(exist_ok=True)
+    pd.DataFrame({"index": range(12), "progress": 0.5}).to_parquet(extra)
+    logs = read_logs(paths)
+    assert [episode.actions[:, 0].tolist() for episode in logs.episodes] == [list(range(12))]
+    assert extra.name in logs.notes[0]
 
 
 def test_a_stated_rate_is_sampled_down_and_never_up(lerobot):

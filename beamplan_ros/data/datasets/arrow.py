@@ -30,6 +30,11 @@ def dataset_folder(file: Path) -> Path | None:
     return next((it for it in file.parents[:4] if (it / _LEROBOT_INFO).is_file()), None)
 
 
+def step_folders(dataset: Path) -> list[Path]:
+    """Where a data set keeps its steps. Elsewhere are its metadata and what tools have added."""
+    return [*dataset.glob("data/chunk-*")] or [*dataset.glob("data")] or [dataset]
+
+
 @contextmanager
 def open_arrow(files: list[Path]) -> Iterator[Dataset]:
     if not find_spec("pyarrow"):
