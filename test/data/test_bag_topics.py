@@ -159,3 +159,36 @@ def test_idl_with_includes_and_guards_is_read(tmp_path):
     events = [*joint_run(), (9, "/cmd_vel", twist(0))]
     (episode,) = read(write_mcap(tmp_path / "run.mcap", events, schemas)).episodes
     assert episode.actions[:, 0].tolist() == [100 + k for k in STEPS]
+
+
+RELATIVE = {**JOINT_ROBOT, "inputs.joints.topic": "joint_states", "command.topic": "cmd_vel"}
+
+
+def under(namespace, events):
+    return [(time, namespace + topic, content) for time, topic, content in events]
+
+
+@pytest.mark.parametrize("namespace", ["", "/r1", "/fleet/r1"])
+def test_relative_topics_are_read_from_the_one_namespace_that_has_them_all(tmp_path, namespace):
+    rewards = [(k / 10 + 0.05, "/reward", message("std_msgs/Float64", float(k))) for k in range(30)]
+    others = [(0, "/r2/cmd_vel", twist(-1)), (0, "/r2/reward", message("std_msgs/Float64", -1.0))]
+    others += [(0, "/gripper/joint_states", joint_state(hip=-1, knee=-1))]
+    bag = write_bag(tmp_path / "bag", under(namespace, joint_run() + rewards) + others)
+    (episode,) = read(bag, RELATIVE).episodes
+    assert episode.states[:, 0].tolist() == episode.rewards.tolist() == list(range(30))
+    assert episode.actions[:, 0].tolist() == list(range(100, 130))
+
+
+@pytest.mark.parametrize("other", ["", "/r1"])
+def test_two_robots_in_one_bag_must_be_told_apart(tmp_path, other):
+    bag = write_bag(tmp_path / "bag", under(other, joint_run()) + under("/r2", joint_run(20)))
+    with pytest.raises(InputError, match=f"namespace: {other or '/'}, /r2.*'/r2/joint_states'"):
+        read(bag, RELATIVE)
+    full = {"inputs.joints.topic": "/r2/joint_states", "command.topic": "/r2/cmd_vel"}
+    assert read(bag, **full).steps == 20
+
+
+def test_one_robots_states_are_not_paired_with_anothers_commands(tmp_path):
+    events = under("/r1", joint_run()[::2]) + under("/r2", joint_run()[1::2])
+    with pytest.raises(InputError, match=r"No one namespace.*/r1/joint_states, /r2/cmd_vel"):
+        read(write_bag(tmp_path / "bag", events), RELATIVE)

@@ -131,3 +131,14 @@ def test_a_shipped_configuration_reads_its_robots_bag_and_suits_the_node(
     )
     node = Configuration.from_values({**read_parameters(config), "model": model})
     assert (node.period_ns, node.parameters.autostart) == (10**9 // rate, False)
+
+
+@pytest.mark.parametrize("namespace", ["", "/r1"])
+def test_a_shipped_configuration_with_relative_topics_reads_any_namespace(
+    inspect, tmp_path, namespace
+):
+    config = tmp_path / "robot.yaml"
+    config.write_text((CONFIGS / "turtlebot3.yaml").read_text().replace("topic: /", "topic: "))
+    events = [(k / 10, namespace + at, it) for k in range(21) for at, it in turtlebot3(k).items()]
+    found = inspect(write_bag(tmp_path / "bag", events), "--config", config)
+    assert (found["steps"], found["signals"][0]["max"]) == (21, 2)

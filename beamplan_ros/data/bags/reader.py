@@ -11,14 +11,13 @@ import numpy as np
 from beamplan_ros.data.bags.clock import Arrivals, node_times
 from beamplan_ros.data.bags.files import Bag, open_bag
 from beamplan_ros.data.bags.message_types import decoder
-from beamplan_ros.data.errors import MissingTopicError
+from beamplan_ros.data.bags.namespaces import resolve_topics
 from beamplan_ros.data.limits import check_size
 from beamplan_ros.data.options import ReadOptions
 from beamplan_ros.data.recording import SECOND, Recording, Stream, by_presence
 from beamplan_ros.errors import InputError
 from beamplan_ros.signals.fields import Field
 from beamplan_ros.signals.indexed_names import ChangingIndexError
-from beamplan_ros.signals.names import listed, suggest
 from beamplan_ros.signals.topics import Input
 
 _CLOCK = Input("/clock", signals={"sec": Field("clock.sec"), "nanosec": Field("clock.nanosec")})
@@ -70,11 +69,14 @@ def read_bag(files: list[Path], options: ReadOptions) -> Recording:
     mapping, formulas = options.mapping, options.mapping.formulas
     reward_topic = mapping.reward_topic or ""
     with open_bag(files) as bag:
-        inputs = [_Collector(source, _need(bag, source.topic)) for source in mapping.inputs]
-        command_topic = _need(bag, mapping.command.topic)
+        recorded = sorted({channel.topic for channel in bag.channels if channel.count})
+        needed = [source.topic for source in (*mapping.inputs, mapping.command)]
+        topics = resolve_topics(recorded, needed, [reward_topic, _CLOCK.topic])
+        inputs = [_Collector(source, topics[source.topic]) for source in mapping.inputs]
+        command_topic = topics[mapping.command.topic]
         commands = _Collector(mapping.command, command_topic, len(formulas.action) or None)
-        rewards = _Collector(Input(reward_topic), _find(bag, reward_topic), size=1)
-        clock = _Collector(_CLOCK, _find(bag, _CLOCK.topic), size=2)
+        rewards = _Collector(Input(reward_topic), topics.get(reward_topic), size=1)
+        clock = _Collector(_CLOCK, topics.get(_CLOCK.topic), size=2)
         collectors = [*inputs, commands, rewards, clock]
         stamps, resets = _collect(bag, collectors)
     wants_rewards = reward_topic not in ("", "reward")
@@ -107,29 +109,6 @@ def read_bag(files: list[Path], options: ReadOptions) -> Recording:
         restarts=restarts,
         indexed=[collector.source.indexed for collector in [*inputs, commands]],
         notes=notes,
-    )
-
-
-def _recorded(bag: Bag) -> list[str]:
-    return sorted({channel.topic for channel in bag.channels if channel.count})
-
-
-def _find(bag: Bag, topic: str) -> str | None:
-    """The bag's name for a topic. A relative name matches in whichever namespace has it."""
-    recorded = _recorded(bag)
-    found = [name for name in recorded if name in (topic, f"/{topic}")]
-    found = found or [name for name in recorded if topic and name.endswith(f"/{topic}")]
-    if len(found) > 1:
-        raise MissingTopicError(f"'{topic}' could be any of {listed(found)}. Give its full name.")
-    return found[0] if found else None
-
-
-def _need(bag: Bag, topic: str) -> str:
-    if found := _find(bag, topic):
-        return found
-    raise MissingTopicError(
-        f"It has no messages on '{topic}'. {suggest(topic, _recorded(bag))} Name its topics with "
-        "--config; without that, `beamplan inspect` prints a first mapping to edit."
     )
 
 
