@@ -45,7 +45,7 @@ def run(arguments: Namespace, console: Console) -> dict[str, Any]:
     settings = parameters.search_settings(variables_in(given))
     # Logs hold no obstacles and no path.
     settings = replace(settings, cost=None, constraints=(), objective="likelihood")
-    logs = load_logs(arguments, default_rate=info.time_step and 1 / info.time_step)
+    logs = load_logs(arguments, info)
     print_notes(console, logs.notes)
 
     def progress(starts: Any, label: str) -> Any:

@@ -9,6 +9,7 @@ from beamplan_ros.errors import InputError
 
 if TYPE_CHECKING:
     from beamplan_ros.data.episodes import Logs
+    from beamplan_ros.models.info import ModelInfo
 
 
 def add_log_arguments(parser: ArgumentParser) -> None:
@@ -35,7 +36,8 @@ def add_log_arguments(parser: ArgumentParser) -> None:
     )
 
 
-def load_logs(arguments: Namespace, default_rate: float | None = None) -> "Logs":
+def load_logs(arguments: Namespace, model: "ModelInfo | None" = None) -> "Logs":
+    """`model` is the one that the logs are for. Its rate is their default."""
     from beamplan_ros.data.options import Columns, ReadOptions
     from beamplan_ros.data.readers import read_logs
 
@@ -48,6 +50,9 @@ def load_logs(arguments: Namespace, default_rate: float | None = None) -> "Logs"
         arguments.episode,
         arguments.time_unit,
     )
+    if model:
+        options = replace(options, model_signals=(model.state_names, model.action_names))
+    default_rate = 1 / model.time_step if model and model.time_step else None
     rate = (options.rate or default_rate) if arguments.rate is None else arguments.rate
     return read_logs(arguments.data, replace(options, columns=columns, rate=rate))
 

@@ -76,8 +76,7 @@ def run(arguments: Namespace, console: Console) -> dict[str, Any]:
     out, settings = arguments.out, _settings(arguments)
     _refuse_unless_free(out, arguments.resume)
     start = load_model(arguments.start) if arguments.start else None
-    time_step = start.info.time_step if start else None
-    logs = load_logs(arguments, default_rate=time_step and 1 / time_step)
+    logs = load_logs(arguments, start.info if start else None)
     with joined_processes(arguments.device) as processes:
         console.quiet = processes.rank > 0
         print_notes(console, logs.notes)

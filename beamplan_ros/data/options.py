@@ -9,6 +9,7 @@ from beamplan_ros.signals.sampler import STATE_TIMEOUT
 
 MIN_RATE, MAX_RATE = 0.001, 100_000
 TIME_UNITS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}  # In nanoseconds.
+SignalNames = tuple[list[str], list[str]]  # Of the state, and of the action.
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class ReadOptions:
     rate: float | None = None  # Ticks a second; None takes the logs' own.
     state_timeout: float = STATE_TIMEOUT
     use_sim_time: bool = False
+    model_signals: SignalNames | None = None  # Of the model that the logs are for.
 
     def __post_init__(self) -> None:
         if self.rate is not None and not MIN_RATE <= self.rate <= MAX_RATE:

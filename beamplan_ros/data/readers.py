@@ -17,7 +17,8 @@ from beamplan_ros.data.limits import check_size
 from beamplan_ros.data.options import Columns, ReadOptions
 from beamplan_ros.data.recording import SECOND, Recording
 from beamplan_ros.data.repeats import repeat_notes
-from beamplan_ros.data.runs import read_run
+from beamplan_ros.data.run_signals import expected_signals, match_signals
+from beamplan_ros.data.runs import has_moved_columns, is_as_recorded, read_run
 from beamplan_ros.data.sampling import sample_recording, sample_steps
 from beamplan_ros.data.sources import Source, find_sources, reading
 from beamplan_ros.data.tables.columns import has_all_columns
@@ -44,10 +45,19 @@ def read_logs(paths: Sequence[str | Path], options: ReadOptions | None = None) -
     sources.sort(key=lambda source: source.kind == "run")  # The other logs set the standard.
     sources, contents = _read_all(_join_tables(sources, options), options, notes)
     rate = options.rate or _own_rate(contents, notes)
+    recorded = [
+        (content.state_names, content.action_names)
+        for source, content in zip(sources, contents, strict=True)
+        if isinstance(content, Logs) and source.kind == "run" and is_as_recorded(source.files[0])
+    ]
     parts: list[Logs] = []
     for source in sources:
         with naming(source):
             parts.append(_sample(contents.pop(0), rate, options))  # Popped, to free its memory.
+            if source.kind == "run":
+                first = [(parts[0].state_names, parts[0].action_names)] * (len(parts) > 1)
+                standards = first or [*expected_signals(options, parts[-1]), *recorded]
+                parts[-1] = match_signals(parts[-1], standards) or _in_own_order(source, parts[-1])
             if source.kind == "run" and not parts[0].has_reward:
                 unrewarded = [replace(it, rewards=None) for it in parts[-1].episodes]
                 parts[-1] = replace(parts[-1], episodes=unrewarded)
@@ -149,6 +159,14 @@ def _sample(content: Logs | Recording, rate: float | None, options: ReadOptions)
         logs = sample_recording(content, rate if rate and is_timed else SECOND, options)
     time_step = 1 / rate if rate and is_timed else None
     return replace(logs, notes=logs.notes + repeat_notes(logs, time_step))
+
+
+def _in_own_order(source: Source, run: Logs) -> Logs:
+    note = (
+        "Its columns have been moved, so the model's signals will be in the file's new order. To "
+        "restore theirs, give --config, --from, or the logs that its model was trained on."
+    )
+    return replace(run, notes=run.notes + [note] * has_moved_columns(source.files[0]))
 
 
 def _notes_by_source(sources: list[Source], parts: list[Logs]) -> list[str]:

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 import pandas as pd
@@ -24,7 +25,12 @@ class Cells:
     """
 
     def __init__(
-        self, path: Path, header: Header, columns: list[int], labels: list[int], time: int | None
+        self,
+        file: Path | TextIO,
+        header: Header,
+        columns: list[int],
+        labels: list[int],
+        time: int | None,
     ) -> None:
         self._header, self._time = header, time
         self._marks: dict[str, str] = {}  # Where each decimal mark was first seen.
@@ -32,7 +38,7 @@ class Cells:
         self.text_lines: list[int] = []  # Skipped: units, comments, a repeated header.
         parts, labelled, rows = [], [], 0
         try:
-            for chunk in self._chunks(path):
+            for chunk in self._chunks(file):
                 parts.append(self._convert(chunk, columns))
                 kept = chunk.loc[parts[-1].index, list(dict.fromkeys(labels))]
                 labelled.append({column: _label(kept[column]) for column in labels})
@@ -46,11 +52,11 @@ class Cells:
         self.values = np.concatenate([part.to_numpy() for part in parts])
         self.labels = {it: np.concatenate([part[it] for part in labelled]) for it in labels}
 
-    def _chunks(self, path: Path) -> Iterator[pd.DataFrame]:
+    def _chunks(self, file: Path | TextIO) -> Iterator[pd.DataFrame]:
         """Yield the rows below the header, with their lines' numbers as the index."""
         header, width = self._header, len(self._header.names)
         chunks = pd.read_csv(
-            path,
+            file,
             sep=header.delimiter,
             encoding=ENCODING,
             encoding_errors="replace",

@@ -17,7 +17,7 @@ _LEAST_NANOSECONDS = 1e17  # Since 1970. As microseconds, this too is later than
 _SECONDS_SINCE_1970 = 1e9
 _USUAL_STEP = 1.5  # Seconds. Robots' logs are seldom slower.
 _DOUBTFUL_STEP = 10  # Whole numbers this far apart are likelier milliseconds.
-_MOST_DISORDER = 0.2  # Of the rows.
+MOST_DISORDER = 0.2  # Of the rows.
 
 
 def usual_time_name(names: list[str]) -> str:
@@ -80,7 +80,7 @@ def _check_order(
 ) -> None:
     if odd.any():
         found = f"The time {what} on {odd.sum():,} rows, first on line {lines[odd][0]}"
-        if odd.mean() > _MOST_DISORDER:
+        if odd.mean() > MOST_DISORDER:
             raise InputError(f"{found}. Save the rows oldest first, with all the time's digits.")
         notes.append(f"{found}: {result}.")
 
