@@ -37,6 +37,8 @@ def run(arguments: Namespace, console: Console) -> dict[str, Any]:
     out = Path(arguments.out or f"{Path(arguments.model).stem}-check.html").expanduser()
     if out.suffix.lower() not in (".html", ".htm") or not out.parent.is_dir():
         raise InputError(f"--out must be an .html file in a folder that exists, not '{out}'.")
+    if out.exists() and not _is_report(out):
+        raise InputError(f"'{out}' exists and is no report of a check. Choose another --out.")
     model = load_model(arguments.model)
     info = model.info
     # The search is the one that the node would run with this file.
@@ -91,6 +93,11 @@ def run(arguments: Namespace, console: Console) -> dict[str, Any]:
     print_notes(console, verdict.advice)
     console.print(f"The report is {out}", soft_wrap=True)
     return facts
+
+
+def _is_report(path: Path) -> bool:
+    page = path.read_bytes()
+    return b"<title>Check of " in page and b'<section class="verdict ' in page
 
 
 def _state_rows(errors: "Errors") -> list[dict[str, Any]]:

@@ -10,9 +10,10 @@ import shlex
 import signal
 import tempfile
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import fields
-from itertools import compress
+from itertools import chain, compress, count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -37,6 +38,7 @@ _SHAPE = ("kind", "width", "bins", "spacing", "context_size", "discount", "relat
 def add_arguments(parser: ArgumentParser) -> None:
     add_log_arguments(parser)
     parser.add_argument("--out", required=True, type=Path, metavar="F", help="the model file")
+    parser.add_argument("--overwrite", action="store_true", help="replace the model that is there")
     parser.add_argument("--minutes", type=float, metavar="X", help="train for this long")
     parser.add_argument(
         "--steps",
@@ -74,7 +76,7 @@ def run(arguments: Namespace, console: Console) -> dict[str, Any]:
     from beamplan_ros.models.checkpoint import load_model
 
     out, settings = arguments.out, _settings(arguments)
-    _refuse_unless_free(out, arguments.resume)
+    _refuse_unless_free(out, arguments.resume, arguments.overwrite)
     start = load_model(arguments.start) if arguments.start else None
     logs = load_logs(arguments, start.info if start else None)
     with joined_processes(arguments.device) as processes:
@@ -90,13 +92,22 @@ def run(arguments: Namespace, console: Console) -> dict[str, Any]:
         kinds = training.model.info.command_kinds
         if training.model.info.profile:
             print_notes(console, _kinds_in_words(kinds))
-        if not _train_with_bar(training, console):
+
+        def is_taken() -> bool:
+            return out.exists() and not arguments.overwrite
+
+        if not _train_with_bar(training, console, is_taken):
+            if is_taken():
+                raise InputError(
+                    f"Something else wrote '{out}' during the training, which was put aside. Move "
+                    "that file, and run the same command with --resume."
+                )
             console.print("Interrupted. To go on, run the same command with --resume.")
             raise KeyboardInterrupt
     if processes.rank > 0:
         raise SystemExit  # The first process reports for all.
 
-    progress, plot = training.progress, out.with_name(f"{out.stem}.losses.png")
+    progress, plot = training.progress, _plot_path(out, arguments.overwrite)
     plot_losses(progress, training.model, plot)
     result = {
         "model": str(out),
@@ -146,7 +157,7 @@ def _settings(arguments: Namespace) -> TrainingSettings:
     return TrainingSettings(**given)
 
 
-def _refuse_unless_free(out: Path, resuming: bool) -> None:
+def _refuse_unless_free(out: Path, resuming: bool, overwrite: bool) -> None:
     """Fail now rather than after the training, and never at the cost of someone's file."""
     from beamplan_ros.learning.progress import resume_path
     from beamplan_ros.models.info import read_info
@@ -159,6 +170,11 @@ def _refuse_unless_free(out: Path, resuming: bool) -> None:
             read_info(out)
         except InputError as error:
             raise InputError(f"'{out}' exists and is no model. Choose another --out.") from error
+        if not overwrite:
+            raise InputError(
+                f"There is already a model at '{out}'. Choose another --out, or add --overwrite "
+                "to replace it."
+            )
     if resume_path(out).exists() and not resuming:
         raise InputError(
             f"An interrupted run left '{resume_path(out)}'. Add --resume to go on with it, or "
@@ -166,8 +182,19 @@ def _refuse_unless_free(out: Path, resuming: bool) -> None:
         )
 
 
-def _train_with_bar(training: "Training", console: Console) -> bool:
-    """Return whether the run is complete. A signal ends it between two updates."""
+def _plot_path(out: Path, overwrite: bool) -> Path:
+    """The user did not choose this name, so a file that has it is no reason to refuse."""
+    numbers = chain([""], (f"-{number}" for number in count(2)))
+    paths = (out.with_name(f"{out.stem}.losses{number}.png") for number in numbers)
+    return next(it for it in paths if not it.exists() or (overwrite and _is_png(it)))
+
+
+def _is_png(path: Path) -> bool:
+    return path.is_file() and path.read_bytes().startswith(b"\x89PNG")
+
+
+def _train_with_bar(training: "Training", console: Console, must_stop: Callable[[], bool]) -> bool:
+    """Return whether the run is complete. A signal or `must_stop` ends it between two updates."""
     interruptions: list[int] = []
     handlers = {
         number: signal.signal(number, lambda number, _: interruptions.append(number))
@@ -186,7 +213,7 @@ def _train_with_bar(training: "Training", console: Console) -> bool:
             best = training.progress.best_loss
             loss = "" if best is None else f"held-out loss {best:.3f}"
             bar.update(task, completed=spent, description=loss)
-            return not interruptions
+            return not (interruptions or must_stop())
 
         try:
             return training.run(keep_going)

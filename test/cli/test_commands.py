@@ -98,6 +98,35 @@ def test_a_run_that_dies_without_warning_resumes_from_its_last_save(run, monkeyp
     assert same_weights("whole", "parts")
 
 
+def test_a_model_is_replaced_only_when_that_is_asked_for(run, folder, monkeypatch):
+    command = ["train", "logs.hdf5", "--out", "model", *SMALL]
+    run(*command)
+    before = (folder / "model").read_bytes()
+    assert "--overwrite" in run(*command, "--seed=1", status=2)
+    assert "--overwrite" in run(*command[:4], "--from", "model", status=2)
+    interrupt_at(monkeypatch, 15, lambda: os.kill(os.getpid(), signal.SIGINT))
+    run(*command, "--seed=1", "--overwrite", status=130)
+    assert "--overwrite" in run(*command, "--resume", status=2)
+    assert (folder / "model").read_bytes() == before
+    assert run(*command, "--overwrite", "--resume")["plot"] == "model.losses.png"
+    assert load_model("model").info.training["settings"]["seed"] == 1
+
+
+def test_a_file_that_appears_during_the_training_is_kept(run, folder, monkeypatch):
+    command = ["train", "logs.hdf5", "--out", "model", *SMALL]
+    interrupt_at(monkeypatch, 15, lambda: (folder / "model").write_text("mine"))
+    assert "during the training" in run(*command, status=2)
+    assert (folder / "model").rename("mine").read_text() == "mine"
+    assert run(*command, "--resume")["updates"] == 40
+
+
+@pytest.mark.parametrize(("content", "flags"), [(b"\x89PNG", []), (b"notes", ["--overwrite"])])
+def test_the_plot_takes_another_name_than_a_users_file(run, folder, content, flags):
+    (folder / "model.losses.png").write_bytes(content)
+    assert run("train", "logs.hdf5", "--out=model", *SMALL, *flags)["plot"] == "model.losses-2.png"
+    assert (folder / "model.losses.png").read_bytes() == content
+
+
 def test_overfitting_stops_early_and_each_network_keeps_its_best_weights(run, monkeypatch):
     monkeypatch.setattr(training, "_VALIDATIONS", 20)
     monkeypatch.setattr(training, "_PATIENCE", 2)
@@ -219,6 +248,7 @@ def test_bench_prints_the_largest_search_that_fits_as_yaml(monkeypatch, capsys):
     ("command", "message"),
     [
         ("train logs.hdf5 --out logs.hdf5", "exists and is no model"),
+        ("train logs.hdf5 --out logs.hdf5 --overwrite", "exists and is no model"),
         ("train logs.hdf5 --out nowhere/model", "no folder 'nowhere'"),
         ("train logs.hdf5 --out model --minutes nan", "minutes must be"),
         ("train logs.hdf5 --out model --resume", "no 'model.resume'"),

@@ -70,6 +70,16 @@ def test_only_what_training_held_out_is_judged_and_here_that_is_too_little(
     assert "Verdict: too little data" in page
 
 
+def test_a_report_replaces_an_earlier_one_and_no_other_page(trained, tmp_path, capsys):
+    out = tmp_path / "r.html"
+    out.write_text(run_check(capsys, tmp_path, *trained)[1] + "stale")
+    assert "stale" not in run_check(capsys, tmp_path, *trained)[1]
+    out.write_text("<title>Check of the brakes</title>")
+    assert main(["check", *trained, *COLUMNS, "--out", str(out)]) == 2
+    assert "exists and is no report" in capsys.readouterr().err
+    assert out.read_text() == "<title>Check of the brakes</title>"
+
+
 def test_episodes_shorter_than_the_horizon_still_get_a_report(trained, tmp_path, capsys):
     short = write_table(tmp_path / "new.csv", toy_logs(3, 10, seed=1))
     found, page = run_check(capsys, tmp_path, trained[0], short)
