@@ -55,7 +55,10 @@ def run(arguments: Namespace, console: Console) -> dict[str, Any]:
             starts, label, console=console, transient=True, disable=not console.is_terminal
         )
 
-    check = check_model(model, logs, settings, parameters.device, progress, given.get("objective"))
+    objective = given.get("objective", "auto")
+    if objective == "auto":  # A base then only ever follows goals and paths.
+        objective = "goal" if parameters.path_x and parameters.path_y else None
+    check = check_model(model, logs, settings, parameters.device, progress, objective)
     verdict, measured = check.verdict, check.measurements
     facts = {
         "verdict": verdict.grade,

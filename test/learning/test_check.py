@@ -11,7 +11,8 @@ from beamplan_ros.cli.main import main
 from beamplan_ros.errors import InputError
 from beamplan_ros.learning.evaluation import check
 from beamplan_ros.learning.evaluation.check import check_model
-from beamplan_ros.learning.evaluation.verdict import Errors, judge, lack_of_variety
+from beamplan_ros.learning.evaluation.verdict import Errors, Verdict, judge, lack_of_variety
+from beamplan_ros.models.checkpoint import load_model
 from beamplan_ros.search.settings import SearchSettings
 
 NAME = "<script>$\\x$ & {{7}}"
@@ -164,3 +165,44 @@ def test_the_verdict_follows_the_ratios(model, baseline, grade, advice):
     verdict = judge("goal", errors, stretches=100, ticks=1, uniform=[])
     assert verdict.grade == grade
     assert advice in " ".join(verdict.advice)
+
+
+@pytest.mark.parametrize("grade", ["good", "mixed", "too little data", "poor"])
+def test_goal_is_advised_only_where_its_own_verdict_allows_it(grade):
+    error = np.full((1, 1), 0.5)
+    errors = Errors(
+        ["a"],
+        model=error,
+        baseline=2 * error,
+        swapped=2 * error[None],
+        bins=np.zeros(1),
+        outside=np.zeros(1),
+        action_names=["u"],
+        planned=np.ones(1),
+        constant=np.ones(1),
+        reward=None,
+        binned_values=False,
+    )
+    advice = " ".join(judge("likelihood", errors, 100, 1, [], Verdict(grade, "", [])).advice)
+    assert "record one task" in advice
+    assert ("`goal`" in advice) == (grade in ("good", "mixed"))
+
+
+def test_the_advice_on_likelihood_goes_by_the_verdict_on_goal(trained):
+    names = {"state_names": [NAME, "speed"], "action_names": ["force"]}
+    logs = replace(toy_logs(8, 200, seed=1), **names)
+    verdicts = check_model(load_model(trained[0]), logs, SMALL).verdicts
+    assert f"`goal`, whose verdict is {verdicts['goal'].grade}" in " ".join(
+        verdicts["likelihood"].advice
+    )
+
+
+def test_a_base_with_no_objective_is_judged_for_goals(trained, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(check, "best_objective", lambda _: "likelihood")
+    config = tmp_path / "base.yaml"
+    config.write_text(f"/**:\n  ros__parameters:\n    path_x: '{NAME}'\n    path_y: speed\n")
+    command = ["check", *trained, *COLUMNS, "--out", str(tmp_path / "r.html"), "--json"]
+    capsys.readouterr()
+    for flags, objective in (([], "likelihood"), (["--config", str(config)], "goal")):
+        assert main([*command, *flags]) == 0
+        assert json.loads(capsys.readouterr().out)["objective"] == objective

@@ -80,14 +80,16 @@ def check_model(
     episodes = unseen_episodes(info, logs.episodes)
     checker = _Checker(model, logs, episodes, settings, device, track)
     uniform = lack_of_variety(logs, checker.relative)
-    spans, measured, verdicts = {}, {}, {}
+    spans, measured = {}, {}
+    verdicts: dict[str, Verdict] = {}
     for name in ("goal", "likelihood", "reward"):
         spans[name] = ticks = settings.horizon * replace(settings, objective=name).stride_for(info)
         if ticks not in measured:
             measured[ticks] = checker.measure(ticks)
         found = measured[ticks]
         stretches = sum(max(len(episode) - 1, 0) // ticks for episode in episodes)
-        verdicts[name] = judge(name, found.errors if found else None, stretches, ticks, uniform)
+        errors = found.errors if found else None
+        verdicts[name] = judge(name, errors, stretches, ticks, uniform, verdicts.get("goal"))
     chosen = (
         objective if objective in verdicts else "goal" if objective else best_objective(verdicts)
     )

@@ -79,9 +79,14 @@ def lack_of_variety(logs: Logs, relative: np.ndarray) -> list[str]:
 
 
 def judge(
-    objective: str, errors: Errors | None, stretches: int, ticks: int, uniform: list[str]
+    objective: str,
+    errors: Errors | None,
+    stretches: int,
+    ticks: int,
+    uniform: list[str],
+    goal: Verdict | None = None,
 ) -> Verdict:
-    """`uniform` is what `lack_of_variety` found."""
+    """`uniform` is what `lack_of_variety` found, and `goal` the verdict on that objective."""
     if errors is None:
         summary = f"These logs hold no run of over {ticks} ticks that the model has not seen."
         return Verdict("too little data", summary, [_RECORD, *uniform])
@@ -120,6 +125,8 @@ def judge(
     if objective != "goal":
         own, sentence, remedy = _own_ratio(objective, errors)
         worst, summary = max(ratio, own), f"{summary} {sentence}"
+        if objective == "likelihood" and goal and goal.grade in ("good", "mixed"):
+            remedy += f" Otherwise use `goal`, whose verdict is {goal.grade}."
         advice = [remedy] * (own > GOOD_RATIO) + advice
     if worst >= 1:
         return Verdict("poor", summary, ["Do not give it the robot.", *advice], ratio)
@@ -144,7 +151,7 @@ def _own_ratio(objective: str, errors: Errors) -> tuple[float, str, str]:
     sentence = f"Its commands are {ratio:.2f} times as far from the logs' as a constant guess is."
     remedy = (
         "The logged commands follow little from the state. For `likelihood`, record one task, done "
-        "alike each time. Otherwise use `goal`."
+        "alike each time."
     )
     return ratio, sentence, remedy
 
