@@ -1,6 +1,11 @@
+import math
+from dataclasses import replace
+
+import numpy as np
 import pytest
 import yaml
 from bag_writer import (
+    array,
     header,
     joint_run,
     joint_state,
@@ -13,6 +18,8 @@ from bag_writer import (
     write_bag,
 )
 
+from beamplan_ros.cli.main import main
+from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.data.bags.draft import draft_parameters
 from beamplan_ros.data.bags.survey import survey_bag
 from beamplan_ros.signals.parameter_file import read_parameters
@@ -94,3 +101,104 @@ def test_it_says_why_it_has_no_state_or_command(draft):
         "No state",
     ):
         assert reason in notes
+
+
+def stamp(frame):
+    return replace(header(), frame_id=frame)
+
+
+def pose(k, kind="Pose"):
+    place = message(
+        "geometry_msgs/" + ("Point" if kind == "Pose" else "Vector3"), k / 10, -k / 20, 0.0
+    )
+    turn = message("geometry_msgs/Quaternion", 0.0, 0.0, math.sin(k / 100), math.cos(k / 100))
+    return message(f"geometry_msgs/{kind}", place, turn)
+
+
+def uncertain(k):
+    return message("geometry_msgs/PoseWithCovariance", pose(k), np.zeros(36))
+
+
+def odometry(k):
+    speeds = message("geometry_msgs/TwistWithCovariance", twist(k % 5), np.zeros(36))
+    return message("nav_msgs/Odometry", stamp("r1/odom"), "base_link", uncertain(k), speeds)
+
+
+def pose_stamped(k):
+    return message("geometry_msgs/PoseStamped", stamp("/world"), pose(k))
+
+
+def localised(k):
+    return message("geometry_msgs/PoseWithCovarianceStamped", stamp("map"), uncertain(k))
+
+
+def frames(k):
+    links = [("map", "odom", -k), ("odom", "base_footprint", k)]
+    kind = "geometry_msgs/TransformStamped"
+    stamped = [message(kind, stamp(a), b, pose(at, "Transform")) for a, b, at in links]
+    return message("tf2_msgs/TFMessage", stamped)
+
+
+@pytest.mark.parametrize(
+    ("topic", "make", "frame"),
+    [
+        ("/r1/odom", odometry, "r1/odom"),
+        ("/mocap", pose_stamped, "world"),
+        ("/amcl_pose", localised, "map"),
+        ("/tf", frames, "odom"),
+        ("/pose", lambda k: message("geometry_msgs/Pose2D", k / 10, -k / 20, k / 50), "odom"),
+    ],
+)
+def test_a_bases_draft_has_its_pose_and_frame(draft, tmp_path, topic, make, frame):
+    wheels = each_step("/joint_states", lambda k: joint_state(wheel=k, steering=k / 100))
+    parameters, _ = draft(each_step(topic, make) + wheels + each_step("/cmd_vel", twist))
+    path = [parameters[f"path_{it}"] for it in ("x", "y", "heading", "frame")]
+    assert path == ["pos_x", "pos_y", "yaw", frame]
+    assert [it["topic"] for it in parameters["inputs"].values()] == [topic, "/joint_states"]
+    logs = read(tmp_path / "bag", read_parameters(tmp_path / "draft.yaml"))
+    last = dict(zip(logs.state_names, logs.episodes[0].states[-1], strict=True))
+    found = [last[it] for it in ("pos_x", "pos_y", "sin(yaw)", "steering_position")]
+    assert found == pytest.approx([2.9, -1.45, math.sin(0.58), 0.29])
+    assert "wheel_position" not in last
+
+
+def test_goals_and_a_second_pose_stay_out_of_a_bases_state_and_rate(draft):
+    events = each_step("/odom", odometry) + each_step("/cmd_vel", twist)
+    events += each_step("/amcl_pose", localised)[::10] + each_step("/goal_pose", pose_stamped)[::20]
+    parameters, notes = draft(events)
+    assert (list(parameters["inputs"]), parameters["control_rate"]) == (["odom"], 10)
+    assert "/amcl_pose is left out" in notes
+
+
+@pytest.mark.parametrize(
+    ("topic", "make", "fallback"),
+    [
+        ("/arm/joint_trajectory", lambda k: trajectory(bevel=k), "hold"),
+        ("/forward_position_controller/commands", array, "hold"),
+        ("/forward_velocity_controller/commands", array, 0.0),
+        ("/effort_controller/commands", array, 0.0),
+        ("/motors/commands", array, "CHOOSE"),
+    ],
+)
+def test_the_fallback_suits_the_command_or_is_left_to_be_chosen(draft, topic, make, fallback):
+    parameters, notes = draft(STATES + each_step(topic, make))
+    assert (parameters["fallback"], parameters["autostart"]) == (fallback, False)
+    assert parameters["model"] == "robot.safetensors"
+    assert ("Choose the `fallback`" in notes) == (fallback == "CHOOSE")
+
+
+def test_the_pose_of_an_arms_tip_does_not_make_it_a_base(draft):
+    commands = each_step("/arm/joint_trajectory", lambda k: trajectory(hip=k))
+    parameters, _ = draft(STATES + each_step("/tip", pose_stamped) + commands)
+    assert "path_x" not in parameters
+    assert list(parameters["inputs"]) == ["joint_states", "tip"]
+
+
+def test_a_draft_trains_its_own_model_and_then_configures_the_node(draft, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    steps = [(k / 10, "/odom", odometry(k)) for k in range(300)]
+    draft(steps + [(k / 10 + 0.01, "/cmd_vel", twist(k % 5 - 2)) for k in range(300)])
+    small = ["--out", "robot.safetensors", "--steps=1", "--width=8"]
+    assert main(["train", "bag", "--config", "draft.yaml", *small]) == 0
+    node = Configuration.from_values(read_parameters("draft.yaml"))
+    assert (node.path_columns, node.heading_columns) == ([0, 1], [2, 3])

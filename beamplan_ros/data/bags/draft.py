@@ -8,7 +8,8 @@ from typing import Any
 
 import yaml
 
-from beamplan_ros.data.bags.draft_fields import TF, Signal, find_signals
+from beamplan_ros.data.bags.draft_fields import ODOMETRY, TF, Signal, find_signals
+from beamplan_ros.data.bags.draft_pose import Pose, find_pose, is_wheel_angle
 from beamplan_ros.data.bags.message_types import decoder, is_bulky
 from beamplan_ros.data.bags.survey import Topic
 from beamplan_ros.errors import InputError
@@ -28,11 +29,23 @@ _PLUMBING = re.compile(
     r"/(reward|reset|tf_static|beamplan/.*|_action/.*)$|^(rcl_interfaces|rosgraph_msgs|gazebo_msgs|"
     r"diagnostic_msgs|lifecycle_msgs|rosbag2_interfaces|visualization_msgs)/|LaserScan|CameraInfo"
 )
+# What the robot is asked to do. These come seldom, and would set the control rate.
+_TASK = re.compile(
+    r"/(goal_pose|goal_joints|initialpose|clicked_point|move_base_simple/goal)$|^nav_msgs/msg/Path$"
+)
+_NOT_THE_ROBOT = re.compile(r"goal|target|object|obstacle|marker")
+_POSITION, _RATE = re.compile("position"), re.compile("vel|speed|effort|torque|force")
 _ANGLE = re.compile(r"(^|_)(yaw|theta|heading)$")
 _HEADING = """\
 # A first mapping, guessed from names and types. Check `command`, keep in `state` only what the
-# task needs, and choose the `fallback`. docs/your-robot.md explains every key.
+# task needs, and check the `fallback`. docs/your-robot.md explains every key.
 """
+_COMMENTS = {
+    "model": "What `beamplan train --out` writes. The node needs it; training does not.",
+    "autostart": "It starts in shadow mode, and commands only once it is activated.",
+    "fallback": "Sent on a fault: 0.0 for velocities and efforts, hold for positions.",
+    "path_x": "These make it a base, which follows goals and paths and otherwise stands still.",
+}
 
 
 class _Dumper(yaml.SafeDumper):
@@ -53,11 +66,14 @@ def draft_parameters(topics: list[Topic]) -> tuple[str, list[str]]:
     if images := [topic.name for topic in topics if is_bulky(topic.type)]:
         draft.notes.append(f"Images, point clouds and maps are left out: {listed(images)}.")
     usable = [it for it in topics if it.rate and not _matches(_PLUMBING, it)]
+    usable = [it for it in usable if not _matches(_TASK, it)]
     commands = _commands(usable)
     commanded = next(filter(draft.add_command, commands), None)
     others = [topic for topic in usable if topic not in commands]
+    base = draft.add_base(others)
+    measured = [base] if base else []
     # /tf mostly repeats what other topics say.
-    measured = [it for it in others if it.type != TF and draft.add_input(it)]
+    measured += [it for it in others if it is not base and it.type != TF and draft.add_input(it)]
     measured = measured or [it for it in others if it.type == TF and draft.add_input(it)]
     if unused := [topic.name for topic in commands if topic is not commanded]:
         draft.notes.append(f"These look like commands, and are left out: {listed(unused)}.")
@@ -65,6 +81,13 @@ def draft_parameters(topics: list[Topic]) -> tuple[str, list[str]]:
         draft.notes.append("No command was found. Name its topic, type and signals in `command`.")
     if not measured:
         draft.notes.append("No state was found. Name its topics and fields under `inputs`.")
+    if commanded and draft.fallback == "CHOOSE":
+        draft.notes.append(f"Choose the `fallback`: nothing says what {commanded.name} commands.")
+    if base and any(topic.type == "sensor_msgs/msg/LaserScan" for topic in topics):
+        draft.notes.append(
+            "It does not avoid obstacles yet. For that, add a constraint on `clearance` "
+            "(docs/costs.md), the laser's `scan_topic`, and `scan_mount` unless /tf places it."
+        )
     if draft.constant:
         draft.notes.append(f"These never change in this bag: {listed(draft.constant)}.")
     rate = min((topic.rate for topic in measured if topic.rate), default=10.0)
@@ -99,6 +122,19 @@ class _Draft:
         self._state: list[str] = []
         self._command: dict[str, Any] = {"topic": "/CHOOSE", "type": ARRAY}
         self._action = ["joint_0"]
+        self._path: dict[str, str] = {}
+        self._messages: dict[str, list[Any]] = {}
+
+    @property
+    def fallback(self) -> float | str:
+        """Zero throws a position to its origin, and holding keeps a velocity going."""
+        if self._command["type"] in TWISTS:
+            return 0.0
+        fields = " ".join(self._command.get("signals", {}).values())
+        words = re.sub(r"\[.*?\]", "", fields)
+        words = self._command["topic"] if words in ("", "data") else words
+        is_position, is_rate = bool(_POSITION.search(words)), bool(_RATE.search(words))
+        return "CHOOSE" if is_position == is_rate else "hold" if is_position else 0.0
 
     def add_command(self, topic: Topic) -> bool:
         messages = self._decode(topic)
@@ -117,32 +153,86 @@ class _Draft:
             self.notes.append(f"{topic.name} has no field that a command can set.")
         return bool(action)
 
+    def add_base(self, topics: list[Topic]) -> Topic | None:
+        """Add the topic that has a base's pose, if there is one, and return it."""
+        if self.fallback == "hold":  # An arm, whose tip has a pose too.
+            return None
+        # Odometry is steady and never jumps, unlike a localisation's pose.
+        for topic in sorted(
+            topics, key=lambda it: (it.type != ODOMETRY, it.type == TF, -it.messages)
+        ):
+            if _NOT_THE_ROBOT.search(topic.name) or not (pose := self._pose(topic)):
+                continue
+            found = self._signals(topic)
+            if topic.type == TF:
+                found = [signal for signal in found if pose.prefix in signal.path]
+            usual = {pose.x: "pos_x", pose.y: "pos_y", pose.heading: "yaw"}
+            named = self._add(
+                topic, [replace(it, name=usual.get(it.path, it.name)) for it in found]
+            )
+            names = {path: name for name, path in named.items()}
+            self._path = {
+                "path_x": names[pose.x],
+                "path_y": names[pose.y],
+                "path_heading": names[pose.heading],
+                "path_frame": pose.frame or "odom",
+            }
+            if not pose.frame:
+                self.notes.append(f"{topic.name} names no frame. Check `path_frame`.")
+            return topic
+        return None
+
     def add_input(self, topic: Topic) -> bool:
-        found = find_signals(topic.type, self._decode(topic))
+        if self._path and self._pose(topic):
+            self.notes.append(f"{topic.name} is left out, as a second pose.")
+            return False
+        return bool(self._add(topic, self._signals(topic)))
+
+    def _without_unfit(self, topic: Topic, found: list[Signal]) -> list[Signal]:
         if echoes := [signal.path for signal in found if _COMMAND_FIELD.search(signal.path)]:
             self.notes.append(f"Left out of {topic.name}, as commands: {listed(echoes, most=3)}.")
+        messages = self._decode(topic)
+        if wheels := [it.path for it in found if self._path and is_wheel_angle(it, messages)]:
+            self.notes.append(
+                f"Left out of {topic.name}, as growing without end: {listed(wheels)}."
+            )
+        return [it for it in found if it.path not in (*echoes, *wheels)]
+
+    def _signals(self, topic: Topic) -> list[Signal]:
+        return find_signals(topic.type, self._decode(topic))
+
+    def _pose(self, topic: Topic) -> Pose | None:
+        measured = [it for it in self._signals(topic) if not _COMMAND_FIELD.search(it.path)]
+        return find_pose(topic.type, measured, self._decode(topic))
+
+    def _add(self, topic: Topic, found: list[Signal]) -> dict[str, str]:
+        """Make these signals part of the state, and return their paths by name."""
         found = [replace(it, name=topic.name) if it.path == "data" else it for it in found]
-        signals = self._name([signal for signal in found if signal.path not in echoes], "")
+        signals = self._name(self._without_unfit(topic, found), "")
         if signals:
             key = _unique(topic.name, set(self._inputs))
             self._inputs[key] = {"topic": topic.name, "type": topic.type, "signals": signals}
         for name in signals:
             self._state += [f"cos({name})", f"sin({name})"] if _ANGLE.search(name) else [name]
-        return bool(signals)
+        return signals
 
     def text(self, rate: float) -> str:
         parameters = {
+            "model": "robot.safetensors",
             "control_rate": float(f"{rate:.2g}"),
             "inputs": self._inputs or {"sensor": {"topic": "/CHOOSE"}},
             **({"state": self._state} if self._state else {}),
             "command": self._command,
             "action": self._action,
             "autostart": False,
-            "fallback": 0.0 if self._command["type"] in TWISTS else "CHOOSE",
+            "fallback": self.fallback,
+            **self._path,
         }
         file = {"/**": {"ros__parameters": parameters}}
         comments = (fill(it, 100, initial_indent="# ", subsequent_indent="# ") for it in self.notes)
         body = yaml.dump(file, Dumper=_Dumper, sort_keys=False, width=100)
+        for key, comment in _COMMENTS.items():
+            body = body.replace(f"\n    {key}:", f"\n    # {comment}\n    {key}:")
         return _HEADING + "\n".join([*comments, body])
 
     def _name(self, signals: list[Signal], suffix: str) -> dict[str, str]:
@@ -151,6 +241,8 @@ class _Draft:
         return {name: signal.path for name, signal in named.items()}
 
     def _decode(self, topic: Topic) -> list[Any]:
+        if topic.name in self._messages:
+            return self._messages[topic.name]
         samples = [(channel, raw) for channel, raw in topic.samples if channel.type == topic.type]
         decoders = {channel: decoder(channel) for channel in dict(samples)}
         messages, reason = [], "Its messages are too large."
@@ -161,6 +253,7 @@ class _Draft:
                 reason = str(error)
         if not messages:
             self.notes.append(f"{topic.name} is left out. {reason}")
+        self._messages[topic.name] = messages
         return messages
 
 

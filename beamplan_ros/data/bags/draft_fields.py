@@ -13,6 +13,7 @@ from beamplan_ros.signals.fields import Field, field_names
 from beamplan_ros.signals.topics import TRAJECTORY, TWISTS
 
 TF = "tf2_msgs/msg/TFMessage"
+ODOMETRY = "nav_msgs/msg/Odometry"
 _MOST_ELEMENTS = 64
 _MOST_LAYOUTS = 100  # The messages in which paths are looked for.
 _NO_SIGNAL = re.compile(r"header|stamp|covariance|layout|time_from_start|(^|_)(seq|id)$")
@@ -35,7 +36,7 @@ _IMU = {
 }
 # Each type's fields, and those of them that are offered even if they stand still.
 _KNOWN = {
-    "nav_msgs/msg/Odometry": (_ODOMETRY, {"pos_x", "pos_y", "yaw", "speed", "yaw_rate"}),
+    ODOMETRY: (_ODOMETRY, {"pos_x", "pos_y", "yaw", "speed", "yaw_rate"}),
     "sensor_msgs/msg/Imu": (_IMU, {"roll", "pitch", "gyro_x", "gyro_y", "gyro_z"}),
 }
 Candidate = tuple[str, str, bool]  # A name, a path, and whether it is offered if it stands still.
