@@ -56,8 +56,9 @@ def read_run(paths: list[Path], _: ReadOptions) -> Logs:
         table[[prefix + name for name in names]].to_numpy(np.float32)
         for prefix, names in ((STATE_PREFIX, state_names), (ACTION_PREFIX, action_names))
     )
-    for line in table.index[~np.isfinite(np.hstack([states, actions])).all(axis=1)][:1]:
-        raise InputError(f"Line {line} has a state or an action that is empty or not finite.")
+    for row, column in np.argwhere(~np.isfinite(np.hstack([states, actions])))[:1]:
+        name = [*state_names, *action_names][column]
+        raise InputError(f"Line {table.index[row]} has no finite value of '{name}'.")
     rewards = table["reward"].where(np.isfinite(table["reward"])).ffill().bfill()
     rewards = None if rewards.isna().any() else rewards.to_numpy(np.float32)
     planned, terminal = (_flag(table[name]) for name in _FLAGS)

@@ -191,6 +191,13 @@ def test_end_flags_and_decimal_commas_in_files_of_one_column_are_read(write, rea
     assert (paired(read()), read().time_step) == ([STEPS[:10], STEPS[10:]], 0.1)
 
 
+def test_a_cell_of_text_that_shortens_its_file_is_named(write, read):
+    write("time,x", ((k / 10, k) for k in STEPS), "a")
+    write("u", (["#DIV/0!" if k == 3 else k] for k in STEPS), "b")
+    with pytest.raises(InputError, match=r"Line 5 of b\.csv has no plain number"):
+        read()
+
+
 def test_a_file_with_no_time_is_not_joined_to_two_different_times(write, read):
     write("time,x", ((k / 10, k) for k in STEPS), "a")
     write("time,u", ((k / 5, k) for k in STEPS), "b")

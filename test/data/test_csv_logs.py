@@ -52,6 +52,7 @@ FORMS = {
     "titles": 'Run 7, 5" arm, left side, by night, again\n\n' + CLEAN,
     "blank rows": CLEAN.replace("\n", "\n\n,,,\n", 5) + "\n \n",
     "case and spaces": CLEAN.replace(HEADER, " Time , Joint_Angle,SPEED, Torque \n"),
+    "full-width letters": CLEAN.replace("speed", "\uff53peed"),
     "a row of units": CLEAN.replace(HEADER, HEADER + "s,rad,rad/s,Nm\n"),
     "trailing commas": HEADER + "".join(ROWS).replace("\n", ",\n"),
     "numpy's header": "# " + CLEAN,

@@ -125,6 +125,7 @@ def test_no_transition_spans_rows_that_were_deleted(tmp_path):
         (lambda it: it.round({"time": 1}), "all the time's digits"),
         (lambda it: it.drop(columns="planned"), "lacks these columns: planned"),
         (lambda it: it.assign(terminal="FALSCH"), "Line 2 must have 1, 0, true or false"),
+        (lambda it: it.assign(**{"state:speed": ""}), "Line 2 has no finite value of 'speed'"),
         (lambda it: it.assign(Reward=0), "Several columns are named 'reward'"),
         (lambda it: it.assign(reward="#####"), "Line 2 has '#####' under 'reward'"),
     ],

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -23,7 +24,8 @@ _SPACED_NAME = re.compile(r'"[^"]*"|\S+(?: [(\[]\S*[)\]])?')  # Its unit may fol
 
 def plain(name: str) -> str:
     """A column's name without the case, spacing or leading # that differ from file to file."""
-    return re.sub(r"[\s_-]+", "_", name.strip().lstrip("#").strip().casefold())
+    name = unicodedata.normalize("NFKC", name).casefold()
+    return re.sub(r"[\s_-]+", "_", name.strip().lstrip("#").strip())
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,15 @@ def join_rows(tables: list[Table], notes: list[str]) -> Table:
     untimed = next(table.path.name for table in tables if not table.time_name)
     if any(len(table.lines) != len(first.lines) for table in tables):
         lengths = listed(f"{len(table.lines):,} in {table.path.name}" for table in tables)
+        skipped = "".join(
+            f"Line {table.text_lines[0]} of {table.path.name} has no plain number. "
+            for table in tables
+            if table.text_lines
+        )
         raise InputError(
             f"{untimed} has no time to join by, and the files' rows differ in number: {lengths}. "
-            "Give each file a column of the time, or the same rows."
+            f"{skipped}Give each file a column of the time, or the same rows, with nan for an "
+            "empty cell."
         )
     for table in timed:
         if not np.array_equal(table.stamps, first.stamps, equal_nan=True):

@@ -22,6 +22,7 @@ class Table:
 
     path: Path
     lines: np.ndarray
+    text_lines: list[int]  # Skipped, for holding text and no number.
     signals: dict[str, np.ndarray]  # By the names that the formulas use; the actions too.
     time_name: str  # Empty if it has none.
     stamps: np.ndarray  # With no time column, the numbers of the rows.
@@ -85,4 +86,4 @@ def read_table(
     # An episode's name may stand on its first row alone.
     episodes = pd.Series(cells.labels[episode[0]]).ffill().bfill() if episode else None
     episodes = None if episodes is None or episodes.isna().all() else episodes.to_numpy()
-    return Table(path, cells.lines, values, time_name, stamps, raised, episodes)
+    return Table(path, cells.lines, cells.text_lines, values, time_name, stamps, raised, episodes)
