@@ -83,7 +83,7 @@ def run(arguments: Namespace, console: Console) -> dict[str, Any]:
         console.quiet = processes.rank > 0
         print_notes(console, logs.notes)
         if settings.kind == "compact" and not (start or arguments.resume):
-            _refuse_ambiguous_commands(logs, settings)
+            print_notes(console, _ambiguous_commands(logs, settings))
         with console.status(f"Studying {logs.steps:,} steps in {len(logs.episodes):,} episodes"):
             if arguments.resume:
                 training = Training.resume(logs, out, processes)
@@ -124,17 +124,19 @@ def run(arguments: Namespace, console: Console) -> dict[str, Any]:
     return {**result, "commands": kinds, "error_ratio": comparison and comparison.error_ratio}
 
 
-def _refuse_ambiguous_commands(logs: "Logs", settings: TrainingSettings) -> None:
+def _ambiguous_commands(logs: "Logs", settings: TrainingSettings) -> list[str]:
+    """Return a note on the commands whose kind the logs do not show, if there are any."""
     from beamplan_ros.learning.command_kinds import command_kinds
     from beamplan_ros.learning.steps import Steps
 
     kinds = command_kinds(Steps.of(logs.episodes), settings.chosen_kinds(logs.action_names))
-    if names := ",".join(compress(logs.action_names, kinds.ambiguous)):
-        raise InputError(
-            f"The logs do not show what kind of command this is: {names}. For a position, which "
-            f"is held to stay at rest, add --relative {shlex.quote(names)}. For a velocity or a "
-            f"force, add --absolute {shlex.quote(names)}."
-        )
+    names = list(compress(logs.action_names, kinds.ambiguous))
+    note = (
+        f"The logs do not show whether these commands are positions: {listed(names)}. They are "
+        "taken as absolute, since a velocity or a force that is taken for a position would go on "
+        f"at rest. If they are positions, add --relative {shlex.quote(','.join(names))}."
+    )
+    return [note] if names else []
 
 
 def _kinds_in_words(kinds: dict[str, str]) -> list[str]:

@@ -75,12 +75,14 @@ def test_joints_that_start_and_rest_anywhere_are_relative_without_their_speeds()
     assert command_kinds(steps_of(*episodes), {}).relative.all()
 
 
-def test_training_asks_about_an_ambiguous_command(tmp_path, capsys):
+def test_an_ambiguous_command_is_absolute_and_a_note_says_how_to_change_that(tmp_path, capsys):
     np.savez(tmp_path / "log", observations=lagging(drifting()), actions=drifting()[:, None])
     command = ["train", str(tmp_path / "log.npz"), "--out", str(tmp_path / "model"), "--steps=1"]
-    assert main(command) == 2
-    assert "add --absolute action_0" in capsys.readouterr().err
-    assert main([*command, "--relative", "action_0"]) == 0
+    assert main(command) == 0
+    assert "add --relative action_0" in capsys.readouterr().out
+    assert read_info(tmp_path / "model").command_kinds == {"action_0": "absolute"}
+    assert main([*command, "--relative", "action_0", "--overwrite"]) == 0
+    assert "add --relative" not in capsys.readouterr().out
     assert read_info(tmp_path / "model").command_kinds == {"action_0": "relative"}
 
 
