@@ -69,7 +69,9 @@ def training_box(info: ModelInfo, settings: SearchSettings, *, far: bool = False
     """
     low, high = np.array(info.state_min), np.array(info.state_max)
     margin = (FAR_MARGIN if far else TRAINING_MARGINS[info.format_version]) * (high - low)
-    margin += 1e-6 * np.abs(high)  # Logs are float32.
+    margin += 1e-6 * np.abs(
+        high - (info.profile.origin if info.profile else 0)
+    )  # Logs are float32.
     if info.profile and settings.proposes_widely:  # These read only the dynamics.
         margin[np.logical_not(info.profile.dynamics_inputs)] = np.inf
     if far:

@@ -4,12 +4,28 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+_FAR = 1000.0  # Beyond this, as with UTM coordinates, float32 may not resolve one tick's motion.
+
+
+def origin_of(states: np.ndarray) -> np.ndarray:
+    """Return the origin [N] of states [steps, N]: 0, but for values that mostly lie far from it."""
+    sample = np.nan_to_num(states[:: len(states) // 1000 + 1], posinf=0, neginf=0)
+    middle = np.median(sample, axis=0) if len(sample) else np.zeros(states.shape[1:])
+    return np.where(np.abs(middle) > _FAR, middle.round(), 0.0)
+
+
+def stored_states(states: np.ndarray) -> np.ndarray:
+    """Return states [steps, N] as float32, or as float64 if they need an origin."""
+    with np.errstate(over="ignore"):
+        rounded = states.astype(np.float32)
+    return np.where(np.isfinite(rounded), states, rounded) if origin_of(states).any() else rounded
+
 
 @dataclass(frozen=True)
 class Episode:
     """An unbroken run. Row t holds a state, the action taken in it and the reward that followed."""
 
-    states: np.ndarray  # [steps, N] float32, finite.
+    states: np.ndarray  # [steps, N], finite: see `stored_states`.
     actions: np.ndarray  # [steps, M] float32, finite.
     rewards: np.ndarray | None  # [steps] float32, finite.
     terminal: bool  # The task itself ended. A time-out or a gap is not an ending.

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from beamplan_ros.control.run_recorder import ACTION_PREFIX, FIRST_COLUMNS, STATE_PREFIX
-from beamplan_ros.data.episodes import Episode, Logs
+from beamplan_ros.data.episodes import Episode, Logs, stored_states
 from beamplan_ros.data.errors import EmptyRunError
 from beamplan_ros.data.limits import check_size
 from beamplan_ros.data.options import ReadOptions
@@ -53,9 +53,10 @@ def read_run(paths: list[Path], _: ReadOptions) -> Logs:
     table = _read_table(path, notes)
     state_names, action_names = (_names(table, it) for it in (STATE_PREFIX, ACTION_PREFIX))
     states, actions = (
-        table[[prefix + name for name in names]].to_numpy(np.float32)
+        table[[prefix + name for name in names]].to_numpy(float)
         for prefix, names in ((STATE_PREFIX, state_names), (ACTION_PREFIX, action_names))
     )
+    states, actions = stored_states(states), actions.astype(np.float32)
     for row, column in np.argwhere(~np.isfinite(np.hstack([states, actions])))[:1]:
         name = [*state_names, *action_names][column]
         raise InputError(f"Line {table.index[row]} has no finite value of '{name}'.")

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from beamplan_ros.control.tick_scheduler import RATE_TOLERANCE
-from beamplan_ros.data.episodes import Episode, Logs
+from beamplan_ros.data.episodes import Episode, Logs, stored_states
 from beamplan_ros.data.options import ReadOptions
 from beamplan_ros.data.recording import SECOND, Recording, Stream
 from beamplan_ros.data.ticks import SAME_MOMENT, longest_hold, tick_times
@@ -35,8 +35,7 @@ class _Ticks:
             self.kept &= ~which
 
     def compute(self, expression: Expression, signals: dict[str, np.ndarray]) -> np.ndarray:
-        with np.errstate(over="ignore"):
-            values = np.broadcast_to(expression(signals), self.times.shape).astype(np.float32)
+        values = stored_states(np.broadcast_to(expression(signals), self.times.shape))
         self.drop(~np.isfinite(values), f"'{expression.text}' is not finite")
         return values
 
@@ -55,7 +54,7 @@ def sample_recording(recording: Recording, rate: float, options: ReadOptions) ->
     rewards = None
     if formulas.reward:
         taken = dict(zip(recording.commands.names, actions.T, strict=True))
-        rewards = ticks.compute(formulas.reward, {**signals, **taken})
+        rewards = ticks.compute(formulas.reward, {**signals, **taken}).astype(np.float32)
     elif recording.rewards:
         rewards = _combine(recording.rewards, ticks, commanded_at, options.mapping.reward_combine)
     ended = np.zeros(len(states), bool)

@@ -23,7 +23,7 @@ def widened(model: Compact, steps: Steps, columns: list[np.ndarray], spacing: st
     An action keeps its bins, since the policy has learned each of them.
     """
     info, layout, old = model.info, model.layout, model.tokenizer
-    states, actions = steps.states, steps.actions[~steps.fallbacks]
+    states, actions = steps.states + steps.origin, steps.actions[~steps.fallbacks]
     info = replace(
         info,
         state_min=np.vstack([states, info.state_min]).min(axis=0).tolist(),

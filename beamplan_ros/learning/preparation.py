@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
 from beamplan_ros.data.episodes import Logs
 from beamplan_ros.errors import InputError
@@ -54,7 +55,10 @@ def prepare(logs: Logs, settings: TrainingSettings, start: Model | None) -> Prep
             f"{logs.steps} steps in {len(logs.episodes)} episodes are too few to learn from. "
             "Record for longer: a useful model needs thousands."
         )
-    steps = Steps.of(episodes)
+    origin: ArrayLike | None = None if settings.kind == "compact" else 0.0
+    if start:
+        origin = start.info.profile.origin if start.info.profile else 0.0
+    steps = Steps.of(episodes, origin)
     checksum = zlib.crc32(" ".join(map(fingerprint, training)).encode() + steps.rewards.tobytes())
     torch.manual_seed(settings.seed)
     if start is not None:
@@ -175,8 +179,8 @@ def _info(
         architecture=architecture,
         state_names=logs.state_names,
         action_names=logs.action_names,
-        state_min=steps.states.min(axis=0).tolist(),
-        state_max=steps.states.max(axis=0).tolist(),
+        state_min=(steps.states.min(axis=0) + steps.origin).tolist(),
+        state_max=(steps.states.max(axis=0) + steps.origin).tolist(),
         action_min=steps.actions.min(axis=0).tolist(),
         action_max=steps.actions.max(axis=0).tolist(),
         time_step=logs.time_step,

@@ -32,6 +32,7 @@ def robot_profile(steps: Steps, relative: np.ndarray, dynamics_inputs: np.ndarra
         has_ends=bool(steps.ends.any()),
         td_spread=0.0,
         caution=0.0,
+        origin=steps.origin.tolist(),
         largest_change=largest_change(steps, relative).tolist(),
     )
 

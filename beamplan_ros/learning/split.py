@@ -95,7 +95,8 @@ def unseen_episodes(info: ModelInfo, episodes: list[Episode]) -> list[Episode]:
 
 
 def fingerprint(episode: Episode) -> str:
-    return hashlib.blake2s(episode.states.tobytes() + episode.actions.tobytes()).hexdigest()[:10]
+    states = episode.states.astype(np.float32, copy=False)
+    return hashlib.blake2s(states.tobytes() + episode.actions.tobytes()).hexdigest()[:10]
 
 
 def _cut(episode: Episode) -> tuple[Episode, Episode]:

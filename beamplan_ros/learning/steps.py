@@ -3,15 +3,17 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from beamplan_ros.data.episodes import Episode
+from beamplan_ros.data.episodes import Episode, origin_of
 
 _SAMPLE_SIZE = 100_000
 
 
 @dataclass(frozen=True)
 class Steps:
-    states: np.ndarray  # [S, N]
+    origin: np.ndarray  # [N]
+    states: np.ndarray  # [S, N] float32, counted from the origin.
     actions: np.ndarray  # [S, M]
     rewards: np.ndarray  # [S]; zeros where the logs have none.
     first: np.ndarray  # [S]: the first step of each step's episode.
@@ -21,7 +23,10 @@ class Steps:
     fallbacks: np.ndarray  # [S] bool: the planner sent its fallback.
 
     @classmethod
-    def of(cls, episodes: list[Episode]) -> "Steps":
+    def of(cls, episodes: list[Episode], origin: ArrayLike | None = None) -> "Steps":
+        states = np.concatenate([episode.states for episode in episodes])
+        origin = np.full(states.shape[1], origin_of(states) if origin is None else origin, float)
+        states = (states - origin if origin.any() else states).astype(np.float32, copy=False)
         lengths = np.array([len(episode) for episode in episodes])
         stops = lengths.cumsum()
         ends = np.zeros(stops[-1], bool)
@@ -35,7 +40,8 @@ class Steps:
         # A planner that imitated its own runs would settle on whatever it did first.
         logged = np.repeat([not episode.is_run for episode in episodes], lengths)
         return cls(
-            np.concatenate([episode.states for episode in episodes]),
+            origin,
+            states,
             np.concatenate([episode.actions for episode in episodes]),
             np.concatenate(rewards),
             (stops - lengths).repeat(lengths),

@@ -24,7 +24,8 @@ def logged_windows(
     around, inside = steps.around(rows, range(0, -layout.past - 1, -1))
     known = inside[:, 1:].sum(axis=1)
     commands = steps.actions[around[:, 1:]]
-    commands[known == 0] = profile.paired_command(steps.states[rows[known == 0], None])
+    first_states = steps.states[rows[known == 0], None] + steps.origin
+    commands[known == 0] = profile.paired_command(first_states)
     return layout.build(steps.states[around], commands, known)
 
 

@@ -27,6 +27,7 @@ class RobotProfile:
     value_weight: float = 1.0  # How much `reward` counts the reward-to-go.
     usual_log_spread: float = 0.0  # The policy's, as a mean over moves and held-out logs.
     largest_change: list[float] | None = None  # [M]: of each command in a tick, outliers aside.
+    origin: list[float] | float = 0.0  # [N]: from which the networks and `pairing` count states.
 
     def check(self, state_dim: int, action_dim: int) -> None:
         for values, shape in (
@@ -36,6 +37,7 @@ class RobotProfile:
             (self.usual_travel, (state_dim,)),
             (self.dynamics_inputs, (state_dim,)),
             (self.usual_errors or self.usual_travel, (state_dim,)),
+            (self.origin or self.usual_travel, (state_dim,)),
             (self.largest_change or self.pairing_error, (action_dim,)),
         ):
             if np.shape(values) != shape or not np.isfinite(values).all():
@@ -61,7 +63,7 @@ class RobotProfile:
     def paired_command(self, states: np.ndarray) -> np.ndarray:
         """Return the commands [..., M] that the logs pair with states [..., N]."""
         pairing = np.array(self.pairing)
-        return states @ pairing[:-1] + pairing[-1]
+        return (states - self.origin) @ pairing[:-1] + pairing[-1]
 
     def error_sizes(self, errors: np.ndarray) -> np.ndarray:
         """Sum up errors [ticks, N] in the next state as root mean squares [N], in usual travels."""

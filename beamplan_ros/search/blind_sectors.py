@@ -33,6 +33,7 @@ class BlindSectors:
 
         size = (64, len(info.state_min))
         starts = np.random.default_rng(0).uniform(info.state_min, info.state_max, size)
+        starts -= model.profile.origin
         ends = self._hold(starts, pool.new_zeros(len(starts), pool.shape[1]), _SETTLING_TICKS)
         self._settles = ends.std(axis=0) < _SETTLED * starts.std(axis=0)
         self._rest = ends.mean(axis=0)
@@ -52,7 +53,7 @@ class BlindSectors:
     def _hold(self, states: np.ndarray, moves: torch.Tensor, ticks: int) -> np.ndarray:
         """Return where moves [rows, M] lead from states [rows, N], after commands of rest."""
         model, layout = self._model, self._model.window
-        rest = model.profile.paired_command(states) * model.profile.relative
+        rest = model.profile.paired_command(states + model.profile.origin) * model.profile.relative
         past_states, past_commands = (
             it[:, None].repeat(count, axis=1)
             for it, count in ((states, layout.past + 1), (rest, layout.past))

@@ -55,14 +55,18 @@ class Request(Generic[Array]):
 
 
 def window_of(
-    model: Compact, situation: Situation, context_size: int, origin: np.ndarray | float = 0.0
+    model: Compact, situation: Situation, context_size: int, origin: np.ndarray | None = None
 ) -> np.ndarray:
-    """Return the window [W] that ends on the measured state, with states from `origin` [N]."""
+    """Return the window [W] that ends on the measured state, with states from `origin` [N].
+
+    By default that is the model's own.
+    """
     layout, info, state = model.window, model.info, situation.state
     history = [*situation.history][::-1][: min(context_size - 1, layout.past)]
     held = situation.last_command
     if held is None:
         held = model.profile.paired_command(state).clip(info.action_min, info.action_max)
+    origin = np.array(model.profile.origin) if origin is None else origin
     absent = layout.past - len(history)
     states = np.array([state, *(it.state for it in history), *[state] * absent]) - origin
     commands = [*(it.action for it in history), *[held] * absent]
@@ -124,7 +128,7 @@ class RequestBuilder:
 
     def origin_for(self, state: np.ndarray) -> np.ndarray:
         """Return the origin [N] from which float32 still resolves a tick's travel at `state`."""
-        return state - state.clip(*self._near_logs)
+        return state - state.clip(*self._near_logs) + self._model.profile.origin
 
     def flat(self, situation: Situation) -> np.ndarray:
         flat, context_size = np.zeros(self.size), self._settings.context_size

@@ -8,9 +8,11 @@ import torch
 from toys import move, random_model, toy_logs
 
 from beamplan_ros import Planner, SearchSettings
+from beamplan_ros.cli.main import main
 from beamplan_ros.learning.default_caution import choose_caution
 from beamplan_ros.learning.distributed import Processes
 from beamplan_ros.learning.settings import TrainingSettings
+from beamplan_ros.learning.simulators.base import Base, joystick
 from beamplan_ros.learning.training import Training
 from beamplan_ros.models.checkpoint import load_model
 from beamplan_ros.models.compact import Batch
@@ -144,3 +146,21 @@ def test_likelihood_does_not_stand_still_after_demonstrations_that_pause(kind, s
     logs = toy_logs(40, 60, wait_then_go, rewards=False, start=[1.5, 0.0])
     model = train(logs, tmp_path, kind=kind, steps=steps)
     assert abs(final_position(model, "likelihood", start=1.5)) < 0.3
+
+
+def test_logs_in_utm_coordinates_teach_what_local_ones_do(tmp_path):
+    rows = np.array([[*state, *command] for state, command in joystick(Base(), 2000, seed=0)])
+    names = ["x", "y", "c", "s", "speed", "turn_rate", "left", "right"]
+    plans = []
+    for origin in (np.zeros(8), np.array([5e5, 5.4e6, *[0] * 6])):
+        log, model = (tmp_path / f"{origin[0]:.0f}.{it}" for it in ("csv", "safetensors"))
+        table = np.c_[np.arange(len(rows)) / 10, rows[:, :8] + origin, rows[:, 8:]]
+        np.savetxt(
+            log, table, "%.5f", ",", header=",".join(["time", *names, "u", "w"]), comments=""
+        )
+        signals = ["--state", ",".join(names), "--action", "u,w"]
+        assert not main(["train", str(log), *signals, "--steps", "60", "--out", str(model)])
+        planner = Planner.load(model, SearchSettings(1, 5, "likelihood"))
+        plans.append(planner.step(rows[rows[:, 4].argmax(), :8] + origin).states - origin)
+    assert np.ptp(plans[0][:, :2], axis=0).max() > 0.02
+    np.testing.assert_allclose(plans[0][:, :2], plans[1][:, :2], atol=0.01)

@@ -13,6 +13,7 @@ from beamplan_ros.data.episodes import Episode
 from beamplan_ros.learning.history_probe import gain_from_past
 from beamplan_ros.learning.pauses import opening_pauses
 from beamplan_ros.learning.preparation import prepare
+from beamplan_ros.learning.profiling import largest_change
 from beamplan_ros.learning.settings import TrainingSettings
 from beamplan_ros.learning.split import fingerprint, split_episodes, unseen_episodes
 from beamplan_ros.learning.steps import Steps
@@ -152,3 +153,10 @@ def test_the_held_out_steps_can_be_found_again_from_the_model(count):
     assert (sum(map(len, training)), sum(map(len, held_out))) == (45 * count, 5 * count)
     info = replace(random_model().info, training={"episodes": " ".join(map(fingerprint, training))})
     assert {*map(fingerprint, unseen_episodes(info, episodes))} == {*map(fingerprint, held_out)}
+
+
+def test_a_commands_largest_change_leaves_out_a_glitch_and_allows_a_start():
+    actions = np.c_[np.cumsum(np.tile([0.1, -0.1], 2000)), np.full(4000, 2.0)].astype(np.float32)
+    actions[100, 0] = 50
+    steps = Steps.of([Episode(np.zeros((4000, 1), np.float32), actions, None, terminal=False)])
+    assert largest_change(steps, np.array([True, False])) == pytest.approx([0.1, 0.04])

@@ -47,7 +47,10 @@ def plans(path, objective):
     info = read_info(path)
     planner = Planner.load(path, SearchSettings(8, 3, objective, info.context_size), "cpu")
     *states, goal = np.linspace(info.state_min, info.state_max, 7)[[1, 2, 4, 3, 5]]
-    made = [planner.step(state, 0.5, goal=list(goal)) for state in states]
+    made = [
+        planner.step(state, 0.5, goal=list(goal) if objective == "goal" else None)
+        for state in states
+    ]
     return [np.r_[it.states.flat, it.actions.flat, it.rewards, it.score].tolist() for it in made]
 
 

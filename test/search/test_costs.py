@@ -84,6 +84,7 @@ def test_it_drives_round_an_obstacle_and_keeps_clear_at_every_tick():
 
 
 @pytest.mark.parametrize("objective", ["goal", "likelihood"])
+@pytest.mark.filterwarnings("ignore:The goal is not followed")
 def test_a_robot_inside_a_keep_out_zone_is_led_out(objective):
     planner = point_planner(constraints=["state_0 < -0.4 or state_0 > 3"], objective=objective)
     places, plans = drive(planner, [0, 0], 20, goal=[0, 0])
