@@ -151,7 +151,7 @@ def test_likelihood_does_not_stand_still_after_demonstrations_that_pause(kind, s
 def test_logs_in_utm_coordinates_teach_what_local_ones_do(tmp_path):
     rows = np.array([[*state, *command] for state, command in joystick(Base(), 2000, seed=0)])
     names = ["x", "y", "c", "s", "speed", "turn_rate", "left", "right"]
-    plans = []
+    plans, steps = [], []
     for origin in (np.zeros(8), np.array([5e5, 5.4e6, *[0] * 6])):
         log, model = (tmp_path / f"{origin[0]:.0f}.{it}" for it in ("csv", "safetensors"))
         table = np.c_[np.arange(len(rows)) / 10, rows[:, :8] + origin, rows[:, 8:]]
@@ -160,7 +160,8 @@ def test_logs_in_utm_coordinates_teach_what_local_ones_do(tmp_path):
         )
         signals = ["--state", ",".join(names), "--action", "u,w"]
         assert not main(["train", str(log), *signals, "--steps", "60", "--out", str(model)])
-        planner = Planner.load(model, SearchSettings(1, 5, "likelihood"))
+        planner = Planner.load(model, SearchSettings(1, 2, "cost", cost="0"))
         plans.append(planner.step(rows[rows[:, 4].argmax(), :8] + origin).states - origin)
-    assert np.ptp(plans[0][:, :2], axis=0).max() > 0.02
-    np.testing.assert_allclose(plans[0][:, :2], plans[1][:, :2], atol=0.01)
+        steps.append(read_info(model).profile.usual_travel[:2])
+    np.testing.assert_allclose(steps, 0.01, rtol=0.3)
+    np.testing.assert_allclose(plans[0][:, :2], plans[1][:, :2], atol=1e-3)
