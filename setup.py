@@ -52,7 +52,7 @@ setup(
     license="Apache-2.0",
     python_requires=">=3.10",
     packages=find_packages(include=[PACKAGE, f"{PACKAGE}.*"]),
-    package_data={PACKAGE: ["py.typed", "pretrained/*", "learning/visualization/*.html"]},
+    package_data={PACKAGE: ["py.typed", "pretrained/*", "evaluation/*.html"]},
     ext_modules=[NATIVE],
     data_files=[
         ("share/ament_index/resource_index/packages", [f"resource/{PACKAGE}"]),

@@ -23,13 +23,13 @@ import numpy as np
 from rosbags.rosbag2 import StoragePlugin, Writer
 from rosbags.typesys import Stores, get_typestore
 
+from beamplan_ros.config.fields import Field
+from beamplan_ros.config.indexed_names import IndexedNames
 from beamplan_ros.data.readers import read_logs
 from beamplan_ros.errors import InputError
+from beamplan_ros.expressions import FUNCTIONS, Expression
 from beamplan_ros.models.info import ModelInfo, read_info
 from beamplan_ros.models.profile import RobotProfile
-from beamplan_ros.signals.expressions import FUNCTIONS, Expression
-from beamplan_ros.signals.fields import Field
-from beamplan_ros.signals.indexed_names import IndexedNames
 
 HANG_S = 1.0
 STORE = get_typestore(Stores.ROS2_JAZZY)

@@ -11,7 +11,7 @@ from rosbags.rosbag2 import StoragePlugin, Writer
 from rosbags.typesys import Stores, get_typestore
 
 from beamplan_ros.data.options import Columns, ReadOptions
-from beamplan_ros.signals.names import numbered
+from beamplan_ros.names import numbered
 
 RATE = 50
 

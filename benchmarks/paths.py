@@ -20,13 +20,13 @@ import torch
 
 from beamplan_ros import Planner, SearchSettings
 from beamplan_ros.control.run_recorder import RunRecorder, RunRow
-from beamplan_ros.learning.simulators.base import Base, joystick
 from beamplan_ros.models.checkpoint import load_model
 from beamplan_ros.search.model_error import ModelErrorMonitor
 from beamplan_ros.search.plan import Situation
 from beamplan_ros.search.request import window_of
 from beamplan_ros.search.rollout import Rollout
-from beamplan_ros.tokens.window import Transition
+from beamplan_ros.sim.base import Base, joystick
+from beamplan_ros.tokens import Transition
 
 Cart = partial(Base, lag=0.5, delay=2, weak_wheel=0.05, pace=4)
 TOP_SPEEDS, DT = Cart().top_speeds, Cart().dt

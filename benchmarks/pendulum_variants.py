@@ -15,10 +15,10 @@ import torch
 
 from beamplan_ros import Planner, SearchSettings
 from beamplan_ros.data.readers import read_logs
-from beamplan_ros.learning.distributed import Processes
-from beamplan_ros.learning.evaluation.closed_loop import run_episode, standard_error
-from beamplan_ros.learning.settings import TrainingSettings
-from beamplan_ros.learning.training import Training
+from beamplan_ros.evaluation.closed_loop import run_episode, standard_error
+from beamplan_ros.training.distributed import Processes
+from beamplan_ros.training.loop import Training
+from beamplan_ros.training.settings import TrainingSettings
 
 SEEDS = range(20)
 UPRIGHT = [1.0, 0.0, np.nan]

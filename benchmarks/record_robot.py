@@ -12,12 +12,12 @@ from rclpy.time import Time
 from rosbags.rosbag2 import StoragePlugin, Writer
 from rosbags.typesys import Stores, get_typestore
 
-from beamplan_ros.learning.simulators.arm import Arm, demonstration
-from beamplan_ros.learning.simulators.base import Base, joystick
+from beamplan_ros.config.mapping import Mapping
+from beamplan_ros.config.parameter_file import read_parameters
 from beamplan_ros.ros.node_utils import message_class
 from beamplan_ros.ros.simulated_robot import Sensors
-from beamplan_ros.signals.mapping import Mapping
-from beamplan_ros.signals.parameter_file import read_parameters
+from beamplan_ros.sim.arm import Arm, demonstration
+from beamplan_ros.sim.base import Base, joystick
 
 CONFIG = Path(__file__).parent.parent / "config"
 ROBOTS = {  # Its file, its time step, and its episodes of observations and commands.

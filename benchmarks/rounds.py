@@ -13,7 +13,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from beamplan_ros.learning.visualization.style import BEAM, MUTED, PLAN, REAL, house_style, panels
+from beamplan_ros.plot_style import BEAM, MUTED, PLAN, REAL, house_style, panels
 
 ROUNDS, RECORDED, JUDGED = 3, 8, 20
 RECORDING_SEED = 1000  # The judged episodes are 0 to 19.

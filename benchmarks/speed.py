@@ -90,7 +90,7 @@ def scene():
     from nav_msgs.msg import OccupancyGrid
 
     from beamplan_ros.control.geometry import Map, Transform
-    from beamplan_ros.learning.simulators.base import Navigation
+    from beamplan_ros.sim.base import Navigation
 
     room, random = Navigation(), np.random.default_rng(0)
     state, _ = room.reset(seed=0)

@@ -9,6 +9,7 @@ from nav_msgs.msg import OccupancyGrid
 from rclpy.time import Time
 from sensor_msgs.msg import LaserScan
 
+from beamplan_ros.config.parameter_file import read_parameters
 from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.control.controller import Controller
 from beamplan_ros.control.diagnostics import status_of
@@ -17,11 +18,10 @@ from beamplan_ros.control.geometry import Transform
 from beamplan_ros.control.state_machine import StateMachine
 from beamplan_ros.control.worker.process import search_for
 from beamplan_ros.control.worker.protocol import Answer
-from beamplan_ros.learning.simulators.base import RADIUS, Base
 from beamplan_ros.models.checkpoint import load_model
 from beamplan_ros.ros.demo_tasks import find_config
 from beamplan_ros.ros.simulated_robot import Sensors
-from beamplan_ros.signals.parameter_file import read_parameters
+from beamplan_ros.sim.base import RADIUS, Base
 
 TICK_NS = 100_000_000
 DEFAULTS = ("objective", "on_infeasible", "action_min", "action_max", "outside_training")

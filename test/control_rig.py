@@ -4,14 +4,14 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from beamplan_ros.config.mapping import Mapping
+from beamplan_ros.config.parameters.nodes import PlannerParameters, variables_in
 from beamplan_ros.control.clocks import ClockMonitor
 from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.control.controller import Controller
-from beamplan_ros.control.parameters.nodes import PlannerParameters, variables_in
 from beamplan_ros.control.state_machine import StateMachine
 from beamplan_ros.control.worker.protocol import Answer
 from beamplan_ros.models.info import ModelInfo
-from beamplan_ros.signals.mapping import Mapping
 
 MS = 1_000_000
 PERIOD_MS = SUPERVISION_MS = 50

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from beamplan_ros.learning.simulators.base import Base
+from beamplan_ros.sim.base import Base
 
 
 def keyboard(random, ticks):

@@ -11,7 +11,9 @@ import pytest
 import beamplan_ros
 from beamplan_ros.cli.main import COMMANDS
 
-FOLDERS = ["tokens", "models", "signals", "search", "control", "data", "learning", "ros", "cli"]
+FILES = {"errors", "names", "tokens", "expressions", "plot_style"}
+FOLDERS = ["models", "search", "config", "control", "data", "sim", "training", "evaluation"]
+FOLDERS += ["ros", "cli"]
 PACKAGE = Path(beamplan_ros.__file__).parent
 
 
@@ -35,7 +37,7 @@ def test_every_folder_has_its_place():
 @pytest.mark.parametrize("folder", FOLDERS)
 def test_a_folder_imports_only_those_before_it(folder):
     used = {parts[1] for parts in imports(folder) if parts[0] == "beamplan_ros"}
-    assert used <= {"errors", *FOLDERS[: FOLDERS.index(folder) + 1]}
+    assert used <= {*FILES, *FOLDERS[: FOLDERS.index(folder) + 1]}
 
 
 def test_only_the_ros_folder_imports_ros():

@@ -19,7 +19,7 @@ from beamplan_ros.cli.printing import print_notes, print_table
 from beamplan_ros.errors import InputError
 
 if TYPE_CHECKING:
-    from beamplan_ros.learning.evaluation.verdict import Errors
+    from beamplan_ros.evaluation.verdict import Errors
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -29,9 +29,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace, console: Console) -> dict[str, Any]:
-    from beamplan_ros.control.parameters.nodes import PlannerParameters, variables_in
-    from beamplan_ros.learning.evaluation.check import check_model
-    from beamplan_ros.learning.visualization.check_report import render_report
+    from beamplan_ros.config.parameters.nodes import PlannerParameters, variables_in
+    from beamplan_ros.evaluation.check import check_model
+    from beamplan_ros.evaluation.check_report import render_report
     from beamplan_ros.models.checkpoint import load_model
 
     out = Path(arguments.out or f"{Path(arguments.model).stem}-check.html").expanduser()

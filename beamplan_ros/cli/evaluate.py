@@ -38,7 +38,7 @@ def numbers(text: str) -> list[float]:
 
 
 def run(arguments: Namespace, console: Console) -> dict[str, Any]:
-    from beamplan_ros.learning.evaluation.closed_loop import Trial, make_environment, summarize
+    from beamplan_ros.evaluation.closed_loop import Trial, make_environment, summarize
     from beamplan_ros.search.device import choose_device
 
     if not 0 < arguments.episodes <= _MOST_EPISODES:

@@ -131,7 +131,7 @@ def _topic_facts(topic: "Topic") -> dict[str, Any]:
 
 
 def _print_summary(console: Console, summary: dict[str, Any]) -> None:
-    from beamplan_ros.signals.names import listed
+    from beamplan_ros.names import listed
 
     lengths = " to ".join(f"{n:,}" for n in dict.fromkeys(summary["length_range"]))
     terminals = f"; {summary['terminals']:,} terminal" if summary["terminals"] else ""

@@ -59,10 +59,10 @@ def load_logs(arguments: Namespace, model: "ModelInfo | None" = None) -> "Logs":
 
 def read_config(arguments: Namespace) -> dict[str, Any]:
     """Return the parameters in --config, those about time converted as the node converts them."""
-    from beamplan_ros.control.parameters.nodes import PlannerParameters
-    from beamplan_ros.control.parameters.spelling import check_names
-    from beamplan_ros.signals.mapping import Mapping
-    from beamplan_ros.signals.parameter_file import read_parameters
+    from beamplan_ros.config.mapping import Mapping
+    from beamplan_ros.config.parameter_file import read_parameters
+    from beamplan_ros.config.parameters.nodes import PlannerParameters
+    from beamplan_ros.config.parameters.spelling import check_names
 
     values = read_parameters(arguments.config) if arguments.config else {}
     timing = {key: it for key, it in values.items() if key in ("control_rate", "state_timeout")}

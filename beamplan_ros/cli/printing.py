@@ -7,7 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from beamplan_ros.signals.names import readable
+from beamplan_ros.names import readable
 
 
 def print_facts(console: Console, facts: dict[str, Any]) -> None:

@@ -23,14 +23,14 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from beamplan_ros.cli.logs import add_log_arguments, load_logs, split_names
 from beamplan_ros.cli.printing import print_facts, print_notes
 from beamplan_ros.errors import InputError
-from beamplan_ros.learning.settings import DEFAULT_STEPS, TrainingSettings
 from beamplan_ros.models.info import DEFAULT_ARCHITECTURES
-from beamplan_ros.signals.names import listed
-from beamplan_ros.tokens.tokenizer import SPACINGS
+from beamplan_ros.names import listed
+from beamplan_ros.tokens import SPACINGS
+from beamplan_ros.training.settings import DEFAULT_STEPS, TrainingSettings
 
 if TYPE_CHECKING:
     from beamplan_ros.data.episodes import Logs
-    from beamplan_ros.learning.training import Training
+    from beamplan_ros.training.loop import Training
 
 _SHAPE = ("kind", "width", "bins", "spacing", "context_size", "discount", "relative", "absolute")
 
@@ -69,11 +69,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace, console: Console) -> dict[str, Any]:
-    from beamplan_ros.learning.distributed import joined_processes
-    from beamplan_ros.learning.evaluation.comparison import compare
-    from beamplan_ros.learning.training import Training
-    from beamplan_ros.learning.visualization.loss_plot import plot_losses
+    from beamplan_ros.evaluation.comparison import compare
     from beamplan_ros.models.checkpoint import load_model
+    from beamplan_ros.training.distributed import joined_processes
+    from beamplan_ros.training.loop import Training
+    from beamplan_ros.training.loss_plot import plot_losses
 
     out, settings = arguments.out, _settings(arguments)
     _refuse_unless_free(out, arguments.resume, arguments.overwrite)
@@ -126,8 +126,8 @@ def run(arguments: Namespace, console: Console) -> dict[str, Any]:
 
 def _ambiguous_commands(logs: "Logs", settings: TrainingSettings) -> list[str]:
     """Return a note on the commands whose kind the logs do not show, if there are any."""
-    from beamplan_ros.learning.command_kinds import command_kinds
-    from beamplan_ros.learning.steps import Steps
+    from beamplan_ros.training.command_kinds import command_kinds
+    from beamplan_ros.training.steps import Steps
 
     kinds = command_kinds(Steps.of(logs.episodes), settings.chosen_kinds(logs.action_names))
     names = list(compress(logs.action_names, kinds.ambiguous))
@@ -161,8 +161,8 @@ def _settings(arguments: Namespace) -> TrainingSettings:
 
 def _refuse_unless_free(out: Path, resuming: bool, overwrite: bool) -> None:
     """Fail now rather than after the training, and never at the cost of someone's file."""
-    from beamplan_ros.learning.progress import resume_path
     from beamplan_ros.models.info import read_info
+    from beamplan_ros.training.progress import resume_path
 
     if not out.parent.is_dir():
         raise InputError(f"There is no folder '{out.parent}' to write the model into.")

@@ -9,19 +9,19 @@ from typing import Any
 
 import numpy as np
 
+from beamplan_ros.config.mapping import Mapping, check_signals
+from beamplan_ros.config.parameters.nodes import VARIABLES, PlannerParameters, variables_in
+from beamplan_ros.config.topics import ARRAY, Input
 from beamplan_ros.control.geometry import Transform
 from beamplan_ros.control.limits import ActionLimits, Box, Fallback, training_box
 from beamplan_ros.control.model_file import ModelFile
-from beamplan_ros.control.parameters.nodes import VARIABLES, PlannerParameters, variables_in
 from beamplan_ros.control.worker.protocol import Job
 from beamplan_ros.errors import InputError
 from beamplan_ros.models.info import ModelInfo
 from beamplan_ros.models.profile import MAX_STOP_TICKS
+from beamplan_ros.names import numbered, suggest
 from beamplan_ros.search.plan import Limits
 from beamplan_ros.search.settings import AUTO
-from beamplan_ros.signals.mapping import Mapping, check_signals
-from beamplan_ros.signals.names import numbered, suggest
-from beamplan_ros.signals.topics import ARRAY, Input
 
 # With no delay, the share of a period that a command waits for its search. The rest is for DDS.
 SEARCH_SHARE = 0.85

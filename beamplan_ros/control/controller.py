@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from beamplan_ros.config.topics import Input
 from beamplan_ros.control.clocks import ClockMonitor
 from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.control.follower import Follower, Request
@@ -19,7 +20,6 @@ from beamplan_ros.control.worker.protocol import Answer
 from beamplan_ros.errors import InputError
 from beamplan_ros.search.plan import Situation
 from beamplan_ros.search.settings import AUTO, SearchSettings
-from beamplan_ros.signals.topics import Input
 
 QUIET_NS = 1_000_000_000  # Another controller has let go once it is silent for this long.
 EXPIRED = "the plan has expired: the search has hung, or needs a smaller beam_width"

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from beamplan_ros.config.fields import stamp_ns
 from beamplan_ros.control.geometry import Transform, pose_numbers
 from beamplan_ros.errors import InputError
-from beamplan_ros.signals.fields import stamp_ns
 
 _HISTORY = 1000  # Transforms kept of each link.
 # A link's newest transform also serves this long after it, or for twice its interval if that is

@@ -9,8 +9,8 @@ import numpy as np
 from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.control.geometry import Transform
 from beamplan_ros.errors import InputError
+from beamplan_ros.names import listed
 from beamplan_ros.search.costs.scene import MAX_COORDINATE
-from beamplan_ros.signals.names import listed
 
 Goal = list[float | None]
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from beamplan_ros.config.fields import stamp_ns
 from beamplan_ros.control.frames import Moment
 from beamplan_ros.control.geometry import Transform
 from beamplan_ros.control.scans import Scan, View
 from beamplan_ros.errors import InputError
 from beamplan_ros.search.costs.scene import NEAR_OBSTACLES, distinct
-from beamplan_ros.signals.fields import stamp_ns
 
 _WAITING = 16  # Scans that may wait for their transform.
 _REMEMBERED_M = 2.0  # A hit that is out of view is kept while it is so near.

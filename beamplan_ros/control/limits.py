@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from beamplan_ros.control.parameters.nodes import AUTO, PlannerParameters
-from beamplan_ros.control.parameters.table import Numbers
+from beamplan_ros.config.parameters.nodes import AUTO, PlannerParameters
+from beamplan_ros.config.parameters.table import Numbers
 from beamplan_ros.errors import InputError
 from beamplan_ros.models.info import ModelInfo
+from beamplan_ros.names import listed
 from beamplan_ros.search.settings import SearchSettings
-from beamplan_ros.signals.names import listed
 
 # Logs only come near a signal's true extremes, so "outside" starts this share of the range beyond.
 # By format: 1 puts all that is beyond into an end bin, and 2 reads it as a number.

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from beamplan_ros.config.sampler import Sample, Sampler
+from beamplan_ros.config.topics import Input
 from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.control.odometry_check import FROZEN, OdometryCheck
 from beamplan_ros.control.run_recorder import RunRecorder, RunRow
 from beamplan_ros.errors import InputError
-from beamplan_ros.signals.names import listed
-from beamplan_ros.signals.sampler import Sample, Sampler
-from beamplan_ros.signals.topics import Input
-from beamplan_ros.tokens.window import Transition, Window
+from beamplan_ros.names import listed
+from beamplan_ros.tokens import Transition, Window
 
 STALE = "the state is stale: no new, usable one has come within state_timeout"
 COMMAND_LAPSES_NS = 5_000_000_000  # An older command says nothing of what the robot now holds.

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from beamplan_ros.config.sampler import Sample
 from beamplan_ros.control.configuration import Configuration
-from beamplan_ros.signals.sampler import Sample
 
 FROZEN = "the state is stale: the base's pose has not changed at all, though it should be moving"
 _MOVING = 0.1  # Of a command's largest size in the logs.

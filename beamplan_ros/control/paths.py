@@ -8,8 +8,8 @@ import struct
 import numpy as np
 
 from beamplan_ros.errors import InputError
+from beamplan_ros.names import listed
 from beamplan_ros.search.costs.scene import MAX_POINTS, checked_points
-from beamplan_ros.signals.names import listed
 
 _ENCAPSULATION, _STAMP, _POSE = 4, 8, 56  # Bytes.
 

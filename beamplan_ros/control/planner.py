@@ -9,20 +9,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from beamplan_ros.config.parameter_file import read_parameters
+from beamplan_ros.config.parameters.nodes import VARIABLES
+from beamplan_ros.config.parameters.spelling import check_names, unknown_name
 from beamplan_ros.control.configuration import Configuration
-from beamplan_ros.control.parameters.nodes import VARIABLES
-from beamplan_ros.control.parameters.spelling import check_names, unknown_name
 from beamplan_ros.control.worker.process import search_for
 from beamplan_ros.errors import InputError
 from beamplan_ros.models.checkpoint import load_model
+from beamplan_ros.names import suggest
 from beamplan_ros.search.costs.scene import checked_points
 from beamplan_ros.search.costs.surroundings import Surroundings
 from beamplan_ros.search.plan import Plan, Situation, goal_vector
 from beamplan_ros.search.search import Searches
 from beamplan_ros.search.settings import AUTO, SearchSettings, checked_variables
-from beamplan_ros.signals.names import suggest
-from beamplan_ros.signals.parameter_file import read_parameters
-from beamplan_ros.tokens.window import Transition, Window, checked_vector
+from beamplan_ros.tokens import Transition, Window, checked_vector
 
 
 class Planner:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from beamplan_ros.config.mapping import Mapping
+from beamplan_ros.config.sampler import STATE_TIMEOUT
 from beamplan_ros.errors import InputError
-from beamplan_ros.signals.mapping import Mapping
-from beamplan_ros.signals.sampler import STATE_TIMEOUT
 
 MIN_RATE, MAX_RATE = 0.001, 100_000
 TIME_UNITS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}  # In nanoseconds.

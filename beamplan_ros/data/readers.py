@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from beamplan_ros.config.indexed_names import IndexedNames
 from beamplan_ros.data.bags.reader import read_bag
 from beamplan_ros.data.datasets.arrow import open_arrow
 from beamplan_ros.data.datasets.hdf5 import open_hdf5
@@ -24,8 +25,7 @@ from beamplan_ros.data.sources import Source, find_sources, reading
 from beamplan_ros.data.tables.columns import has_all_columns
 from beamplan_ros.data.tables.reader import has_time, read_tables
 from beamplan_ros.errors import InputError
-from beamplan_ros.signals.indexed_names import IndexedNames
-from beamplan_ros.signals.names import listed
+from beamplan_ros.names import listed
 
 # By a source's kind. Logs already hold steps, and a Recording is still to be sampled.
 READERS: dict[str, Callable[[list[Path], ReadOptions], Logs | Recording]] = {

@@ -6,8 +6,8 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from beamplan_ros.signals.formulas import Formulas
-from beamplan_ros.signals.indexed_names import IndexedNames
+from beamplan_ros.config.formulas import Formulas
+from beamplan_ros.config.indexed_names import IndexedNames
 
 SECOND = 1_000_000_000
 INSTANT = 1_000  # Nanoseconds: enough to put a message before or after another of its stamp.

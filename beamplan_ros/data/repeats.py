@@ -6,7 +6,7 @@ A model of such logs learns that the robot stands still and then jumps.
 import numpy as np
 
 from beamplan_ros.data.episodes import Logs
-from beamplan_ros.signals.names import listed
+from beamplan_ros.names import listed
 
 _MOST_EPISODES, _MOST_STEPS = 100, 50_000  # That are looked at; the steps are of each episode.
 _FEWEST_VALUES = 10  # A flag or a mode may well change on a schedule.

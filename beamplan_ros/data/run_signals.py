@@ -7,7 +7,7 @@ from beamplan_ros.data.episodes import Logs
 from beamplan_ros.data.options import ReadOptions, SignalNames
 from beamplan_ros.data.tables.header import plain
 from beamplan_ros.errors import InputError
-from beamplan_ros.signals.expressions import Expression
+from beamplan_ros.expressions import Expression
 
 
 def expected_signals(options: ReadOptions, run: Logs) -> Iterator[SignalNames]:

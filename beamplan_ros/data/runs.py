@@ -21,7 +21,7 @@ from beamplan_ros.data.tables.cells import Cells
 from beamplan_ros.data.tables.header import ENCODING, Header, find_header, plain
 from beamplan_ros.data.tables.times import MOST_DISORDER
 from beamplan_ros.errors import InputError
-from beamplan_ros.signals.names import listed
+from beamplan_ros.names import listed
 
 _HEADER_BYTES = 100_000
 _EPISODE, _FLAGS = FIRST_COLUMNS[0], ("planned", "terminal")

@@ -1,18 +1,18 @@
-"""A recording as the node would have seen it: `signals.sampler`'s work, on whole columns."""
+"""A recording as the node would have seen it: `config.sampler`'s work, on whole columns."""
 
 from dataclasses import replace
 
 import numpy as np
 
+from beamplan_ros.config.rewards import COMBINATIONS
 from beamplan_ros.control.tick_scheduler import RATE_TOLERANCE
 from beamplan_ros.data.episodes import Episode, Logs, stored_states
 from beamplan_ros.data.options import ReadOptions
 from beamplan_ros.data.recording import SECOND, Recording, Stream
 from beamplan_ros.data.ticks import SAME_MOMENT, longest_hold, tick_times
 from beamplan_ros.errors import InputError
-from beamplan_ros.signals.expressions import Expression
-from beamplan_ros.signals.names import listed
-from beamplan_ros.signals.rewards import COMBINATIONS
+from beamplan_ros.expressions import Expression
+from beamplan_ros.names import listed
 
 
 class _Ticks:

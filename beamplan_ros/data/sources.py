@@ -12,7 +12,7 @@ from beamplan_ros.data.datasets.arrow import dataset_folder, step_folders
 from beamplan_ros.data.errors import NotALogError, naming
 from beamplan_ros.data.runs import is_run
 from beamplan_ros.errors import InputError
-from beamplan_ros.signals.names import listed, natural
+from beamplan_ros.names import listed, natural
 
 _SUFFIXES = {
     "bag": (".db3", ".mcap", ".zstd"),

@@ -21,7 +21,7 @@ from beamplan_ros.models.info import (
 )
 from beamplan_ros.models.legacy.compact import LegacyCompact
 from beamplan_ros.models.model import Model
-from beamplan_ros.tokens.tokenizer import Tokenizer
+from beamplan_ros.tokens import Tokenizer
 
 # By kind and format version.
 KINDS: dict[tuple[str, int], type[Model]] = {

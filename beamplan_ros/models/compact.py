@@ -19,7 +19,7 @@ from beamplan_ros.models.laplace import PeakedBins
 from beamplan_ros.models.mlp import mlp
 from beamplan_ros.models.model import LOSS_NAMES, Model
 from beamplan_ros.models.window import WindowLayout
-from beamplan_ros.tokens.tokenizer import Tokenizer
+from beamplan_ros.tokens import Tokenizer
 
 ACTION_WIDTH = 64
 PROPOSAL_POOL = 256

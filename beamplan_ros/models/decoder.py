@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from beamplan_ros.tokens.layout import window_start
+from beamplan_ros.tokens import window_start
 
 NextLogProbs = Callable[[Tensor], Tensor]
 

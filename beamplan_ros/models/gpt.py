@@ -7,7 +7,7 @@ from torch.nn import functional
 from beamplan_ros.models.bin_table import BinHeads, BinTable
 from beamplan_ros.models.info import ModelInfo
 from beamplan_ros.models.token_model import Batch, TokenModel
-from beamplan_ros.tokens.tokenizer import Tokenizer
+from beamplan_ros.tokens import Tokenizer
 
 
 class Block(nn.Module):

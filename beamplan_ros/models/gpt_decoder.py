@@ -10,7 +10,7 @@ from torch.nn import functional
 from beamplan_ros.models.decoder import Decoder
 from beamplan_ros.models.gpt import Block, Gpt
 from beamplan_ros.models.gpt_cache import NewTokens, SharedPrefixCache
-from beamplan_ros.tokens.layout import window_start
+from beamplan_ros.tokens import window_start
 
 _TOKENS_IN_CPU_CACHE = 256
 

@@ -15,7 +15,7 @@ from safetensors import SafetensorError, safe_open
 
 from beamplan_ros.errors import InputError
 from beamplan_ros.models.profile import RobotProfile
-from beamplan_ros.tokens.layout import TransitionLayout
+from beamplan_ros.tokens import TransitionLayout
 
 FORMAT_VERSION = 2  # The newest. `gpt` has not changed, and is still written as version 1.
 SHIPPED = Path(__file__).parent.parent / "pretrained"

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from beamplan_ros.models.info import ModelInfo
-from beamplan_ros.tokens.tokenizer import Tokenizer
+from beamplan_ros.tokens import Tokenizer
 
 LOSS_NAMES = ("state", "action", "reward", "reward-to-go", "ending")
 _Self = TypeVar("_Self", bound="Model")

@@ -10,7 +10,7 @@ from beamplan_ros.models.compact import Compact
 from beamplan_ros.models.info import DEFAULT_ARCHITECTURES, ModelInfo
 from beamplan_ros.models.model import Model
 from beamplan_ros.models.profile import RobotProfile
-from beamplan_ros.tokens.tokenizer import Tokenizer
+from beamplan_ros.tokens import Tokenizer
 
 _STEP = 0.1  # The most that a state value or a relative command changes in a tick.
 

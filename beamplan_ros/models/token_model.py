@@ -11,7 +11,7 @@ from beamplan_ros.models.decoder import PlainDecoder
 from beamplan_ros.models.info import ModelInfo
 from beamplan_ros.models.mlp import mlp
 from beamplan_ros.models.model import Model
-from beamplan_ros.tokens.tokenizer import Tokenizer
+from beamplan_ros.tokens import Tokenizer
 
 DRIFT_DISCOUNT = 0.95  # The drift network looks about 20 steps ahead.
 HELPER_WIDTH = 128

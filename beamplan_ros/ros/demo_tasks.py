@@ -32,9 +32,9 @@ TASKS = {
 
 def parameter_values(name: str, chosen: dict[str, Any], *, lockstep: bool) -> dict[str, Any]:
     """Return all nodes' checked parameters for a task, with those `chosen` in place of its own."""
+    from beamplan_ros.config.parameter_file import read_parameters
+    from beamplan_ros.config.parameters.nodes import SimulatorParameters
     from beamplan_ros.control.configuration import Configuration
-    from beamplan_ros.control.parameters.nodes import SimulatorParameters
-    from beamplan_ros.signals.parameter_file import read_parameters
 
     task = TASKS[name]
     values = {"episodes": 10, **read_parameters(find_config(task.config)), **task.values, **chosen}

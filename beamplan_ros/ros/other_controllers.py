@@ -10,13 +10,13 @@ from action_msgs.msg import GoalStatus, GoalStatusArray
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
 
+from beamplan_ros.config.topics import TRAJECTORY
 from beamplan_ros.control.controller import Controller
 from beamplan_ros.errors import InputError
 from beamplan_ros.ros.client import ClientNode
 from beamplan_ros.ros.executor import take
 from beamplan_ros.ros.inputs import Inputs
 from beamplan_ros.ros.node_utils import best_effort, message_class, resolved
-from beamplan_ros.signals.topics import TRAJECTORY
 
 _DEPTH = 100
 _STATUSES = QoSProfile(depth=10, durability=DurabilityPolicy.TRANSIENT_LOCAL)

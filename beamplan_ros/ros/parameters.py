@@ -13,11 +13,11 @@ from rcl_interfaces.msg import FloatingPointRange, IntegerRange, ParameterDescri
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 
-from beamplan_ros.control.parameters.nodes import VARIABLES
-from beamplan_ros.control.parameters.table import Rule, Table
+from beamplan_ros.config.mapping import KEYS, owns
+from beamplan_ros.config.parameters.nodes import VARIABLES
+from beamplan_ros.config.parameters.table import Rule, Table
 from beamplan_ros.errors import InputError
-from beamplan_ros.signals.mapping import KEYS, owns
-from beamplan_ros.signals.names import listed
+from beamplan_ros.names import listed
 
 
 def given_values(node: Node) -> dict[str, Any]:

@@ -12,12 +12,12 @@ from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 from rclpy.parameter import Parameter
 from std_msgs.msg import Empty
 
+from beamplan_ros.config.parameters.changes import fixed_among, values_to_restore
+from beamplan_ros.config.parameters.nodes import VARIABLES, PlannerParameters
+from beamplan_ros.config.parameters.spelling import check_names, unknown_name
 from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.control.controller import Controller
 from beamplan_ros.control.model_file import ModelFile
-from beamplan_ros.control.parameters.changes import fixed_among, values_to_restore
-from beamplan_ros.control.parameters.nodes import VARIABLES, PlannerParameters
-from beamplan_ros.control.parameters.spelling import check_names, unknown_name
 from beamplan_ros.control.run_recorder import RunRecorder
 from beamplan_ros.control.state_machine import Event, StateMachine
 from beamplan_ros.control.worker.client import Order, Worker

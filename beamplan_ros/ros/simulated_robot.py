@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from beamplan_ros.control.parameters.nodes import SimulatorParameters
+from beamplan_ros.config.fields import Field
+from beamplan_ros.config.mapping import Mapping
+from beamplan_ros.config.parameters.nodes import SimulatorParameters
 from beamplan_ros.errors import InputError
-from beamplan_ros.learning.simulators import register_robots
 from beamplan_ros.ros.node_utils import message_class
-from beamplan_ros.signals.fields import Field
-from beamplan_ros.signals.mapping import Mapping
+from beamplan_ros.sim import register_robots
 
 
 class Task:

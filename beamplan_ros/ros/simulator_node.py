@@ -12,13 +12,13 @@ from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import LaserScan
 from std_msgs.msg import Empty, Float64, String
 
-from beamplan_ros.control.parameters.nodes import SimulatorParameters
+from beamplan_ros.config.mapping import Mapping
+from beamplan_ros.config.parameters.nodes import SimulatorParameters
 from beamplan_ros.errors import InputError
 from beamplan_ros.ros import executor, main
 from beamplan_ros.ros.node_utils import STEADY, StandaloneNode, message_class, resolved
 from beamplan_ros.ros.parameters import declare
 from beamplan_ros.ros.simulated_robot import Sensors, Task
-from beamplan_ros.signals.mapping import Mapping
 
 REPORT_INTERVAL_S = 0.25
 

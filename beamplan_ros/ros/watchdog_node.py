@@ -6,7 +6,7 @@ from typing import Any
 
 from std_msgs.msg import Empty, String
 
-from beamplan_ros.control.parameters.nodes import WatchdogParameters
+from beamplan_ros.config.parameters.nodes import WatchdogParameters
 from beamplan_ros.control.state_machine import STOPPING_NS
 from beamplan_ros.errors import InputError
 from beamplan_ros.ros import heartbeat, main

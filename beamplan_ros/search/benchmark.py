@@ -18,7 +18,7 @@ from beamplan_ros.models.model import Model
 from beamplan_ros.models.token_model import TokenModel
 from beamplan_ros.search.search import Search
 from beamplan_ros.search.settings import SearchSettings
-from beamplan_ros.tokens.window import Transition
+from beamplan_ros.tokens import Transition
 
 _MATMUL_SHAPE = (256, 128, 512)
 _MOST_PLANS = 2000

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from beamplan_ros.search.costs.scene import Scene
-from beamplan_ros.tokens.window import Transition
+from beamplan_ros.tokens import Transition
 
 ActionRange = tuple[ArrayLike, ArrayLike]  # The least and the greatest command [M].
 

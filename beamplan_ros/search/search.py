@@ -21,7 +21,7 @@ from beamplan_ros.search.plan import Limits, Plan, Situation, goal_vector
 from beamplan_ros.search.program import SearchProgram
 from beamplan_ros.search.progress import distance_left
 from beamplan_ros.search.settings import SearchSettings
-from beamplan_ros.tokens.window import Transition
+from beamplan_ros.tokens import Transition
 
 _MOST_TRACED_TOKENS = 2000  # Tracing a longer plan on the CPU would hold up the start.
 NO_LIMITS = Limits()

@@ -11,8 +11,8 @@ import numpy as np
 from beamplan_ros.errors import InputError
 from beamplan_ros.models.info import ModelInfo
 from beamplan_ros.models.profile import MAX_STRIDE
+from beamplan_ros.names import suggest
 from beamplan_ros.search.costs.formula import Formula
-from beamplan_ros.signals.names import suggest
 
 AUTO = "auto"
 OBJECTIVES = ("likelihood", "reward", "goal", "cost")

@@ -17,9 +17,9 @@ from torch.nn.utils import parameters_to_vector
 from toys import toy_logs
 
 from beamplan_ros.cli.main import main
-from beamplan_ros.learning import training
 from beamplan_ros.models.checkpoint import load_model
 from beamplan_ros.search.benchmark import Timing
+from beamplan_ros.training import loop as training
 
 SMALL = ["--width", "8", "--steps", "40"]
 

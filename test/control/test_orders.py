@@ -18,8 +18,8 @@ from beamplan_ros import Planner, SearchSettings
 from beamplan_ros.control.diagnostics import Level, status_of
 from beamplan_ros.control.paths import read_path
 from beamplan_ros.errors import InputError
-from beamplan_ros.learning.simulators.base import Base
 from beamplan_ros.ros.demo_tasks import find_config
+from beamplan_ros.sim.base import Base
 
 FREE = [None] * 6
 WALL = np.array([(0.6, y) for y in np.arange(-2, 2, 0.02)])

@@ -10,6 +10,7 @@ from geometry_msgs.msg import Quaternion
 from sensor_msgs.msg import JointState, LaserScan
 from toys import random_model
 
+from beamplan_ros.config.parameter_file import read_parameters
 from beamplan_ros.control import goals
 from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.control.diagnostics import Level, status_of
@@ -18,7 +19,6 @@ from beamplan_ros.control.occupancy import OccupancyMap
 from beamplan_ros.control.scans import Scan
 from beamplan_ros.errors import InputError
 from beamplan_ros.ros.demo_tasks import find_config
-from beamplan_ros.signals.parameter_file import read_parameters
 
 BASE = random_model(state_dim=2, width=4).info
 CLEAR = {"info": BASE, "constraints": ["clearance(state_0, state_1) > 0.2"], "autostart": False}

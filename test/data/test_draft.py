@@ -19,10 +19,10 @@ from bag_writer import (
 )
 
 from beamplan_ros.cli.main import main
+from beamplan_ros.config.parameter_file import read_parameters
 from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.data.bags.draft import draft_parameters
 from beamplan_ros.data.bags.survey import survey_bag
-from beamplan_ros.signals.parameter_file import read_parameters
 
 STATES = joint_run()[::2]
 

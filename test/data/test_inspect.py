@@ -7,9 +7,9 @@ import pytest
 from bag_writer import array, header, joint_run, message, twist, write_bag
 
 from beamplan_ros.cli.main import main
+from beamplan_ros.config.parameter_file import read_parameters
 from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.models.info import read_info
-from beamplan_ros.signals.parameter_file import read_parameters
 
 CONFIGS = Path(__file__).parents[2] / "config"
 

@@ -17,9 +17,9 @@ from bag_writer import (
     write_bag,
 )
 
+from beamplan_ros.config.mapping import Mapping
+from beamplan_ros.config.sampler import Sampler
 from beamplan_ros.errors import InputError
-from beamplan_ros.signals.mapping import Mapping
-from beamplan_ros.signals.sampler import Sampler
 
 SECOND_TOPIC = {
     "inputs.gauge.topic": "/gauge",

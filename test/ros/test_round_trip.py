@@ -7,8 +7,8 @@ import pytest
 from bag_writer import read, write_bag
 
 from beamplan_ros.cli.main import main
+from beamplan_ros.config.parameter_file import read_parameters
 from beamplan_ros.ros.local_launch import private_domain, run_nodes
-from beamplan_ros.signals.parameter_file import read_parameters
 
 pytest.importorskip("rclpy")
 

@@ -7,11 +7,11 @@ from toys import random_model
 
 from beamplan_ros import Planner, SearchSettings
 from beamplan_ros.errors import InputError
+from beamplan_ros.expressions import Expression
 from beamplan_ros.search.costs.formula import Formula
 from beamplan_ros.search.costs.scene import Path, nearest_obstacles
 from beamplan_ros.search.costs.sensitivity import NUMPY_OPERATIONS
 from beamplan_ros.search.search import Searches
-from beamplan_ros.signals.expressions import Expression
 
 SPEED = 0.1  # In a tick, at the greatest command.
 CLEAR = "clearance(state_0, state_1) > 0.3"

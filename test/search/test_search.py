@@ -17,7 +17,7 @@ from beamplan_ros.search.model_error import ModelErrorMonitor
 from beamplan_ros.search.plan import Limits, Situation
 from beamplan_ros.search.search import Search, build_program
 from beamplan_ros.search.settings import OBJECTIVES
-from beamplan_ros.tokens.window import Transition
+from beamplan_ros.tokens import Transition
 
 SCENE = {
     "cost": "path_remaining(state_0, state_1) + path_distance(state_0, state_1) * pace",

@@ -10,7 +10,7 @@ import numpy as np
 from beamplan_ros.search.costs.scene import Scene
 from beamplan_ros.search.plan import Limits, Plan, Situation
 from beamplan_ros.search.settings import SearchSettings
-from beamplan_ros.tokens.window import Transition
+from beamplan_ros.tokens import Transition
 
 
 @dataclass(frozen=True)

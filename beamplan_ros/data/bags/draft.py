@@ -8,15 +8,15 @@ from typing import Any
 
 import yaml
 
+from beamplan_ros.config.fields import Field
+from beamplan_ros.config.topics import ARRAY, TRAJECTORY, TWISTS
 from beamplan_ros.data.bags.draft_fields import ODOMETRY, TF, Signal, find_signals
 from beamplan_ros.data.bags.draft_pose import Pose, find_pose, is_wheel_angle
 from beamplan_ros.data.bags.message_types import decoder, is_bulky
 from beamplan_ros.data.bags.survey import Topic
 from beamplan_ros.errors import InputError
-from beamplan_ros.signals.expressions import CONSTANTS
-from beamplan_ros.signals.fields import Field
-from beamplan_ros.signals.names import listed
-from beamplan_ros.signals.topics import ARRAY, TRAJECTORY, TWISTS
+from beamplan_ros.expressions import CONSTANTS
+from beamplan_ros.names import listed
 
 _COMMAND_NAME = re.compile(r"cmd|command")
 _LIKELY_COMMAND = re.compile(

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from beamplan_ros.config.fields import Field, field_names
+from beamplan_ros.config.topics import TRAJECTORY, TWISTS
 from beamplan_ros.errors import InputError
-from beamplan_ros.signals.fields import Field, field_names
-from beamplan_ros.signals.topics import TRAJECTORY, TWISTS
 
 TF = "tf2_msgs/msg/TFMessage"
 ODOMETRY = "nav_msgs/msg/Odometry"

@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from beamplan_ros.config.fields import Field
 from beamplan_ros.data.bags.draft_fields import TF, Signal
 from beamplan_ros.errors import InputError
-from beamplan_ros.signals.fields import Field
 
 # A pose's x, y and heading after a prefix, as in Pose, Transform and Pose2D.
 _LAYOUTS = (

@@ -5,8 +5,8 @@ from typing import Any
 
 import yaml
 
+from beamplan_ros.config.yaml_files import LimitError, ShallowLoader, read_at_most
 from beamplan_ros.errors import InputError
-from beamplan_ros.signals.yaml_files import LimitError, ShallowLoader, read_at_most
 
 MAX_BYTES = 4 * 2**20  # A topic takes about 1 KiB.
 

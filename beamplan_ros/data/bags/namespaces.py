@@ -1,7 +1,7 @@
 """The bag's name for each topic of a mapping, as a node in the robot's namespace would hear it."""
 
 from beamplan_ros.data.errors import MissingTopicError
-from beamplan_ros.signals.names import listed, suggest
+from beamplan_ros.names import listed, suggest
 
 
 def resolve_topics(recorded: list[str], needed: list[str], optional: list[str]) -> dict[str, str]:

@@ -8,6 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from beamplan_ros.config.fields import Field
+from beamplan_ros.config.indexed_names import ChangingIndexError
+from beamplan_ros.config.topics import Input
 from beamplan_ros.data.bags.clock import Arrivals, node_times
 from beamplan_ros.data.bags.files import Bag, open_bag
 from beamplan_ros.data.bags.message_types import decoder
@@ -16,9 +19,6 @@ from beamplan_ros.data.limits import check_size
 from beamplan_ros.data.options import ReadOptions
 from beamplan_ros.data.recording import SECOND, Recording, Stream, by_presence
 from beamplan_ros.errors import InputError
-from beamplan_ros.signals.fields import Field
-from beamplan_ros.signals.indexed_names import ChangingIndexError
-from beamplan_ros.signals.topics import Input
 
 _CLOCK = Input("/clock", signals={"sec": Field("clock.sec"), "nanosec": Field("clock.nanosec")})
 _MOST_REASONS = 5

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from beamplan_ros.config.topics import TWISTS
 from beamplan_ros.data.bags.files import open_bag
 from beamplan_ros.data.bags.message_types import is_bulky
 from beamplan_ros.data.bags.storage import Channel
 from beamplan_ros.data.recording import SECOND, usual_interval
 from beamplan_ros.data.restarts import reversals
-from beamplan_ros.signals.topics import TWISTS
 
 _LARGEST_SAMPLE = 64 * 1024  # Bytes. An image inside a custom type stays undecoded too.
 _SAMPLE_BYTES = 128 * 1024  # Of each topic.

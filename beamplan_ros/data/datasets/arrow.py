@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from beamplan_ros.config.yaml_files import read_at_most
 from beamplan_ros.data.datasets.arrays import Array, Dataset
 from beamplan_ros.data.errors import NotALogError
 from beamplan_ros.data.options import MAX_RATE, MIN_RATE
 from beamplan_ros.errors import InputError
-from beamplan_ros.signals.yaml_files import read_at_most
 
 _LEROBOT_INFO = "meta/info.json"
 _LARGEST_INFO = 4 * 2**20

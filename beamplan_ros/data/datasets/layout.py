@@ -13,7 +13,7 @@ from beamplan_ros.data.errors import NotALogError
 from beamplan_ros.data.limits import MAX_SIGNALS, check_size
 from beamplan_ros.data.options import Columns
 from beamplan_ros.errors import InputError
-from beamplan_ros.signals.names import listed, natural
+from beamplan_ros.names import listed, natural
 
 # The first name that a log has counts.
 _STATES = ("observations", "observation", "obs", "states", "state")

@@ -13,7 +13,7 @@ from beamplan_ros.data.episodes import Episode, Logs
 from beamplan_ros.data.limits import check_size
 from beamplan_ros.data.options import ReadOptions
 from beamplan_ros.errors import InputError
-from beamplan_ros.signals.names import listed, numbered
+from beamplan_ros.names import listed, numbered
 
 _SAME_STATE = 1e-3  # Of a value's range: a copy may have been rounded another way.
 

@@ -3,13 +3,13 @@
 from collections import defaultdict
 from pathlib import Path
 
+from beamplan_ros.config.formulas import Formulas
 from beamplan_ros.data.errors import NotALogError
 from beamplan_ros.data.options import ReadOptions
 from beamplan_ros.data.tables.header import Header, find_header, plain
 from beamplan_ros.errors import InputError
-from beamplan_ros.signals.expressions import Expression
-from beamplan_ros.signals.formulas import Formulas
-from beamplan_ros.signals.names import listed, suggest
+from beamplan_ros.expressions import Expression
+from beamplan_ros.names import listed, suggest
 
 
 class ColumnIndex:

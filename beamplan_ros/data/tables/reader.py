@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from beamplan_ros.config.formulas import Formulas
 from beamplan_ros.data.ends import find_ends
 from beamplan_ros.data.errors import naming
 from beamplan_ros.data.options import ReadOptions
@@ -15,8 +16,7 @@ from beamplan_ros.data.tables.sparse import hold_columns
 from beamplan_ros.data.tables.table import Table, only_labels_rows, read_table, time_name_in
 from beamplan_ros.data.tables.times import row_times, time_unit
 from beamplan_ros.errors import InputError
-from beamplan_ros.signals.formulas import Formulas
-from beamplan_ros.signals.names import listed
+from beamplan_ros.names import listed
 
 
 def read_tables(paths: list[Path], options: ReadOptions) -> Recording:

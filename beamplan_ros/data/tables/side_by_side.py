@@ -6,7 +6,7 @@ import numpy as np
 
 from beamplan_ros.data.tables.table import Table
 from beamplan_ros.errors import InputError
-from beamplan_ros.signals.names import listed
+from beamplan_ros.names import listed
 
 
 def join_rows(tables: list[Table], notes: list[str]) -> Table:

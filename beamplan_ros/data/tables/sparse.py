@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from beamplan_ros.config.formulas import Formulas
 from beamplan_ros.data.ends import find_ends
 from beamplan_ros.data.options import ReadOptions
 from beamplan_ros.data.recording import INSTANT, Recording, Stream, by_presence
@@ -12,8 +13,7 @@ from beamplan_ros.data.tables.table import Table
 from beamplan_ros.data.tables.times import check_range, check_repeats, time_unit
 from beamplan_ros.data.ticks import SAME_MOMENT
 from beamplan_ros.errors import InputError
-from beamplan_ros.signals.formulas import Formulas
-from beamplan_ros.signals.names import listed
+from beamplan_ros.names import listed
 
 
 def hold_columns(

@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from beamplan_ros.config.formulas import Formulas
 from beamplan_ros.data.ends import EPISODE_NAMES, FLAGS
 from beamplan_ros.data.options import Columns
 from beamplan_ros.data.tables.cells import Cells
 from beamplan_ros.data.tables.columns import ColumnIndex
 from beamplan_ros.data.tables.header import Header, plain
 from beamplan_ros.data.tables.times import usual_time_name
-from beamplan_ros.signals.formulas import Formulas
-from beamplan_ros.signals.names import listed
+from beamplan_ros.names import listed
 
 
 @dataclass(frozen=True)

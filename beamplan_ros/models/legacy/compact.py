@@ -13,8 +13,7 @@ from beamplan_ros.models.laplace import BinLaplace
 from beamplan_ros.models.mlp import mlp
 from beamplan_ros.models.model import LOSS_NAMES
 from beamplan_ros.models.token_model import Batch, TokenModel
-from beamplan_ros.tokens.layout import window_start
-from beamplan_ros.tokens.tokenizer import Tokenizer
+from beamplan_ros.tokens import Tokenizer, window_start
 
 _ACTION_WIDTH = 64
 _SHARPEST = 6.0  # Nats per bin: lets one bin take 99.5% of the probability.

@@ -7,7 +7,7 @@ from torch.nn import functional
 from beamplan_ros.models.decoder import Decoder
 from beamplan_ros.models.laplace import BinLaplace
 from beamplan_ros.models.legacy.compact import LegacyCompact
-from beamplan_ros.tokens.layout import window_start
+from beamplan_ros.tokens import window_start
 
 
 class LegacyCompactDecoder(Decoder):

@@ -8,10 +8,10 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure, FigureBase
 
 from beamplan_ros.errors import InputError
-from beamplan_ros.learning.visualization.style import BEAM, LIMIT, MUTED, PLAN, REAL, panels
+from beamplan_ros.names import suggest
+from beamplan_ros.plot_style import BEAM, LIMIT, MUTED, PLAN, REAL, panels
 from beamplan_ros.ros.visualization.frame import Frame
 from beamplan_ros.ros.visualization.robots import FromAbove, Pendulum
-from beamplan_ros.signals.names import suggest
 
 MOST_SIGNALS = 7
 _PENDULUM_NAMES = ["cos(angle)", "sin(angle)", "speed (rad/s)", "torque (N m)"]

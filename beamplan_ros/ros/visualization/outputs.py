@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from beamplan_ros.errors import InputError
-from beamplan_ros.learning.visualization.style import BEAM, LIMIT, MUTED, PLAN, REAL, house_style
+from beamplan_ros.plot_style import BEAM, LIMIT, MUTED, PLAN, REAL, house_style
 from beamplan_ros.ros.visualization.figure import ViewFigure
 from beamplan_ros.ros.visualization.frame import Frame
 

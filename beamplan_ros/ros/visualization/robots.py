@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.patches import Circle
 
-from beamplan_ros.learning.visualization.style import BEAM, LIMIT, MUTED, PLAN, REAL
+from beamplan_ros.plot_style import BEAM, LIMIT, MUTED, PLAN, REAL
 from beamplan_ros.ros.visualization.frame import Frame
 
 _MARGIN = 0.3  # Of the picture's size: how far it shows beyond the robot's own way.

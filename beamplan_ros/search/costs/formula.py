@@ -1,6 +1,6 @@
 """A cost and constraints as one list of simple operations, which each back end interprets.
 
-The language is that of `signals.expressions`. Importing this needs no torch.
+The language is that of `expressions`. Importing this needs no torch.
 """
 
 import ast
@@ -12,7 +12,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
 from beamplan_ros.errors import InputError
-from beamplan_ros.signals.expressions import (
+from beamplan_ros.expressions import (
     ANGLES,
     CONSTANTS,
     FUNCTIONS,
@@ -20,7 +20,7 @@ from beamplan_ros.signals.expressions import (
     euler_angle,
     parse,
 )
-from beamplan_ros.signals.names import suggest
+from beamplan_ros.names import suggest
 
 T = TypeVar("T")
 MAX_DEPTH = 100

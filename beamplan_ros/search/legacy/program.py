@@ -14,7 +14,7 @@ from beamplan_ros.search.legacy.rollout import Beams, best_rollouts
 from beamplan_ros.search.plan import ActionRange, Limits, Plan, Situation, goal_vector
 from beamplan_ros.search.ranking import spread_of_rows
 from beamplan_ros.search.settings import SearchSettings
-from beamplan_ros.tokens.window import Transition
+from beamplan_ros.tokens import Transition
 
 
 class LegacyProgram:

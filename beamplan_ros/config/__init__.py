@@ -1,0 +1,1 @@
+"""What a user sets: the parameters, their file, and the mapping between topics and vectors."""

@@ -1,0 +1,208 @@
+"""How a model does on logs that it never trained on, before it is given a robot."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from math import ceil, isclose
+from typing import Any
+
+import numpy as np
+
+from beamplan_ros.config.mapping import check_signals
+from beamplan_ros.data.episodes import Episode, Logs
+from beamplan_ros.errors import InputError
+from beamplan_ros.evaluation.prediction import Predictor, logged_situation
+from beamplan_ros.evaluation.verdict import (
+    Errors,
+    Verdict,
+    best_objective,
+    judge,
+    lack_of_variety,
+)
+from beamplan_ros.models.model import Model
+from beamplan_ros.search.plan import Situation
+from beamplan_ros.search.search import Search
+from beamplan_ros.search.settings import SearchSettings
+from beamplan_ros.training.split import unseen_episodes
+
+MOST_PREDICTIONS = 400
+MOST_PLANS = 100
+PREDICTIONS_SHOWN = 12
+_USUAL_TOKENS = 160  # In a plan. Longer ones get fewer starts, so that a check takes no longer.
+
+Start = tuple[Episode, int]
+Track = Callable[[Sequence[Any], str], Iterable[Any]]
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """Predictions follow the logged actions for T ticks. Plans choose their own first action."""
+
+    logged: np.ndarray  # [plans, M]
+    planned: np.ndarray  # [plans, M]
+    shown_real: np.ndarray  # [a few, T + 1, N]: one stretch, each row starting where the last ends.
+    shown_predicted: np.ndarray  # [a few, T + 1, N]
+    errors: Errors
+
+
+@dataclass(frozen=True)
+class Check:
+    held_out_episodes: int
+    held_out_steps: int
+    verdicts: dict[str, Verdict]  # For each objective.
+    objective: str  # The one that was asked about, or else the best supported.
+    ticks: int  # That a plan of it spans.
+    measurements: Measurements | None  # None where no held-out episode lasts that long.
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.verdicts[self.objective]
+
+
+def check_model(
+    model: Model,
+    logs: Logs,
+    settings: SearchSettings,
+    device: str = "auto",
+    track: Track = lambda starts, _: starts,
+    objective: str | None = None,
+) -> Check:
+    """Judge `model` on those parts of `logs` that it never saw. `track` may show progress."""
+    info = model.info
+    check_signals(info, logs.state_names, logs.action_names)
+    if info.time_step and not isclose(
+        info.time_step, logs.time_step or info.time_step, rel_tol=0.01
+    ):
+        raise InputError(
+            f"The model was trained at {1 / info.time_step:g} Hz, and these logs were sampled at "
+            f"{1 / (logs.time_step or 1):g} Hz. Give the model's rate with --rate."
+        )
+    settings.check_against(info)
+    episodes = unseen_episodes(info, logs.episodes)
+    checker = _Checker(model, logs, episodes, settings, device, track)
+    uniform = lack_of_variety(logs, checker.relative)
+    spans, measured = {}, {}
+    verdicts: dict[str, Verdict] = {}
+    for name in ("goal", "likelihood", "reward"):
+        spans[name] = ticks = settings.horizon * replace(settings, objective=name).stride_for(info)
+        if ticks not in measured:
+            measured[ticks] = checker.measure(ticks)
+        found = measured[ticks]
+        stretches = sum(max(len(episode) - 1, 0) // ticks for episode in episodes)
+        errors = found.errors if found else None
+        verdicts[name] = judge(name, errors, stretches, ticks, uniform, verdicts.get("goal"))
+    chosen = (
+        objective if objective in verdicts else "goal" if objective else best_objective(verdicts)
+    )
+    steps, ticks = sum(map(len, episodes)), spans[chosen]
+    return Check(len(episodes), steps, verdicts, chosen, ticks, measured[ticks])
+
+
+class _Checker:
+    def __init__(
+        self,
+        model: Model,
+        logs: Logs,
+        episodes: list[Episode],
+        settings: SearchSettings,
+        device: str,
+        track: Track,
+    ) -> None:
+        self._model, self._logs, self._episodes = model, logs, episodes
+        self._settings, self._device, self._track = settings, device, track
+        self.relative = np.array([it == "relative" for it in model.info.command_kinds.values()])
+        tokens = settings.horizon * model.layout.size
+        self._share = np.clip(_USUAL_TOKENS / tokens, 0.2, 1)
+        self._plans: np.ndarray | None = None
+
+    def measure(self, ticks: int) -> Measurements | None:
+        model, info = self._model, self._model.info
+        episodes = [episode for episode in self._episodes if len(episode) > ticks]
+        if not episodes:
+            return None
+        predict = Predictor(model, self._settings.context_size, ticks, self._device)
+        starts = _spread(
+            episodes, ticks, ceil(MOST_PREDICTIONS * (1 if info.profile else self._share))
+        )
+        situations = [self._situation(*start, ticks) for start in starts]
+        real = np.array([episode.states[t:][: ticks + 1] for episode, t in starts], dtype=float)
+        predicted = predict(self._track(situations, "Predicting"))
+        # A swap of each command alone is only affordable where all starts are predicted at once.
+        alone = np.eye(len(self.relative), dtype=bool)
+        swaps = [np.ones(len(alone), bool), *(alone if info.profile and len(alone) > 1 else ())]
+        swapped = [predict(self._track(self._swapped(situations, it), "Swapping")) for it in swaps]
+
+        longest = max(episodes, key=len)
+        shown = range(0, len(longest) - ticks, ticks)
+        shown = shown[max(len(shown) - PREDICTIONS_SHOWN, 0) // 2 :][:PREDICTIONS_SHOWN]
+        shown_real = np.array([longest.states[t:][: ticks + 1] for t in shown])
+        shown_predicted = predict(self._situation(longest, t, ticks) for t in shown).states
+
+        # Format 1 rounds each value to a bin, and format 2 only its change in a tick.
+        slots, rounded = model.layout.state_slots, real[:, 1] - real[:, 0] * bool(info.profile)
+        binned = model.tokenizer.decode(model.tokenizer.encode(rounded, slots), slots)
+        outside = (real[:, 0] < info.state_min) | (real[:, 0] > info.state_max)
+        logged, planned, before = self._planned_actions()
+        errors = Errors(
+            state_names=self._logs.state_names,
+            model=_rms(predicted.states - real)[1:],
+            baseline=_rms(real[:, :1] - real)[1:],
+            swapped=np.array([_rms(it.states - real)[1:] for it in swapped]),
+            bins=_rms(binned - rounded),
+            outside=outside.mean(axis=0) * (info.profile.dynamics_inputs if info.profile else 1),
+            action_names=self._logs.action_names,
+            planned=_rms(planned - logged),
+            constant=(logged - before * self.relative).std(axis=0),
+            reward=self._reward_ratio(starts, predicted.rewards),
+            binned_values=info.profile is None,
+        )
+        return Measurements(logged, planned, shown_real, shown_predicted, errors)
+
+    def _situation(self, episode: Episode, step: int, committed: int) -> Situation:
+        context_size = self._settings.context_size
+        return logged_situation(self._model.info, episode, step, context_size, committed)
+
+    def _swapped(self, situations: list[Situation], which: np.ndarray) -> list[Situation]:
+        """Give each start another's moves in the commands `which` [M]."""
+        commands = np.array([it.committed for it in situations])  # [starts, T, M]
+        origins = np.array([it.last_command for it in situations])[:, None] * self.relative
+        others = np.random.default_rng(0).permutation(commands - origins) + origins
+        pairs = zip(situations, np.where(which, others, commands), strict=True)
+        return [replace(situation, committed=list(mixed)) for situation, mixed in pairs]
+
+    def _planned_actions(self) -> np.ndarray:
+        """Return [3, plans, M]: logged actions, those of `likelihood`, and the ones before."""
+        if self._plans is None:
+            search = Search(
+                self._model, replace(self._settings, objective="likelihood"), self._device
+            )
+            starts = _spread(self._episodes, 0, ceil(self._share * MOST_PLANS))
+            rows = []
+            for episode, step in self._track(starts, "Planning"):
+                situation = self._situation(episode, step, 0)
+                rows.append(
+                    [episode.actions[step], search.plan(situation).action, situation.last_command]
+                )
+            self._plans = np.array(rows, float).swapaxes(0, 1)
+        return self._plans
+
+    def _reward_ratio(self, starts: list[Start], predicted: np.ndarray) -> float | None:
+        """Return the error of predicted rewards [starts, T] over the real ones' spread."""
+        logged = [
+            it.rewards[t:][: predicted.shape[1]] for it, t in starts if it.rewards is not None
+        ]
+        if not (logged and self._model.info.has_reward):
+            return None
+        real = np.array(logged, float)
+        return float(np.sqrt(np.mean(np.square(predicted - real))) / (real.std() or np.inf))
+
+
+def _spread(episodes: list[Episode], steps_after: int, most: int) -> list[Start]:
+    """Return evenly spread steps, each with `steps_after` more in its episode."""
+    firsts = np.cumsum([0, *(len(episode) - steps_after for episode in episodes)])
+    chosen = np.unique(np.linspace(0, firsts[-1] - 1, most).astype(int))
+    owners = np.searchsorted(firsts, chosen, side="right") - 1
+    return [(episodes[e], int(step - firsts[e])) for e, step in zip(owners, chosen, strict=True)]
+
+
+def _rms(differences: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.mean(np.square(differences), axis=0))

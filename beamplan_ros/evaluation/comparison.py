@@ -1,0 +1,57 @@
+"""Whether a model that was trained on predicts better than the one that it came from."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from beamplan_ros.data.episodes import Logs
+from beamplan_ros.evaluation.prediction import Predictor, logged_situation
+from beamplan_ros.models.model import Model
+from beamplan_ros.training.split import held_out_ticks, unseen_episodes
+
+TICKS_AHEAD = 5
+_MOST_STARTS = {1: 100, 2: 2000}  # By format: 1 predicts from one start at a time.
+_SAME = 0.03
+
+
+class Comparison(NamedTuple):
+    starts: int
+    on_runs: bool  # Or else on logs, where there were no runs.
+    error_ratio: (
+        float  # The new model's error over the old one's: a geometric mean of the signals'.
+    )
+
+    def __str__(self) -> str:
+        where = f"{self.starts:,} held-out ticks of the {'runs' if self.on_runs else 'logs'}"
+        how = "better than" if self.error_ratio < 1 else "worse than"
+        how = "about as well as" if abs(self.error_ratio - 1) < _SAME else how
+        return (
+            f"The new model predicts {how} the old one: from {where}, its error {TICKS_AHEAD} "
+            f"ticks ahead is {self.error_ratio:.2f} times the old one's."
+        )
+
+
+def compare(old: Model, new: Model, logs: Logs) -> Comparison | None:
+    """Return None if nothing was held out for long enough."""
+    runs = [it for it in logs.episodes if it.is_run]
+    episodes = runs or unseen_episodes(new.info, logs.episodes)
+    starts = [
+        (episode, int(tick))
+        for episode in episodes
+        for tick in np.flatnonzero(held_out_ticks(episode) if runs else np.ones(len(episode)))
+        if tick + TICKS_AHEAD < len(episode)
+    ]
+    if not starts:
+        return None
+    starts = starts[:: -(-len(starts) // _MOST_STARTS[new.info.format_version])]
+    real = np.array([episode.states[tick + TICKS_AHEAD] for episode, tick in starts])
+    situations = [
+        logged_situation(new.info, *it, new.info.context_size, TICKS_AHEAD) for it in starts
+    ]
+
+    def error(model: Model) -> np.ndarray:
+        predicted = Predictor(model, model.info.context_size, TICKS_AHEAD, "cpu")(situations)
+        return np.abs(predicted.states[:, -1] - real).mean(axis=0) + 1e-12
+
+    ratio = np.exp(np.log(error(new) / error(old)).mean())
+    return Comparison(len(starts), bool(runs), float(ratio))

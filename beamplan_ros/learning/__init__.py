@@ -1,1 +1,0 @@
-"""Training, closed-loop evaluation and the offline check."""

@@ -1,1 +1,0 @@
-"""The plot of the losses, and the report of `beamplan check`."""

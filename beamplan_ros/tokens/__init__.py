@@ -1,1 +1,0 @@
-"""How transitions become tokens: their layout, the bins and the rolling window."""

@@ -1,0 +1,73 @@
+"""What the robot's next state depends on: its past, and which of its present values."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from beamplan_ros.training.regression import Regression, standardized
+from beamplan_ros.training.steps import Steps
+
+PAST_MATTERS = 3.0  # A hidden velocity gives a far greater gain, and a full state a far smaller.
+_VALUE_MATTERS = 1.1  # Hiding it raises some error by this factor.
+_FEWEST_ROWS = 100
+_ERROR_FLOOR = 0.01  # Of a change's variance: less than this is as good as none.
+
+
+class _Probe:
+    """Predicts the state's change, at unit scale, from `columns` [S, k] and their past."""
+
+    def __init__(
+        self, steps: Steps, rows: np.ndarray, columns: Tensor, memory: int, updates: int
+    ) -> None:
+        self._changes = torch.zeros(steps.states.shape)
+        self._changes[rows] = standardized(steps.states[rows + 1] - steps.states[rows])
+        fitted, self._tested = np.split(rows, [int(0.9 * len(rows))])
+        self._regression = Regression(steps, columns, memory, outputs=self._changes.shape[1])
+        for rate in (5e-3, 5e-3, 1e-3):
+            self._regression.fit(fitted, self._changes, -(-updates // 6), rate)
+
+    def errors(self) -> Tensor:
+        """Return the mean squared errors [N] on rows that it was not fitted to."""
+        errors = self._regression.predict(self._tested) - self._changes[self._tested]
+        return errors.square().mean(dim=0) + _ERROR_FLOOR
+
+
+def gain_from_past(steps: Steps, memory: int, updates: int) -> float:
+    """Return the factor by which reading `memory` past steps cuts the next state's error."""
+    rows = steps.sample(before=memory, after=1)
+    if len(rows) < _FEWEST_ROWS:
+        return 1.0
+    columns = standardized(np.hstack([steps.states, steps.actions]))
+    without, within = (_Probe(steps, rows, columns, past, updates).errors() for past in (0, memory))
+    return float((without / within).max())
+
+
+def probe_dynamics(
+    steps: Steps, commands: np.ndarray, most_memory: int, updates: int
+) -> tuple[int, np.ndarray]:
+    """Return how many past changes format 2 should read, and which state values [N] matter.
+
+    commands: [S, k], what its dynamics are told of the present and the last commands. The memory is
+    as short as will do, since a longer one also tells which controller made the log.
+    """
+    rows, state_dim = steps.sample(before=most_memory, after=1), steps.states.shape[1]
+    if len(rows) < _FEWEST_ROWS:
+        return 0, np.ones(state_dim, bool)
+    every_step, probes = np.arange(len(steps)), {}
+    for memory in sorted({0, 1, most_memory}):
+        past = steps.states[steps.around(every_step, range(-memory, 1))[0]]
+        changes = np.diff(past, axis=1).reshape(len(steps), -1)
+        columns = standardized(np.hstack([steps.states, changes, commands]))
+        probes[memory] = _Probe(steps, rows, columns, 0, updates), columns
+    least = probes[most_memory][0].errors()
+    memory = next(m for m, (it, _) in probes.items() if (it.errors() / least).max() < PAST_MATTERS)
+
+    # A base moves alike wherever it is. If it reads no position, its model does so too.
+    probe, columns = probes[memory]
+    errors, matters = probe.errors(), np.zeros(state_dim, bool)
+    for index in range(state_dim):
+        values, columns[:, index] = columns[:, index].clone(), 0
+        matters[index] = (probe.errors() / errors).max() > _VALUE_MATTERS
+        if matters[index]:
+            columns[:, index] = values
+    return memory, matters

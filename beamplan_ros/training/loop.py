@@ -1,0 +1,181 @@
+"""The training loop."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from beamplan_ros.data.episodes import Logs
+from beamplan_ros.errors import InputError
+from beamplan_ros.models.checkpoint import load_model, save_model
+from beamplan_ros.models.compact import Compact
+from beamplan_ros.models.model import Model
+from beamplan_ros.search.device import without_denormals
+from beamplan_ros.training.calibration import measure_trained
+from beamplan_ros.training.distributed import Processes
+from beamplan_ros.training.expected_error import fit_expected_error
+from beamplan_ros.training.preparation import prepare
+from beamplan_ros.training.progress import Progress, restore_progress, resume_path, save_progress
+from beamplan_ros.training.settings import TrainingSettings
+from beamplan_ros.training.transitions import Transitions
+
+WEIGHT_DECAY = 0.1
+_VALIDATIONS = 40
+_VALIDATION_BATCHES = 8
+_ERROR_BATCHES = 128
+_PATIENCE = 16  # Validations without a better loss.
+_WARM_UP_STEPS = 100
+_SAVE_EVERY_S = 30.0
+
+
+class Training:
+    """One run, from logs to the model file `out`."""
+
+    def __init__(
+        self,
+        logs: Logs,
+        out: Path,
+        settings: TrainingSettings,
+        processes: Processes,
+        start: Model | None = None,
+    ) -> None:
+        """`start` is a model to fine-tune."""
+        began = time.monotonic()
+        self._out, self._settings, self._processes = out, settings, processes
+        self.model, self._batches, self._training_rows, self._held_out = prepare(
+            logs, settings, start
+        )
+        self.model.info.training["settings"] = asdict(settings)
+        self.model.to(processes.device)
+        by_rate = groupby(
+            self.model.named_parameters(), lambda it: self.model.learning_rate_of(it[0])
+        )
+        groups = [{"params": [it for _, it in named], "peak": rate} for rate, named in by_rate]
+        self._optimizer = torch.optim.AdamW(
+            groups, betas=(0.9, 0.99), weight_decay=WEIGHT_DECAY, fused=True
+        )
+        self._networks = [
+            [weight for name, weight in self.model.named_parameters() if name.startswith(prefixes)]
+            for prefixes in self.model.networks
+        ]
+        self._best: dict[str, Tensor] = {}
+        self.progress = Progress(seconds=time.monotonic() - began)
+
+    @classmethod
+    def resume(cls, logs: Logs, out: Path, processes: Processes) -> "Training":
+        """Pick up the interrupted run that was making `out`, with its own settings."""
+        path = resume_path(out)
+        if not path.is_file():
+            raise InputError(f"There is no '{path}' to resume from. Train without --resume.")
+        model = load_model(path)
+        record = dict(model.info.training)
+        training = cls(logs, out, TrainingSettings(**record["settings"]), processes, model)
+        if record["logs"] != training.model.info.training["logs"]:
+            raise InputError(f"'{path}' was made from other logs. Resume with the same ones.")
+        training.progress, training._best = restore_progress(
+            path, training.model, training._optimizer
+        )
+        return training
+
+    def run(self, keep_going: Callable[[float], bool] = lambda spent: True) -> bool:
+        """Train, and return whether the run is complete.
+
+        `keep_going` is told how much of the budget is spent. If it says no, the run is put aside.
+        """
+        progress, recent = self.progress, []
+        began = saved = time.monotonic() - progress.seconds
+        spent, stopped = self._settings.share_spent(progress.steps, progress.seconds), 0.0
+        while not stopped:
+            recent.append(self._update(min(spent, 1.0)))
+            progress.steps += 1
+            progress.seconds = time.monotonic() - began
+            before, spent = spent, self._settings.share_spent(progress.steps, progress.seconds)
+            spent, stopped = self._agree(spent, not keep_going(spent))
+            if int(spent * _VALIDATIONS) > int(before * _VALIDATIONS) or spent >= 1:
+                self._validate(torch.stack(recent).mean(dim=0))
+                recent.clear()
+                if spent >= 1 or progress.validations_since_best >= _PATIENCE:
+                    self._finish()
+                    return True
+            if self._processes.rank == 0 and (stopped or time.monotonic() - saved > _SAVE_EVERY_S):
+                save_progress(
+                    resume_path(self._out), self.model, self._optimizer, self._best, progress
+                )
+                saved = time.monotonic()
+        return False
+
+    @without_denormals()
+    def _update(self, spent: float) -> Tensor:
+        model, step = self.model, self.progress.steps
+        for group in self._optimizer.param_groups:
+            rate = group["peak"] * min((step + 1) / _WARM_UP_STEPS, 1.0)
+            group["lr"] = rate * (1 + math.cos(math.pi * spent)) / 2
+        # Each step has random numbers of its own, so a resumed run needs no generator's state.
+        random = np.random.default_rng([self._settings.seed, self._processes.rank, step])
+        losses = self._losses(self._training_rows.draw(random, model.batch_size), random)
+        self._optimizer.zero_grad()
+        losses.sum().backward()
+        self._processes.average([w.grad for w in model.parameters() if w.grad is not None])
+        for weights in self._networks:
+            torch.nn.utils.clip_grad_norm_(weights, 5.0, foreach=True)
+        self._optimizer.step()
+        return losses.detach()
+
+    def _losses(self, drawn: np.ndarray, random: np.random.Generator) -> Tensor:
+        """Return the losses [5] by LOSS_NAMES, in nats for each token."""
+        layout, device = self.model.layout, self._processes.device
+        mixed = self.model.trains_in_bf16 and device.type == "cuda"
+        mixed = mixed and torch.cuda.is_bf16_supported(including_emulation=False)
+        with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
+            losses = self.model.losses(self._batches.batch(drawn, random))
+        state, action = losses[layout.state_slots].mean(), losses[layout.action_slots].mean()
+        return torch.stack([state, action, *losses[layout.reward_slot :]])
+
+    def _agree(self, spent: float, stopped: bool) -> list[float]:
+        """Clocks and signals differ between processes, which must all stop at the same step."""
+        if self._processes.size == 1:
+            return [spent, stopped]
+        shared = torch.tensor([spent, stopped], dtype=torch.float64, device=self._processes.device)
+        self._processes.average([shared])
+        return shared.tolist()
+
+    @torch.no_grad()
+    def _validate(self, training_losses: Tensor) -> None:
+        random, progress = np.random.default_rng(0), self.progress
+        draws = [
+            self._held_out.draw(random, self.model.batch_size) for _ in range(_VALIDATION_BATCHES)
+        ]
+        losses = torch.stack([self._losses(drawn, random) for drawn in draws]).mean(dim=0)
+        self._processes.average([losses, training_losses])
+        progress.history.append((progress.steps, training_losses.tolist(), losses.tolist()))
+        bests = {prefixes: progress.best_of(it) for prefixes, it in self.model.networks.items()}
+        progress.best_loss = sum(loss for loss, _ in bests.values())
+        progress.best_step = max(step for _, step in bests.values())
+        # The networks overfit at different times. What belongs to none of them never changes.
+        past_best = tuple(p for it, (_, step) in bests.items() if step < progress.steps for p in it)
+        for name, weight in self.model.state_dict().items():
+            if not name.startswith(past_best):
+                self._best[name] = weight.clone()
+
+    def _finish(self) -> None:
+        model = self.model
+        model.load_state_dict(self._best)
+        if isinstance(model, Compact) and isinstance(self._batches, Transitions):
+            random = np.random.default_rng(0)
+            drawn = self._held_out.draw(random, 4 * model.batch_size)
+            measure_trained(model, self._batches.batch(drawn, random))
+            if model.error_net:
+                drawn = self._training_rows.draw(random, _ERROR_BATCHES * model.batch_size)
+                updates = 2 * self._settings.study_updates
+                fit_expected_error(model, self._batches.batch(drawn, random), updates)
+        record = {"steps": self.progress.best_step, "held_out_loss": self.progress.best_loss}
+        model.info = replace(model.info, training={**model.info.training, **record})
+        if self._processes.rank == 0:
+            save_model(model, self._out)
+            resume_path(self._out).unlink(missing_ok=True)

@@ -1,0 +1,206 @@
+"""From logs to an untrained model and the batches that it will learn from."""
+
+import zlib
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from beamplan_ros.data.episodes import Logs
+from beamplan_ros.errors import InputError
+from beamplan_ros.models.checkpoint import build_model
+from beamplan_ros.models.compact import Compact
+from beamplan_ros.models.info import DEFAULT_ARCHITECTURES, ModelInfo
+from beamplan_ros.models.model import Model
+from beamplan_ros.models.token_model import TokenModel
+from beamplan_ros.tokens import Tokenizer
+from beamplan_ros.training.calibration import calibrate, command_inputs, refit_line
+from beamplan_ros.training.command_kinds import command_kinds
+from beamplan_ros.training.drift import fit_drift
+from beamplan_ros.training.fine_tuning import CHANGED_TRUST, trust_in_logs, widened
+from beamplan_ros.training.history_probe import PAST_MATTERS, gain_from_past, probe_dynamics
+from beamplan_ros.training.pauses import opening_pauses, progress_labels
+from beamplan_ros.training.profiling import robot_profile
+from beamplan_ros.training.settings import TrainingSettings
+from beamplan_ros.training.split import Rows, fingerprint, split_logs
+from beamplan_ros.training.steps import Steps
+from beamplan_ros.training.transitions import Transitions
+from beamplan_ros.training.value_targets import ValueTargets, exponential_weights, value_targets
+from beamplan_ros.training.windows import Windows
+
+_FEWEST_STEPS = 20
+_DRIFT_EFFORT = 5  # A rough fit has false peaks, on which `goal` then stands still.
+_FEW_SIGNALS = 12
+_UNUSED_WIDTH = 8  # Of an outcome network that has neither rewards nor endings to learn.
+
+
+class Prepared(NamedTuple):
+    model: Model
+    batches: Transitions | Windows
+    training: Rows
+    held_out: Rows
+
+
+def prepare(logs: Logs, settings: TrainingSettings, start: Model | None) -> Prepared:
+    """`start` is a model to go on from, which keeps its format and its shape."""
+    training, episodes, training_rows, held_out_rows = split_logs(logs.episodes)
+    if (
+        logs.steps < _FEWEST_STEPS
+        or not any(map(len, held_out_rows))
+        or max(map(len, training)) < 2
+    ):
+        raise InputError(
+            f"{logs.steps} steps in {len(logs.episodes)} episodes are too few to learn from. "
+            "Record for longer: a useful model needs thousands."
+        )
+    origin: ArrayLike | None = None if settings.kind == "compact" else 0.0
+    if start:
+        origin = start.info.profile.origin if start.info.profile else 0.0
+    steps = Steps.of(episodes, origin)
+    checksum = zlib.crc32(" ".join(map(fingerprint, training)).encode() + steps.rewards.tobytes())
+    torch.manual_seed(settings.seed)
+    if start is not None:
+        _refuse_unless_alike(start.info, logs)
+    model: Model
+    batches: Transitions | Windows
+    if start.info.profile if start else settings.kind == "compact":
+        model, batches, memory = _prepare_compact(logs, steps, settings, start)
+        if isinstance(start, Compact):
+            own, record = (
+                np.sort(np.append(training_rows.own, held_out_rows.own)),
+                model.info.training,
+            )
+            if record.get("logs") != checksum:  # A resumed run keeps what it found at first.
+                record["trust_in_logs"] = trust = trust_in_logs(start, steps, own)
+                if trust < CHANGED_TRUST:
+                    refit_line(model, steps, own, trust)
+            batches.discount_dynamics_outside(own, record.get("trust_in_logs", 1.0))
+        training_rows, held_out_rows = map(batches.oversample, (training_rows, held_out_rows))
+    else:
+        model, batches, memory = _prepare_token_model(logs, steps, settings, start)
+        torch.manual_seed(settings.seed)
+        fit_drift(model, training, _DRIFT_EFFORT * settings.study_updates)
+    seen = {*model.info.training.get("episodes", "").split(), *map(fingerprint, training)}
+    record = {
+        "logged_episodes": len(logs.episodes),
+        "logged_steps": logs.steps,
+        "steps_of_own_runs": len(training_rows.own) + len(held_out_rows.own),
+        "mean_return": float(steps.rewards.sum()) / len(logs.episodes) if logs.has_reward else None,
+        "memory": memory,
+        "logs": checksum,
+        "episodes": " ".join(sorted(seen)),
+    }
+    model.info = replace(model.info, training={**model.info.training, **record})
+    return Prepared(model, batches, training_rows, held_out_rows)
+
+
+def _prepare_compact(
+    logs: Logs, steps: Steps, settings: TrainingSettings, start: Model | None
+) -> tuple[Compact, Transitions, int]:
+    if isinstance(start, Compact):
+        kinds = command_kinds(steps, dict(enumerate(start.profile.relative)))
+        memory, profile = start.window.memory, start.profile
+    else:
+        kinds = command_kinds(steps, settings.chosen_kinds(logs.action_names))
+        profile = robot_profile(steps, kinds.relative, np.ones(len(logs.state_names), bool))
+        commands = command_inputs(steps, profile, settings.context_size)
+        past, updates = settings.context_size - 1, settings.study_updates
+        memory, inputs = probe_dynamics(steps, commands, past, updates)
+        profile = robot_profile(steps, kinds.relative, inputs)
+    targets = _value_targets(logs, steps, settings, start, memory)
+    labels = progress_labels(steps, kinds)
+    columns = [*steps.changes()[steps.has_next].T, *labels.moves.T]
+    columns += [steps.rewards, targets.rewards_to_go]
+
+    if isinstance(start, Compact):
+        model: Model = widened(start, steps, columns, settings.spacing)
+    else:
+        width = settings.width or DEFAULT_ARCHITECTURES["compact"]["width"]
+        signals = len(logs.state_names) + len(logs.action_names)
+        architecture = {
+            "width": width,
+            # `goal` steps the dynamics at every tick of every proposal, so they are kept small.
+            "dynamics_width": width // 2 if signals <= _FEW_SIGNALS else width,
+            # `reward` steps them once a beam, and finds every error that they have.
+            "dynamics_layers": 3 if logs.has_reward and signals > _FEW_SIGNALS else 2,
+            "outcome_width": width if logs.has_reward or profile.has_ends else _UNUSED_WIDTH,
+            "error_width": width // 2 if logs.has_reward else 0,
+            "memory": memory,
+        }
+        info = replace(_info(logs, steps, settings, architecture), profile=profile)
+        model = build_model(info, Tokenizer.fit(columns, settings.bins, settings.spacing))
+    assert isinstance(model, Compact)
+    model.update_profile(td_spread=float(targets.td_spread))
+    transitions = Transitions(model, steps, kinds, labels, targets)
+    if start is None:
+        calibrate(model, steps, targets.rewards_to_go)
+    return model, transitions, memory
+
+
+def _prepare_token_model(
+    logs: Logs, steps: Steps, settings: TrainingSettings, start: Model | None
+) -> tuple[TokenModel, Windows, int]:
+    if start is not None:
+        memory = start.info.training.get("memory", 0)
+    else:
+        past = settings.context_size - 1
+        matters = past and gain_from_past(steps, past, settings.study_updates) > PAST_MATTERS
+        memory = past if matters else 0
+    targets = _value_targets(logs, steps, settings, start, memory)
+    model = start
+    if model is None:
+        architecture = dict(DEFAULT_ARCHITECTURES[settings.kind])
+        architecture["width"] = settings.width or architecture["width"]
+        columns = [*steps.states.T, *steps.actions.T, steps.rewards, targets.rewards_to_go]
+        tokenizer = Tokenizer.fit(columns, settings.bins, settings.spacing)
+        model = build_model(_info(logs, steps, settings, architecture), tokenizer)
+    assert isinstance(model, TokenModel)
+    weights = exponential_weights(targets.advantages) * ~opening_pauses(steps) * steps.imitated
+    return model, Windows(model, steps, targets.rewards_to_go, weights), memory
+
+
+def _value_targets(
+    logs: Logs, steps: Steps, settings: TrainingSettings, start: Model | None, memory: int
+) -> ValueTargets:
+    torch.manual_seed(settings.seed)
+    if not logs.has_reward:
+        return ValueTargets(zeros := np.zeros(len(steps)), zeros, zeros, 0.0)
+    discount = start.info.discount if start else settings.discount
+    return value_targets(steps, discount, memory, settings.study_updates)
+
+
+def _info(
+    logs: Logs, steps: Steps, settings: TrainingSettings, architecture: dict[str, int]
+) -> ModelInfo:
+    return ModelInfo(
+        kind=settings.kind,
+        architecture=architecture,
+        state_names=logs.state_names,
+        action_names=logs.action_names,
+        state_min=(steps.states.min(axis=0) + steps.origin).tolist(),
+        state_max=(steps.states.max(axis=0) + steps.origin).tolist(),
+        action_min=steps.actions.min(axis=0).tolist(),
+        action_max=steps.actions.max(axis=0).tolist(),
+        time_step=logs.time_step,
+        has_reward=logs.has_reward,
+        discount=settings.discount,
+        bins=settings.bins,
+        context_size=settings.context_size,
+        training={},
+    )
+
+
+def _refuse_unless_alike(info: ModelInfo, logs: Logs) -> None:
+    for what, learned, given in (
+        ("state", info.state_names, logs.state_names),
+        ("action", info.action_names, logs.action_names),
+        ("reward", "one" if info.has_reward else "none", "one" if logs.has_reward else "none"),
+        ("time step", f"{info.time_step or 0:.3g}", f"{logs.time_step or info.time_step or 0:.3g}"),
+    ):
+        if learned != given:
+            raise InputError(
+                f"The model and the logs differ in their {what}: the model has {learned}, and "
+                f"the logs have {given}. Use the model's own configuration, or train afresh."
+            )

@@ -1,0 +1,75 @@
+"""From logs to the robot's profile: how it moves, and which command goes with a state."""
+
+import numpy as np
+
+from beamplan_ros.models.profile import RobotProfile
+from beamplan_ros.training.statistics import correlations, usual_size
+from beamplan_ros.training.steps import Steps
+
+_STRIDES = (4, 8)
+_PLANNED_STEPS = 10  # The default horizon.
+_WORTH_A_TERM = 0.8  # A value joins a pairing if it leaves less than this share of the error.
+_PAIRING_MARGIN = 1.5
+_SLOWEST_START = 0.02  # Of a command's largest size, in a tick.
+
+
+def robot_profile(steps: Steps, relative: np.ndarray, dynamics_inputs: np.ndarray) -> RobotProfile:
+    """relative: [M] bool. dynamics_inputs: [N] bool."""
+    rows = steps.sample(after=1)
+    states, commands = steps.states[rows + 1].astype(float), steps.actions[rows].astype(float)
+    pairing = np.column_stack([_sparse_line(states, command) for command in commands.T])
+    errors = np.abs(states @ pairing[:-1] + pairing[-1] - commands)
+    travel = usual_size(states - steps.states[rows])
+    # A value that never moved has no scale of its own.
+    travel = np.where(travel > 0, travel, travel.max() or 1.0)
+    return RobotProfile(
+        relative=relative.tolist(),
+        pairing=pairing.tolist(),
+        pairing_error=(_PAIRING_MARGIN * np.quantile(errors, 0.999, axis=0)).tolist(),
+        usual_travel=travel.tolist(),
+        dynamics_inputs=dynamics_inputs.tolist(),
+        stride=_stride(np.ptp(states, axis=0) / travel, relative, dynamics_inputs),
+        has_ends=bool(steps.ends.any()),
+        td_spread=0.0,
+        caution=0.0,
+        origin=steps.origin.tolist(),
+        largest_change=largest_change(steps, relative).tolist(),
+    )
+
+
+def largest_change(steps: Steps, relative: np.ndarray) -> np.ndarray:
+    """Return how far [M] each command changed in a tick, but for a glitch in a thousand."""
+    changes = np.abs(steps.actions - steps.previous_actions())
+    changes = changes[~(steps.fallbacks | np.roll(steps.fallbacks, 1))].astype(float)
+    largest = [np.quantile(it[it > 0], 0.999) if it.any() else 0.0 for it in changes.T]
+    # Logs that begin under way, or hold one command in each episode, show no start from rest.
+    sizes = np.abs(steps.actions).max(axis=0)
+    return np.maximum(largest, _SLOWEST_START * sizes * ~relative).clip(min=1e-9)
+
+
+def _stride(ticks_to_cross: np.ndarray, relative: np.ndarray, dynamics_inputs: np.ndarray) -> int:
+    """Let a plan last long enough to change what steers the robot, as a base's heading does.
+
+    ticks_to_cross: [N], each value's range. Joints under position control need no such detour.
+    """
+    if relative.all() or not dynamics_inputs.any():
+        return _STRIDES[0]
+    return int(np.clip(round(ticks_to_cross[dynamics_inputs].max() / _PLANNED_STEPS), *_STRIDES))
+
+
+def _sparse_line(states: np.ndarray, command: np.ndarray) -> np.ndarray:
+    """Fit a command [rows] by a few of the states' values [rows, N]. Return weights [N + 1].
+
+    With every value in it, the line would be wrong where the robot leaves the logs' paths.
+    """
+    columns = np.column_stack([states, np.ones(len(states))])
+    used, weights = [states.shape[1]], np.zeros(columns.shape[1])
+    weights[-1] = command.mean()
+    for _ in range(states.shape[1]):
+        error = command - columns @ weights
+        tried = [*used, np.abs(correlations(states, error[:, None])).argmax()]
+        found = np.linalg.lstsq(columns[:, tried], command, rcond=None)[0]
+        if np.std(command - columns[:, tried] @ found) >= _WORTH_A_TERM * error.std():
+            break
+        used, weights[tried] = tried, found
+    return weights

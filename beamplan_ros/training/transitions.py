@@ -1,0 +1,94 @@
+"""Format 2's training batches."""
+
+import numpy as np
+import torch
+
+from beamplan_ros.models.compact import Batch, Compact
+from beamplan_ros.models.profile import RobotProfile
+from beamplan_ros.models.window import WindowLayout
+from beamplan_ros.training.command_kinds import CommandKinds
+from beamplan_ros.training.pauses import Labels
+from beamplan_ros.training.split import Rows
+from beamplan_ros.training.steps import Steps
+from beamplan_ros.training.value_targets import ValueTargets
+
+# Of a feature's spread. Given its exact speed, a policy would only copy that; given its exact
+# place, it would not learn the way back to the logs' path.
+_RATE_NOISE, _PLACE_NOISE = 0.3, 0.05
+
+
+def logged_windows(
+    steps: Steps, rows: np.ndarray, layout: WindowLayout, profile: RobotProfile
+) -> np.ndarray:
+    """Return the windows [n, W] that end on the states of `rows` [n], as planning builds them."""
+    around, inside = steps.around(rows, range(0, -layout.past - 1, -1))
+    known = inside[:, 1:].sum(axis=1)
+    commands = steps.actions[around[:, 1:]]
+    first_states = steps.states[rows[known == 0], None] + steps.origin
+    commands[known == 0] = profile.paired_command(first_states)
+    return layout.build(steps.states[around], commands, known)
+
+
+class Transitions:
+    def __init__(
+        self,
+        model: Compact,
+        steps: Steps,
+        kinds: CommandKinds,
+        labels: Labels,
+        targets: ValueTargets,
+    ) -> None:
+        self._model, self._steps, self._labels = model, steps, labels
+        self._changes = steps.changes()
+        values = [self._changes, labels.moves, steps.rewards, targets.rewards_to_go]
+        self._outcomes = np.column_stack(values[2:]).astype(np.float32)
+        self._tokens = model.tokenizer.encode(np.column_stack(values))
+        # An episode's first commands before it are guessed, which would teach the wrong lag.
+        whole = steps.has_next & (np.arange(len(steps)) - steps.first >= model.window.past)
+        taught = whole if 2 * whole.sum() > len(steps) else steps.has_next
+        self._teaches_dynamics = taught.astype(np.float32)
+        self._merits = targets.imitation_weights()
+        self._imitation = labels.weights * self._merits * steps.imitated
+        self._importance = np.ones(len(steps), np.float32)
+        self._noise = np.zeros(model.window.observed, np.float32)
+        if (kinds.relative | kinds.velocity).any():
+            self._noise[:] = _RATE_NOISE
+            self._noise[: len(kinds.rates)][~kinds.rates] = _PLACE_NOISE
+
+    def discount_dynamics_outside(self, rows: np.ndarray, weight: float) -> None:
+        self._teaches_dynamics[np.setdiff1d(np.arange(len(self._steps)), rows)] *= weight
+
+    def oversample(self, rows: Rows) -> Rows:
+        """Return `rows` with each logged step repeated by how much it is imitated.
+
+        That is where the planner will go, so the dynamics should be best there. The other networks
+        have importance weights that undo it, or they would expect only what turned out well.
+        """
+        if not len(merits := self._merits[rows.logged]):
+            return rows
+        repeats = np.ceil(merits / (merits.mean() or 1)).clip(min=1).astype(int)
+        self._importance[rows.logged] = repeats.mean() / repeats
+        return rows._replace(logged=rows.logged.repeat(repeats))
+
+    def batch(self, drawn: np.ndarray, random: np.random.Generator) -> Batch:
+        """Return the transitions of the steps `drawn` [rows], on the model's device."""
+        model, steps, layout = self._model, self._steps, self._model.layout
+        importance = self._importance[drawn, None]
+        weights = importance.repeat(layout.size, axis=1)
+        weights[:, layout.state_slots] = self._teaches_dynamics[drawn, None]
+        imitation = self._imitation[drawn, None] * importance
+        weights[:, layout.action_slots] = imitation / (imitation.mean() or 1)
+        # The search weighs the reward-to-go by the chance of going on, so it is learned given that.
+        weights[:, layout.value_slot] *= ~steps.ends[drawn]
+        arrays = (
+            logged_windows(steps, drawn, model.window, model.profile),
+            steps.actions[drawn],
+            self._changes[drawn],
+            random.standard_normal((len(drawn), len(self._noise)), np.float32) * self._noise,
+            self._labels.moves[drawn],
+            self._outcomes[drawn],
+            self._tokens[drawn].astype(np.int64),
+            weights,
+            steps.ends[drawn, None].astype(np.float32),
+        )
+        return Batch(*(torch.from_numpy(array).to(model.device) for array in arrays))
