@@ -16,7 +16,8 @@ from torch.utils._pytree import tree_leaves
 from beamplan_ros import SearchSettings
 from beamplan_ros.models.synthetic import random_model
 from beamplan_ros.search.plan import Limits
-from beamplan_ros.search.search import Search, build_program
+from beamplan_ros.search.program import SearchProgram
+from beamplan_ros.search.search import Search
 
 PICKS_ROWS = ("index_select", "embedding", "gather", "take", "index")
 
@@ -47,7 +48,7 @@ def count(kind, objective):
     model, settings = random_model(kind, 11, 3), SearchSettings(objective=objective)
     small = Search(model, SearchSettings(1, settings.horizon, objective), "cpu")
     request = small.program.request(small.example(4)).to("meta")
-    program = build_program(model.for_planning(torch.device("meta")), settings, Limits())
+    program = SearchProgram(model.for_planning(torch.device("meta")), settings, Limits())
     noise = torch.empty(program.noise_shape, device="meta")
     with patch.object(functional, "scaled_dot_product_attention", fused_attention), Work() as work:
         program(request, noise)

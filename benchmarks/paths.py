@@ -17,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from speed import next_windows
 
 from beamplan_ros import Planner, SearchSettings
 from beamplan_ros.control.run_recorder import RunRecorder, RunRow
@@ -24,7 +25,6 @@ from beamplan_ros.models.checkpoint import load_model
 from beamplan_ros.search.model_error import ModelErrorMonitor
 from beamplan_ros.search.plan import Situation
 from beamplan_ros.search.request import window_of
-from beamplan_ros.search.rollout import Rollout
 from beamplan_ros.sim.base import Base, joystick
 from beamplan_ros.tokens import Transition
 
@@ -101,7 +101,7 @@ def mppi(model, speed, horizon, weight, temperature, noise):
     """
     from pytorch_mppi import MPPI
 
-    step = Rollout(model, model.commands, SETTINGS.context_size).tick if model else kinematics
+    step = partial(next_windows, model) if model else kinematics
     top = torch.tensor(TOP_SPEEDS[1:]).float()
 
     def dynamics(states, turns, tick):

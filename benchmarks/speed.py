@@ -118,7 +118,6 @@ def multiplies():
     from pytorch_mppi import MPPI
 
     from beamplan_ros.search.benchmark import matmul_gflops
-    from beamplan_ros.search.rollout import Rollout
 
     model, settings = load_model("hopper"), SearchSettings(objective="reward")
     rows, beams, steps = settings.rows, settings.beam_width, settings.horizon
@@ -133,7 +132,7 @@ def multiplies():
     ms, rate = plan_ms("hopper", "reward"), matmul_gflops(torch.device("cpu"), 2)
     print(f"{gflop:.2f} GFLOP in {ms:.2f} ms: {gflop / ms / rate * 1e3:.0%} of {rate:.0f} GFLOP/s")
     optimizer = MPPI(
-        Rollout(model, model.commands, settings.context_size).tick,
+        lambda windows, commands: next_windows(model, windows, commands),
         lambda windows, commands: -model.outcome(windows, commands)[:, 0],
         nx=model.window.size,
         noise_sigma=torch.eye(model.layout.action_dim),
@@ -142,6 +141,12 @@ def multiplies():
     )
     theirs = times_ms(lambda: optimizer.command(torch.zeros(model.window.size)))
     print(f"pytorch-mppi, {rows} samples of {steps} steps: {np.median(theirs):.1f} ms")
+
+
+def next_windows(model, windows, commands):
+    """A `compact` model's dynamics, as another optimiser takes them."""
+    changes = model.dynamics(windows, commands)
+    return model.window.slide(windows, commands, changes, model.info.context_size)
 
 
 def main():

@@ -12,6 +12,7 @@ from beamplan_ros.control.controller import Controller
 from beamplan_ros.control.state_machine import StateMachine
 from beamplan_ros.control.worker.protocol import Answer
 from beamplan_ros.models.info import ModelInfo
+from beamplan_ros.models.profile import RobotProfile
 
 MS = 1_000_000
 PERIOD_MS = SUPERVISION_MS = 50
@@ -31,6 +32,7 @@ INFO = ModelInfo(
     bins=100,
     context_size=5,
     training={},
+    profile=RobotProfile.of_bins([-1000.0], [1000.0], 1),
 )
 
 

@@ -1,17 +1,32 @@
 """Small logs and untrained models for tests."""
 
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from beamplan_ros.data.episodes import Episode, Logs
+from beamplan_ros.models.checkpoint import build_model
 from beamplan_ros.models.synthetic import random_model
 
 __all__ = ["random_model", "random_tokens", "token_model", "toy_logs"]
 
 TIME_STEP = 0.1
-token_model = partial(random_model, format_version=1)
+
+
+@torch.no_grad()
+def token_model(kind="compact", *shape, width=16, memory=0, **options):
+    """A `gpt`, or the model that format 1 calls `compact`."""
+    model = random_model("gpt", *shape, width=width, **options)
+    if kind == "compact":
+        sizes = {"width": width, "memory": memory}
+        info = replace(model.info, kind=kind, architecture=sizes, format_version=1)
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(0)
+            model = build_model(info, model.tokenizer)
+            for weight in model.parameters():
+                weight.add_(torch.randn_like(weight), alpha=0.03)
+    return model
 
 
 def move(state, action):

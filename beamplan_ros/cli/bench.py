@@ -87,12 +87,15 @@ def _measure(
         "yardstick": "the time of {plan_gflop:,.1f} GFLOP at {matmul_gflops:,.0f} GFLOP/s",
         "baseline": "{baseline_ms:,.0f} ms for the plain search, from a sample of its calls",
         "peak memory": "{peak_memory_mib:,.0f} MiB",
+        "search error": "{search_error:.1e} in the best plan, against the plain search on the CPU",
         "error": "{log_prob_error:.1e} in log-probability, against the plain forward on the CPU",
     }
     print_facts(console, {name: line.format(**result) for name, line in lines.items()})
     print_notes(console, search.warnings)
-    if settings.precision == "fp32" and not result["log_prob_error"] <= _TOLERANCE:
-        raise SystemExit("The fast decoder disagrees with the plain one. Do not use this device.")
+    if settings.precision == "fp32" and not (
+        result["log_prob_error"] + result["search_error"] <= _TOLERANCE
+    ):
+        raise SystemExit("The fast search disagrees with the plain one. Do not use this device.")
     return result
 
 

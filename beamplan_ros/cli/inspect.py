@@ -59,8 +59,8 @@ def _inspect_model(model: str, console: Console) -> dict[str, Any]:
         "reward": f"yes, discounted by {info.discount:g}" if info.has_reward else "none",
         "bins": info.bins,
         "context size": info.context_size,
-        **({"stride": info.profile.stride} if info.profile else {}),
-        **({"caution": info.profile.caution} if info.profile and info.has_reward else {}),
+        "stride": info.profile.stride,
+        **({"caution": info.profile.caution} if info.has_reward else {}),
         **{f"training: {key.replace('_', ' ')}": value for key, value in numbers.items()},
     }
     print_facts(console, facts)

@@ -90,7 +90,7 @@ def run(arguments: Namespace, console: Console) -> dict[str, Any]:
             else:
                 training = Training(logs, out, settings, processes, deepcopy(start))
         kinds = training.model.info.command_kinds
-        if training.model.info.profile:
+        if not training.model.profile.binned_states:
             print_notes(console, _kinds_in_words(kinds))
 
         def is_taken() -> bool:

@@ -68,7 +68,7 @@ class Configuration:
         self.budget_ns = round(self.period_ns * (self.budget_ticks or SEARCH_SHARE))
         self.autostart = not self.is_wired if parameters.autostart == AUTO else parameters.autostart
         self.limits = ActionLimits(parameters, info.action_names, self.logged or info, period_s)
-        has_positions = info.profile and any(info.profile.relative)
+        has_positions = any(info.profile.relative)
         if parameters.fallback == AUTO and (self.is_wired or has_positions):
             cause = "topic is wired to a robot" if self.is_wired else "holds positions"
             raise InputError(
@@ -228,7 +228,7 @@ class Configuration:
     def held_command(self, state: np.ndarray, last: np.ndarray | None) -> np.ndarray | None:
         """The command that a robot in `state` holds, where `last` is unknown or may be outdated."""
         profile = self.info.profile
-        if profile is None or not any(profile.relative):
+        if not any(profile.relative):
             return last
         if last is None and self.fallback.values is not None:
             last = np.where(profile.relative, profile.paired_command(state), self.fallback.values)
@@ -260,7 +260,7 @@ class Configuration:
                 "action_rate_limit has no command to start from: publish the one that the robot "
                 f"now holds on {self.mapping.command.topic}"
             )
-        if command is not None and profile:
+        if command is not None:
             nearest = command.clip(limits.box.low, limits.box.high)
             jumps = profile.relative & (np.abs(nearest - command) > limits.step)
             if outside := limits.box.outside(np.where(jumps, command, nearest)):
@@ -275,7 +275,7 @@ class Configuration:
             None if is_the_models else (limits.box.low.tolist(), limits.box.high.tolist())
         )
         braking_ticks = 0
-        if self.settings.constraints and info.profile:
+        if self.settings.constraints:
             largest = np.maximum(-np.array(info.action_min), info.action_max)
             ticks = np.where(info.profile.relative, 0, largest / limits.step).max()
             braking_ticks = min(ceil(ticks), MAX_STOP_TICKS)
@@ -283,7 +283,12 @@ class Configuration:
             names=[info.state_names, info.action_names],
             device=parameters.device,
             seed=parameters.seed,
-            limits=Limits(action_range, parameters.delay_steps, braking_ticks),
+            limits=Limits(
+                action_range,
+                parameters.delay_steps,
+                braking_ticks,
+                bool(np.isfinite(limits.step).any()),
+            ),
             # Their values come with each situation, so that changing one builds nothing.
             settings=replace(self.settings, variables=dict.fromkeys(self.variables, 0.0)),
         )

@@ -12,8 +12,7 @@ from beamplan_ros.names import listed
 from beamplan_ros.search.settings import SearchSettings
 
 # Logs only come near a signal's true extremes, so "outside" starts this share of the range beyond.
-# By format: 1 puts all that is beyond into an end bin, and 2 reads it as a number.
-TRAINING_MARGINS = {1: 0.01, 2: 0.1}
+TRAINING_MARGIN = 0.1
 FAR_MARGIN = 0.5
 
 
@@ -68,11 +67,9 @@ def training_box(info: ModelInfo, settings: SearchSettings, *, far: bool = False
     `far` gives the box beyond which it knows nothing.
     """
     low, high = np.array(info.state_min), np.array(info.state_max)
-    margin = (FAR_MARGIN if far else TRAINING_MARGINS[info.format_version]) * (high - low)
-    margin += 1e-6 * np.abs(
-        high - (info.profile.origin if info.profile else 0)
-    )  # Logs are float32.
-    if info.profile and settings.proposes_widely:  # These read only the dynamics.
+    margin = (FAR_MARGIN if far else TRAINING_MARGIN) * (high - low)
+    margin += 1e-6 * np.abs(high - info.profile.origin)  # Logs are float32.
+    if settings.proposes_widely:  # These read only the dynamics.
         margin[np.logical_not(info.profile.dynamics_inputs)] = np.inf
     if far:
         margin[low == high] = np.inf  # The model cannot have learned to read a constant.
@@ -99,7 +96,7 @@ class ActionLimits:
         )
         rate: np.ndarray
         if isinstance(parameters.action_rate_limit, str):
-            changes = logged.profile and logged.profile.largest_change
+            changes = logged.profile.largest_change
             rate = np.array(changes or [np.inf] * len(names)) / (logged.time_step or period_s)
         else:
             rate = per_signal("action_rate_limit", parameters.action_rate_limit, names)

@@ -62,7 +62,7 @@ def _copy_of(content: bytes) -> IO[bytes]:
 def _with_largest_change(info: ModelInfo, tensors: dict[str, np.ndarray]) -> ModelInfo:
     """Estimate it for a file of an earlier release, from what that does say of its logs."""
     profile = info.profile
-    if profile is None or profile.largest_change:
+    if profile.largest_change or profile.binned_states:
         return info
     of_positions = np.abs(tensors["bins.centres"][info.layout.action_slots]).max(axis=1)
     of_others = _PEAK_TO_RMS * tensors["weights.usual_move_change"]

@@ -21,7 +21,7 @@ class OdometryCheck:
         self, configuration: Configuration, sample: Sample, command: np.ndarray | None, now_ns: int
     ) -> bool:
         info, source = configuration.info, configuration.pose_source
-        if source is None or info.profile is None:
+        if source is None:
             return False
         pose = [sample.signals[name] for name in source.signals]
         pose += sample.state[configuration.heading_columns].tolist()

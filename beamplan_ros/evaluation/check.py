@@ -119,16 +119,21 @@ class _Checker:
         episodes = [episode for episode in self._episodes if len(episode) > ticks]
         if not episodes:
             return None
-        predict = Predictor(model, self._settings.context_size, ticks, self._device)
+        predict = Predictor(model, self._settings.context_size, self._device)
         starts = _spread(
-            episodes, ticks, ceil(MOST_PREDICTIONS * (1 if info.profile else self._share))
+            episodes,
+            ticks,
+            ceil(MOST_PREDICTIONS * (self._share if info.profile.binned_states else 1)),
         )
         situations = [self._situation(*start, ticks) for start in starts]
         real = np.array([episode.states[t:][: ticks + 1] for episode, t in starts], dtype=float)
         predicted = predict(self._track(situations, "Predicting"))
         # A swap of each command alone is only affordable where all starts are predicted at once.
         alone = np.eye(len(self.relative), dtype=bool)
-        swaps = [np.ones(len(alone), bool), *(alone if info.profile and len(alone) > 1 else ())]
+        swaps = [
+            np.ones(len(alone), bool),
+            *(alone if not info.profile.binned_states and len(alone) > 1 else ()),
+        ]
         swapped = [predict(self._track(self._swapped(situations, it), "Swapping")) for it in swaps]
 
         longest = max(episodes, key=len)
@@ -148,12 +153,12 @@ class _Checker:
             baseline=_rms(real[:, :1] - real)[1:],
             swapped=np.array([_rms(it.states - real)[1:] for it in swapped]),
             bins=_rms(binned - rounded),
-            outside=outside.mean(axis=0) * (info.profile.dynamics_inputs if info.profile else 1),
+            outside=outside.mean(axis=0) * info.profile.dynamics_inputs,
             action_names=self._logs.action_names,
             planned=_rms(planned - logged),
             constant=(logged - before * self.relative).std(axis=0),
             reward=self._reward_ratio(starts, predicted.rewards),
-            binned_values=info.profile is None,
+            binned_values=info.profile.binned_states,
         )
         return Measurements(logged, planned, shown_real, shown_predicted, errors)
 

@@ -127,7 +127,7 @@ class Trial:
     def baseline(self) -> "Trial":
         """The same with no search: the narrowest of all takes the likeliest action."""
         least = replace(self.settings, beam_width=1, horizon=1, constraints=())
-        if least.objective == "reward" and read_info(self.model).profile:
+        if least.objective == "reward" and not read_info(self.model).profile.binned_states:
             return replace(self, settings=replace(least, caution=MAX_WEIGHT))  # The policy's mean.
         return replace(self, settings=replace(least, objective="likelihood"))
 

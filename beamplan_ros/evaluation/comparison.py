@@ -10,7 +10,7 @@ from beamplan_ros.models.model import Model
 from beamplan_ros.training.split import held_out_ticks, unseen_episodes
 
 TICKS_AHEAD = 5
-_MOST_STARTS = {1: 100, 2: 2000}  # By format: 1 predicts from one start at a time.
+_MOST_STARTS = {True: 100, False: 2000}  # A model that reads tokens takes one start at a time.
 _SAME = 0.03
 
 
@@ -43,14 +43,14 @@ def compare(old: Model, new: Model, logs: Logs) -> Comparison | None:
     ]
     if not starts:
         return None
-    starts = starts[:: -(-len(starts) // _MOST_STARTS[new.info.format_version])]
+    starts = starts[:: -(-len(starts) // _MOST_STARTS[new.profile.binned_states])]
     real = np.array([episode.states[tick + TICKS_AHEAD] for episode, tick in starts])
     situations = [
         logged_situation(new.info, *it, new.info.context_size, TICKS_AHEAD) for it in starts
     ]
 
     def error(model: Model) -> np.ndarray:
-        predicted = Predictor(model, model.info.context_size, TICKS_AHEAD, "cpu")(situations)
+        predicted = Predictor(model, model.info.context_size, "cpu")(situations)
         return np.abs(predicted.states[:, -1] - real).mean(axis=0) + 1e-12
 
     ratio = np.exp(np.log(error(new) / error(old)).mean())

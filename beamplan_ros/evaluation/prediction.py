@@ -10,11 +10,11 @@ from beamplan_ros.data.episodes import Episode
 from beamplan_ros.models.compact import Compact
 from beamplan_ros.models.info import ModelInfo
 from beamplan_ros.models.model import Model
-from beamplan_ros.search.plan import Limits, Situation
+from beamplan_ros.models.rollouts import Options
+from beamplan_ros.search.backends.decoders import fastest_rollouts
+from beamplan_ros.search.device import choose_device
+from beamplan_ros.search.plan import Situation
 from beamplan_ros.search.request import window_of
-from beamplan_ros.search.rollout import Rollout
-from beamplan_ros.search.search import Search
-from beamplan_ros.search.settings import SearchSettings
 from beamplan_ros.tokens import Transition
 
 
@@ -40,27 +40,26 @@ def logged_situation(
 class Predictor:
     """Follows each situation's T committed commands to the model's likeliest future."""
 
-    def __init__(self, model: Model, context_size: int, ticks: int, device: str) -> None:
-        self._model, self._context_size = model, context_size
-        if not isinstance(model, Compact):
-            greedy = SearchSettings(1, ticks + 1, "likelihood", context_size)
-            self._search = Search(model, greedy, device, limits=Limits(delay_steps=ticks))
+    def __init__(self, model: Model, context_size: int, device: str) -> None:
+        self._model = model.for_planning(choose_device(device))
+        self._context_size = context_size
+        self._rollouts = fastest_rollouts(self._model, Options(1, context_size))
 
     def __call__(self, situations: Iterable[Situation]) -> Prediction:
-        if isinstance(self._model, Compact):
-            return self._all_at_once(self._model, list(situations))
-        plans = list(map(self._search.plan, situations))
-        states, rewards = zip(*((plan.states, plan.rewards[:-1]) for plan in plans), strict=True)
-        return Prediction(np.array(states), np.array(rewards))
+        given = list(situations)
+        groups = [given] if isinstance(self._model, Compact) else [[it] for it in given]
+        states, rewards = map(np.concatenate, zip(*map(self._follow, groups), strict=True))
+        return Prediction(states + self._model.profile.origin, rewards)
 
     @torch.inference_mode()
-    def _all_at_once(self, model: Compact, situations: Sequence[Situation]) -> Prediction:
-        rollout = Rollout(model, model.commands, self._context_size)
-        starts = [window_of(model, it, self._context_size) for it in situations]
-        commands = np.array([it.committed for it in situations], np.float32)
-        path, rewards = [torch.from_numpy(np.array(starts))], []
-        for command in torch.from_numpy(commands).unbind(dim=1):
-            rewards.append(model.outcome(path[-1], command)[:, 0])
-            path.append(rollout.tick(path[-1], command))
-        states = model.window.state(torch.stack(path, dim=1))
-        return Prediction(states.double().numpy(), torch.stack(rewards, dim=1).double().numpy())
+    def _follow(self, situations: Sequence[Situation]) -> tuple[np.ndarray, np.ndarray]:
+        model, rollouts, tensor = self._model, self._rollouts, self._model.centres.new_tensor
+        windows = np.array([window_of(model, it, self._context_size) for it in situations])
+        rollouts.start(tensor(windows).squeeze(0), model.unlimited)
+        states, rewards = [rollouts.states], []
+        for commands in tensor(np.array([it.committed for it in situations])).unbind(dim=1):
+            rewards.append(rollouts.act(commands).outcome(None).reward)
+            rollouts.advance()
+            states.append(rollouts.states)
+        found_states, found_rewards = (torch.stack(it, dim=1).cpu() for it in (states, rewards))
+        return found_states.double().numpy(), found_rewards.double().numpy()

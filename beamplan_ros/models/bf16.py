@@ -3,23 +3,16 @@
 import torch
 from torch import Tensor, nn
 
-from beamplan_ros.models.compact import Compact
 from beamplan_ros.models.decoder import Decoder
 
 
-class _InBf16(nn.Module):
+class InBf16(nn.Module):
     def __init__(self, net: nn.Module) -> None:
         super().__init__()
         self.net = net.bfloat16()
 
     def forward(self, features: Tensor) -> Tensor:
         return self.net(features.bfloat16()).float()
-
-
-def round_networks(model: Compact) -> None:
-    """Leave the carried state and the features in fp32: bf16 cannot add 2 cm to 10 m."""
-    for part in (model.dynamics, model.policy, model.outcome):
-        part.net = nn.Sequential(_InBf16(part.net))
 
 
 class Bf16Decoder(Decoder):

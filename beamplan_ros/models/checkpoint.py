@@ -1,6 +1,8 @@
 """The model file: one safetensors file with the weights, the bins and a JSON header."""
 
 import os
+import pkgutil
+from importlib import import_module
 from pathlib import Path
 from uuid import uuid4
 
@@ -8,8 +10,6 @@ import numpy as np
 import torch
 from safetensors.torch import save
 
-from beamplan_ros.models.compact import Compact
-from beamplan_ros.models.gpt import Gpt
 from beamplan_ros.models.info import (
     CHECKSUM,
     ModelInfo,
@@ -19,21 +19,17 @@ from beamplan_ros.models.info import (
     read_tensors,
     reading_model,
 )
-from beamplan_ros.models.legacy.compact import LegacyCompact
-from beamplan_ros.models.model import Model
+from beamplan_ros.models.model import KINDS, Model
+from beamplan_ros.models.token_mlp import TokenMlp
 from beamplan_ros.tokens import Tokenizer
-
-# By kind and format version.
-KINDS: dict[tuple[str, int], type[Model]] = {
-    ("compact", 1): LegacyCompact,
-    ("compact", 2): Compact,
-    ("gpt", 1): Gpt,
-}
 
 
 def build_model(info: ModelInfo, tokenizer: Tokenizer) -> Model:
     """Return an untrained model of the kind and size that `info` names."""
-    return KINDS[info.kind, info.format_version](info, tokenizer, **info.architecture)
+    for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
+        import_module(f"{__package__}.{module.name}")  # Each adds its models to KINDS.
+    kind = TokenMlp if (info.kind, info.format_version) == ("compact", 1) else KINDS[info.kind]
+    return kind(info, tokenizer, **info.architecture)
 
 
 def save_model(model: Model, path: Path, extra: dict[str, torch.Tensor] | None = None) -> None:

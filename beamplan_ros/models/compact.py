@@ -1,149 +1,41 @@
-"""The `compact` model, format 2: small networks that read numbers and predict tokens.
+"""The `compact` model, and its rollouts, which carry the state as numbers."""
 
-A state token is a bin of a value's change. An action token is a bin of a *move*: the command
-itself or, for a relative command, its change from the last one.
-"""
-
-from dataclasses import replace
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from beamplan_ros.models.bin_table import BinHeads
-from beamplan_ros.models.features import Features
+from beamplan_ros.models.bf16 import InBf16
+from beamplan_ros.models.compact_networks import Batch, Dynamics, Policy, RewardHead
+from beamplan_ros.models.decoder import Continuations
 from beamplan_ros.models.info import ModelInfo
-from beamplan_ros.models.laplace import PeakedBins
 from beamplan_ros.models.mlp import mlp
 from beamplan_ros.models.model import LOSS_NAMES, Model
+from beamplan_ros.models.rollouts import (
+    Caution,
+    Limit,
+    Options,
+    Outcome,
+    PlanDecoder,
+    Rollouts,
+    Tick,
+    Violates,
+)
 from beamplan_ros.models.window import WindowLayout
-from beamplan_ros.tokens import Tokenizer
+from beamplan_ros.tokens import Tokenizer, Transition
 
-ACTION_WIDTH = 64
-PROPOSAL_POOL = 256
-_RARE = -6.0  # A logit.
 _DEEP_LEARNING_RATE = 2e-2  # At the usual rate, three layers are far from fitted after minutes.
-LOG_SPREADS = (-4.0, 1.0)  # The bounds of a move's, at unit scale.
+_LARGEST = 1e15  # No robot's signal comes near this, and beyond it float32 would overflow.
+_HOTTEST = 1.5  # The widest draw from the policy, in its own standard deviations.
+_STD_COST, _ERROR_COST = 2.0, 1.0  # Each relative to an action's negative log-probability.
+# A policy at rest is very sure, and without this bound rest would be worth more than any reward.
+LOG_STD_BOUND = 1.0
 
 
-class Batch(NamedTuple):
-    """One transition a row."""
-
-    windows: Tensor  # [rows, W]
-    commands: Tensor  # [rows, M]
-    changes: Tensor  # [rows, N]: of the state, after the command.
-    noise: Tensor  # [rows, observed]: added to the policy's features.
-    moves: Tensor  # [rows, M]: what the policy is to imitate.
-    outcomes: Tensor  # [rows, 2]: the reward and the reward-to-go.
-    targets: Tensor  # [rows, D] tokens: of the changes, the moves, the reward, the reward-to-go.
-    weights: Tensor  # [rows, D]: how much each target counts.
-    ends: Tensor  # [rows, 1]: 1.0 where the task ended.
-
-
-class Dynamics(nn.Module):
-    """A least-squares line and a product of two more, plus a network for what those leave.
-
-    The product is for such motion as a speed times a heading's cosine. A network only comes near
-    that, and a search would count on its errors to move a base sideways.
-    """
-
-    line: Tensor  # [features, N]
-    intercept: Tensor  # [N]
-    factors: Tensor  # [features, 2 * N]
-    residual_scale: Tensor  # [N]
-
-    def __init__(self, window: WindowLayout, widths: list[int], edges: np.ndarray) -> None:
-        super().__init__()
-        size, state_dim = window.size + window.action_dim, window.state_dim
-        self.features = Features(size, size)
-        self.net = mlp(size, *widths, state_dim)
-        self.bins = PeakedBins(edges)
-        self.register_buffer("line", torch.zeros(size, state_dim))
-        self.register_buffer("intercept", torch.zeros(state_dim))
-        self.register_buffer("factors", torch.zeros(size, 2 * state_dim))
-        self.register_buffer("residual_scale", torch.ones(state_dim))
-
-    def forward(self, windows: Tensor, commands: Tensor) -> Tensor:
-        """Map windows [rows, W] and commands [rows, M] to the state's change [rows, N]."""
-        features = self.features(torch.cat([windows, commands], dim=1))
-        line = torch.addmm(self.intercept, features, self.line)
-        line = line.addcmul(*(features @ self.factors).chunk(2, dim=1))
-        return torch.addcmul(line, self.net(features), self.residual_scale)
-
-
-class Policy(nn.Module):
-    """Predicts the logs' moves from the state, each token given those before it.
-
-    It reads no past command, or it would only copy the last one. An absolute command may have any
-    distribution. A relative one has one peak of a fixed width: otherwise "no change", being exact,
-    would be likelier than any one of the many ways to move on.
-
-    It also predicts a normal distribution of the whole move, from which `reward` draws. Its mean is
-    free of the noise in the logs, which the likeliest token is not.
-    """
-
-    scaled_moves: Tensor  # [M, V]: each token's move, at unit scale.
-    move_mean: Tensor  # [M]
-    move_scale: Tensor  # [M]
-
-    def __init__(self, window: WindowLayout, width: int, tokenizer: Tokenizer, slots: slice):
-        super().__init__()
-        self.features = Features(window.observed, window.observed)
-        self.net = mlp(window.observed, width, width, ACTION_WIDTH)
-        self.token_inputs = nn.Parameter(torch.randn(window.action_dim, ACTION_WIDTH) * 0.1)
-        self.heads = BinHeads(tokenizer.in_use[slots], ACTION_WIDTH)
-        self.peaks = nn.Linear(ACTION_WIDTH, window.action_dim)
-        self.normal_head = nn.Linear(ACTION_WIDTH, 2 * window.action_dim)
-        self.bins = PeakedBins(tokenizer.edges[slots])
-        centres = torch.from_numpy(tokenizer.centres[slots])
-        scale = centres.std(dim=1, correction=0)
-        scale = torch.where(scale > 0, scale, 1)
-        scaled = (centres - centres.mean(dim=1, keepdim=True)) / scale[:, None]
-        self.register_buffer("scaled_moves", scaled, persistent=False)
-        self.register_buffer("move_mean", centres.mean(dim=1), persistent=False)
-        self.register_buffer("move_scale", scale, persistent=False)
-
-    def normal(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        """Map the network's output [rows, 64] to the moves' mean and spread [rows, M]."""
-        mean, log_spread = self.normal_head(hidden.relu()).chunk(2, dim=1)
-        spread = log_spread.clamp(*LOG_SPREADS).exp()
-        return self.move_mean.addcmul(mean, self.move_scale), spread * self.move_scale
-
-    def forward(self, hidden: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """Given each token [rows, M] before it, predict each move as absolute and as relative.
-
-        Return log-probabilities [M, rows, V], and the likeliest moves [rows, M].
-        """
-        inputs = self.scaled_moves.gather(1, tokens.T)[..., None] * self.token_inputs[:, None]
-        hidden = (hidden + inputs.cumsum(dim=0) - inputs).relu()  # [M, rows, 64]
-        peaks = torch.baddbmm(self.peaks.bias[:, None, None], hidden, self.peaks.weight[..., None])
-        return self.heads(hidden), peaks[..., 0].T * self.move_scale
-
-
-class Outcome(nn.Module):
-    """Predicts the mean reward and reward-to-go, and whether the episode ends."""
-
-    mean: Tensor  # [3]: of what it predicts,
-    scale: Tensor  # and its spread.
-
-    def __init__(self, window: WindowLayout, width: int, edges: np.ndarray) -> None:
-        super().__init__()
-        features = window.observed + window.action_dim
-        self.features = Features(window.size + window.action_dim, features)
-        self.net = mlp(features, width, width // 2, 3)
-        self.bins = PeakedBins(edges)
-        self.register_buffer("mean", torch.tensor([0, 0, _RARE]))
-        self.register_buffer("scale", torch.ones(3))
-
-    def forward(self, windows: Tensor, commands: Tensor) -> Tensor:
-        """Return [rows, 3]: the reward, the reward-to-go, and the logit of an ending."""
-        outputs = self.net(self.features(torch.cat([windows, commands], dim=1)))
-        return torch.addcmul(self.mean, outputs, self.scale)
-
-
-class Compact(Model):
+class Compact(Model, kind="compact"):
     """`memory` is how many of the state's past changes the networks read.
 
     `error_net`, if there is one, is fitted to the dynamics' errors once the others are trained.
@@ -156,9 +48,6 @@ class Compact(Model):
         ("policy.",): LOSS_NAMES[1:2],
         ("outcome.",): LOSS_NAMES[2:],
     }
-    relative: Tensor  # [M] bool
-    logged_moves: Tensor  # [PROPOSAL_POOL, M]: a sample from wherever the robot was driven.
-    usual_move_change: Tensor  # [M]: how much the logs' moves differed from tick to tick.
 
     def __init__(
         self,
@@ -172,29 +61,72 @@ class Compact(Model):
         error_width: int = 0,
     ) -> None:
         super().__init__(info, tokenizer)
-        if info.profile is None or not memory < info.context_size > 1:
-            raise ValueError("it has no robot profile, or too short a context")
+        if not memory < info.context_size > 1:
+            raise ValueError("its context is too short")
         if dynamics_layers not in (2, 3):
             raise ValueError("its dynamics have neither two layers nor three")
-        layout, self.profile = self.layout, info.profile
+        layout = self.layout
         self._dynamics_layers, widths = dynamics_layers, [dynamics_width] * dynamics_layers
         self.window = WindowLayout(layout.state_dim, layout.action_dim, memory, info.context_size)
         self.dynamics = Dynamics(self.window, widths, tokenizer.edges[layout.state_slots])
         self.policy = Policy(self.window, width, tokenizer, layout.action_slots)
-        self.outcome = Outcome(self.window, outcome_width, tokenizer.edges[layout.reward_slot :])
+        self.outcome = RewardHead(self.window, outcome_width, tokenizer.edges[layout.reward_slot :])
         features = self.window.observed + layout.action_dim
         self.error_net = mlp(features, error_width, error_width, 1) if error_width else None
-        self.register_buffer("relative", torch.tensor(self.profile.relative), persistent=False)
-        self.register_buffer("logged_moves", torch.zeros(PROPOSAL_POOL, layout.action_dim))
-        self.register_buffer("usual_move_change", torch.ones(layout.action_dim))
+        for name in ("logged_moves", "usual_move_change"):  # Training measures these.
+            self.register_buffer(name, getattr(self, name), persistent=True)
+
+    def window_of(
+        self,
+        state: np.ndarray,
+        history: Sequence[Transition],
+        last_command: np.ndarray,
+        context_size: int,
+    ) -> np.ndarray:
+        layout = self.window
+        past = [*history][::-1][: min(context_size - 1, layout.past)]
+        absent = layout.past - len(past)
+        states = [state, *(it.state for it in past), *[state] * absent]
+        commands = [*(it.action for it in past), *[last_command] * absent]
+        past_states, past_commands = (
+            np.clip([it], -_LARGEST, _LARGEST) for it in (states, commands)
+        )
+        return layout.build(past_states, past_commands, np.array([len(past)]))[0]
+
+    def rollouts(self, options: Options) -> "CompactRollouts":
+        # The carried state and the features stay in fp32: bf16 cannot add 2 cm to 10 m.
+        for part in (self.dynamics, self.policy, self.outcome) * (options.precision == "bf16"):
+            part.net = nn.Sequential(InBf16(part.net))
+        return CompactRollouts(self, options)
+
+    def plain_decoder(self, window: Tensor, context_size: int) -> Continuations:
+        return PlainCompactDecoder(self, window, context_size)
+
+    def surprise(
+        self, state: np.ndarray, history: Sequence[Transition], context_size: int
+    ) -> float:
+        *earlier, last = history
+        window = self.window_of(last.state, earlier, last.action, context_size)
+        changes = self.dynamics(
+            *(self.centres.new_tensor(it[None]) for it in (window, last.action))
+        )
+        tokens = self.tokenizer.encode(state - last.state, self.layout.state_slots)
+        log_probs = self.dynamics.bins.log_prob(changes, torch.tensor(tokens, device=self.device))
+        return -float(log_probs.mean())
+
+    @property
+    def reward_std(self) -> float:
+        return self.profile.td_spread
+
+    def caution(self, setting: float | None) -> Caution:
+        action = super().caution(setting).action
+        # These two stop growing, so that much caution is plain imitation.
+        capped = min(action, super().caution(None).action) if self.error_net else 0.0
+        return Caution(action, _STD_COST * capped, _ERROR_COST * capped)
 
     def learning_rate_of(self, name: str) -> float:
         is_deep = name.startswith("dynamics.net.") and self._dynamics_layers > 2
         return _DEEP_LEARNING_RATE if is_deep else self.learning_rate
-
-    def update_profile(self, **changes: Any) -> None:
-        self.profile = replace(self.profile, **changes)
-        self.info = replace(self.info, profile=self.profile)
 
     def forward(self, batch: Batch, asked: Tensor) -> tuple[Tensor, Tensor]:
         """Return the log-probabilities of the tokens `asked` [k, rows, D], each given the targets
@@ -241,19 +173,226 @@ class Compact(Model):
         assert self.error_net
         return self.error_net(self.outcome.features(torch.cat([windows, commands], dim=1)))[:, 0]
 
-    def commands(self, windows: Tensor, moves: Tensor) -> Tensor:
-        """Map windows [rows, W] and moves [rows, M] to commands [rows, M], with no limits."""
-        return moves + self.window.last_command(windows) * self.relative
-
-    def moves(self, windows: Tensor, commands: Tensor) -> Tensor:
-        """The inverse of `commands`."""
-        if not any(self.profile.relative):
-            return commands
-        return commands - self.window.last_command(windows) * self.relative
-
-    def decode(self, tokens: Tensor, slots: slice) -> Tensor:
-        """Return the values [rows, slots] of those slots of transitions' tokens [rows, D]."""
-        return self.centres[slots].T.gather(0, tokens[:, slots])
-
     def decoder_bytes(self, max_rows: int, context_size: int) -> int:
         return 4 * max_rows * (8 * self.window.size + 4 * max(self.info.architecture.values()))
+
+
+def normal_offsets(noise: Tensor, caution: Caution) -> tuple[Tensor, Tensor]:
+    """Map uniform noise [..., rows, M] to standard deviations, at temperatures from zero up.
+
+    Also return the penalties [..., rows] for their negative log-probability, less the mean's.
+    """
+    temperatures = torch.linspace(0, _HOTTEST * 2**0.5, noise.shape[-2], device=noise.device)
+    offsets = (2 * noise - 1).clamp_(-0.999, 0.999).erfinv_().mul_(temperatures[:, None])
+    return offsets, offsets.square().sum(dim=-1).mul_(caution.action / 2)
+
+
+class CompactRollouts(Rollouts):
+    def __init__(self, model: Compact, options: Options) -> None:
+        self.model = model
+        self.options = options
+        self.heads = Heads(model)
+
+    def start(self, window: Tensor, limit: Limit) -> None:
+        """It also takes a window for each of several rows [rows, W]."""
+        self.limit = limit
+        self.move_to(window.view(-1, window.shape[-1]))
+
+    def move_to(self, windows: Tensor) -> None:
+        self.windows = windows
+        self.states = self.model.window.state(windows)
+        self.commands = self.model.window.last_command(windows)
+        self._has_acted = False
+
+    def select(self, rows: Tensor) -> None:
+        pending = self.commands.index_select(0, rows) if self._has_acted else None
+        self.move_to(self.windows.index_select(0, rows))
+        if pending is not None:
+            self.act(pending)
+
+    def propose(self, parents: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        model, caution = self.model, self.options.caution
+        mean, std = model.policy.normal(self.heads.begin_action(self.windows))
+        unusual = std.log().mean(dim=1) - model.profile.usual_log_spread
+        costs = unusual.clamp_(-LOG_STD_BOUND, LOG_STD_BOUND).mul_(caution.std)
+        mean, std, costs = (it.index_select(0, parents) for it in (mean, std, costs))
+        offsets, penalties = normal_offsets(noise, caution)
+        self.select(parents)
+        return mean.addcmul_(offsets, std), penalties + costs
+
+    def act(self, commands: Tensor) -> Tick:
+        model, windows, error_cost = self.model, self.windows, self.options.caution.error
+        self.commands = commands
+        self._has_acted = True
+
+        def outcome(rows: Tensor | None) -> Outcome:
+            given = (windows, commands) if rows is None else (windows[rows], commands[rows])
+            reward, value, end_logit = model.outcome(*given).unbind(dim=1)
+            penalty = (
+                error_cost * model.expected_error(*given) if error_cost and rows is None else 0
+            )
+            return Outcome(reward, value, end_logit.sigmoid(), penalty)
+
+        return Tick(self.states, commands, outcome)
+
+    def advance(self, changes: Tensor | None = None) -> None:
+        """`changes` [rows, N] take the place of the dynamics' own."""
+        model, given = self.model, (self.windows, self.commands)
+        changes = model.dynamics(*given) if changes is None else changes
+        self.move_to(model.window.slide(*given, changes, self.options.context_size))
+
+    def decoder(self, forced: Tensor, violates: Violates | None) -> PlanDecoder:
+        return CompactDecoder(self, violates)
+
+
+class Heads:
+    """A model's output heads, with all that depends on the weights alone worked out once."""
+
+    def __init__(self, model: Compact) -> None:
+        self._model, policy = model, model.policy
+        # [D, V, V]: log-probabilities for each slot and peak. An absolute command's go unused.
+        self.tables = torch.cat(
+            [it.bins.tables() for it in (model.dynamics, policy, model.outcome)]
+        ).detach()
+        self.token_inputs = policy.scaled_moves[..., None] * policy.token_inputs.detach()[:, None]
+        # For each action token, the weight and the bias of its logits, or of a relative one's peak.
+        self.layers = policy.heads.frozen()
+        for index in np.flatnonzero(model.profile.relative):
+            peak = (
+                it.detach()[index, None] * policy.move_scale[index]
+                for it in policy.peaks.parameters()
+            )
+            self.layers[index] = next(peak), next(peak)
+
+    def begin_action(self, windows: Tensor) -> Tensor:
+        """Return the policy's hidden state [rows, 64] before an action's first token."""
+        policy = self._model.policy
+        return policy.net(policy.features(windows[:, : self._model.window.observed]))
+
+    def action_log_probs(self, hidden: Tensor, index: int) -> Tensor:
+        """Return a new tensor [rows, V] for the action's token `index`."""
+        model, outputs = self._model, functional.linear(hidden.relu(), *self.layers[index])
+        if not model.profile.relative[index]:
+            return outputs.log_softmax(dim=1)
+        peaks = torch.bucketize(outputs[:, 0], model.policy.bins.edges[index], right=True)
+        return self.tables[model.layout.state_dim + index].index_select(0, peaks)
+
+    def after_token(self, hidden: Tensor, index: int, tokens: Tensor) -> Tensor:
+        return self.token_inputs[index].index_select(0, tokens).add_(hidden)
+
+
+class CompactDecoder(PlanDecoder):
+    """From a window [W] on: the action's tokens, the reward's, and then the next state's.
+
+    Each network runs once a transition. Its result stays in the row order in which it was made,
+    and `_origin` [rows] maps the present rows back to that order.
+    """
+
+    def __init__(self, rollouts: CompactRollouts, violates: Violates | None) -> None:
+        self._rollouts = rollouts
+        self._model = model = rollouts.model
+        self._heads = rollouts.heads
+        self._layout = model.layout
+        self._violates = violates
+        self._windows = rollouts.windows
+        self._live = self._windows.new_ones(1, dtype=torch.bool)
+        self._tokens = self._windows.new_zeros((1, model.layout.size), dtype=torch.long)
+        self._slot = model.layout.state_dim
+        self._origin: Tensor | None = None
+        self._hidden = self._heads.begin_action(self._windows)
+
+    def ticks(self, rows: Tensor, tokens: Tensor) -> list[Tick]:
+        rollouts, model, layout, found = self._rollouts, self._model, self._layout, []
+        rollouts.select(torch.zeros_like(rows))
+        for step in range(tokens.shape[1]):
+            actions = model.decode(tokens[:, step], layout.action_slots)
+            found.append(rollouts.act(rollouts.limit(rollouts.states, rollouts.commands, actions)))
+            is_last = step + 1 == tokens.shape[1]  # No state token follows the last action.
+            rollouts.advance(
+                None if is_last else model.decode(tokens[:, step + 1], layout.state_slots)
+            )
+        return found
+
+    def log_probs(self) -> Tensor:
+        layout, slot, heads = self._layout, self._slot, self._heads
+        if not layout.state_dim <= slot < layout.reward_slot:
+            index = slot if slot < layout.state_dim else slot - layout.action_dim
+            return heads.tables[slot].index_select(0, self._to_rows(self._peaks[index]))
+        log_probs = heads.action_log_probs(self._hidden, slot - layout.state_dim)
+        if self._violates and slot == layout.state_dim:
+            log_probs = log_probs.where(self._live[:, None], -torch.inf)
+        return log_probs
+
+    def select(self, rows: Tensor) -> None:
+        self._tokens = self._tokens.index_select(0, rows)
+        self._origin = rows if self._origin is None else self._origin.index_select(0, rows)
+        if self._layout.state_dim <= self._slot < self._layout.reward_slot - 1:
+            self._hidden = self._hidden.index_select(0, rows)
+
+    def append(self, tokens: Tensor) -> None:
+        layout, slot = self._layout, self._slot
+        self._tokens[:, slot] = tokens
+        self._slot = (slot + 1) % layout.size
+        if self._slot == layout.state_dim:
+            self._finish_state()
+        elif self._slot == layout.reward_slot:
+            self._finish_action()
+        elif layout.state_dim <= slot < layout.reward_slot:
+            self._hidden = self._heads.after_token(self._hidden, slot - layout.state_dim, tokens)
+
+    def _finish_action(self) -> None:
+        model = self._model
+        self._windows, self._origin = self._to_rows(self._windows), None
+        actions = model.decode(self._tokens, self._layout.action_slots)
+        states, last = model.window.state(self._windows), model.window.last_command(self._windows)
+        self._commands = self._rollouts.limit(states, last, actions)
+        changes = model.dynamics(self._windows, self._commands)
+        outcomes = model.outcome(self._windows, self._commands)[:, :2]
+        self._peaks = [*model.dynamics.bins.peaks(changes), *model.outcome.bins.peaks(outcomes)]
+
+    def _finish_state(self) -> None:
+        windows, commands = self._to_rows(self._windows), self._to_rows(self._commands)
+        changes = self._model.decode(self._tokens, self._layout.state_slots)
+        context_size = self._rollouts.options.context_size
+        self._windows = self._model.window.slide(windows, commands, changes, context_size)
+        self._hidden, self._origin = self._heads.begin_action(self._windows), None
+        if self._violates:
+            violating = self._violates(self._model.window.state(self._windows), commands)
+            self._live = ~violating | violating.all()
+
+    def _to_rows(self, made: Tensor) -> Tensor:
+        return made if self._origin is None else made.index_select(0, self._origin)
+
+
+class PlainCompactDecoder(Continuations):
+    """Runs the training pass for every token: the oracle, and the benchmark's baseline."""
+
+    def __init__(self, model: Compact, window: Tensor, context_size: int) -> None:
+        self._model, self._context_size = model, context_size
+        self._tokens = window.new_zeros((1, model.layout.size), dtype=torch.long)
+        self._windows, self._slot = window[None], model.layout.state_dim
+
+    def log_probs(self) -> Tensor:
+        model, zero = self._model, self._windows.new_zeros(len(self._windows), 1)
+        batch = Batch(
+            self._windows, self._commands(), zero, zero, zero, zero, self._tokens, zero, zero
+        )
+        every_token = torch.arange(model.info.bins, device=zero.device)
+        asked = every_token[:, None, None].expand(-1, *self._tokens.shape)
+        return model(batch, asked)[0][..., self._slot].T.contiguous()
+
+    def select(self, rows: Tensor) -> None:
+        self._tokens, self._windows = self._tokens[rows], self._windows[rows]
+
+    def append(self, tokens: Tensor) -> None:
+        model = self._model
+        self._tokens[:, self._slot] = tokens
+        self._slot = (self._slot + 1) % model.layout.size
+        if self._slot == model.layout.state_dim:
+            step = self._commands(), model.decode(self._tokens, model.layout.state_slots)
+            self._windows = model.window.slide(self._windows, *step, self._context_size)
+
+    def _commands(self) -> Tensor:
+        model = self._model
+        actions = model.decode(self._tokens, model.layout.action_slots)
+        return model.commands_of(model.window.last_command(self._windows), actions)

@@ -40,13 +40,14 @@ class Block(nn.Module):
         return hidden + self.mlp(hidden)
 
 
-class Gpt(TokenModel):
+class Gpt(TokenModel, kind="gpt"):
     batch_size = 64
 
     def __init__(
         self, info: ModelInfo, tokenizer: Tokenizer, width: int, layers: int, heads: int
     ) -> None:
         super().__init__(info, tokenizer)
+        self.add_drift_net()
         self.width, self.head_count = width, heads
         self.learning_rate = min(0.25 / width, 8e-3)
         self.bin_embeddings = BinTable(tokenizer.in_use, width, spread=0.2)
@@ -74,10 +75,6 @@ class Gpt(TokenModel):
         index = positions % self.layout.size * embeddings.shape[1] + tokens
         hidden = functional.embedding(index, embeddings.flatten(0, 1))
         return hidden.float().add_(functional.embedding(positions, self.positions))
-
-    @property
-    def training_window(self) -> range:
-        return range(self.info.context_size + 1)
 
     def losses(self, batch: Batch) -> Tensor:
         size, length = self.layout.size, len(self.positions)

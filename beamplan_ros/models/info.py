@@ -17,7 +17,7 @@ from beamplan_ros.errors import InputError
 from beamplan_ros.models.profile import RobotProfile
 from beamplan_ros.tokens import TransitionLayout
 
-FORMAT_VERSION = 2  # The newest. `gpt` has not changed, and is still written as version 1.
+FORMAT_VERSION = 2
 SHIPPED = Path(__file__).parent.parent / "pretrained"
 MAX_WIDTH = 2048
 MAX_HEADER_BYTES = 16 * 2**20  # Parsed, JSON can take thirty times its size.
@@ -48,7 +48,8 @@ class ModelInfo:
     bins: int
     context_size: int
     training: dict[str, Any]  # How it was made; nothing that planning reads.
-    profile: RobotProfile | None = None  # Format 2 has one.
+    profile: RobotProfile
+    format_version: int = FORMAT_VERSION
 
     def __post_init__(self) -> None:
         self._check_types()
@@ -66,8 +67,7 @@ class ModelInfo:
             raise ValueError("its network's size is out of range")
         if self.time_step is not None and not self.time_step > 0:
             raise ValueError("its time step is not positive")
-        if self.profile:
-            self.profile.check(len(self.state_names), len(self.action_names))
+        self.profile.check(len(self.state_names), len(self.action_names))
 
     def _check_types(self) -> None:
         names = [self.state_names, self.action_names]
@@ -84,14 +84,9 @@ class ModelInfo:
             raise ValueError("a range or its time step is not finite")
 
     @property
-    def format_version(self) -> int:
-        return 2 if self.profile else 1
-
-    @property
     def command_kinds(self) -> dict[str, str]:
         """Whether each command is binned as it is, or as its change."""
-        relative = self.profile.relative if self.profile else [False] * len(self.action_names)
-        kinds = ["relative" if it else "absolute" for it in relative]
+        kinds = ["relative" if it else "absolute" for it in self.profile.relative]
         return dict(zip(self.action_names, kinds, strict=True))
 
     @property
@@ -99,8 +94,8 @@ class ModelInfo:
         return TransitionLayout(len(self.state_names), len(self.action_names))
 
     def to_header(self) -> dict[str, str]:
-        fields = {"format_version": self.format_version, **asdict(self)}
-        if self.profile is None:
+        fields = asdict(self)
+        if self.format_version == 1:
             del fields["profile"]
         return {_HEADER_KEY: json.dumps(fields)}
 
@@ -146,13 +141,17 @@ def read_info(model: str | Path) -> ModelInfo:
         if _HEADER_KEY not in header:
             raise ValueError("it has no beamplan header")
         fields = dict(json.loads(header[_HEADER_KEY]))
-        version = fields.pop("format_version")
+        version = fields["format_version"]
         if version not in range(1, FORMAT_VERSION + 1):
             raise InputError(
                 f"'{path}' has format version {version}, and this release reads versions "
                 f"up to {FORMAT_VERSION}. Upgrade beamplan_ros."
             )
-        profile = RobotProfile(**fields.pop("profile")) if version == 2 else None
+        if version == 1:
+            ranges = fields["state_min"], fields["state_max"]
+            profile = RobotProfile.of_bins(*ranges, len(fields["action_names"]))
+        else:
+            profile = RobotProfile(**fields.pop("profile"))
         return ModelInfo(**fields, profile=profile)
 
 

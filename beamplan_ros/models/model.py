@@ -2,34 +2,122 @@
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from beamplan_ros.models.decoder import Continuations
 from beamplan_ros.models.info import ModelInfo
-from beamplan_ros.tokens import Tokenizer
+from beamplan_ros.models.profile import RobotProfile
+from beamplan_ros.models.rollouts import Caution, Options, Rollouts
+from beamplan_ros.tokens import Tokenizer, Transition
 
 LOSS_NAMES = ("state", "action", "reward", "reward-to-go", "ending")
+PROPOSAL_POOL = 256
+KINDS: dict[str, type["Model"]] = {}  # Every class that names a `kind`, by that.
 _Self = TypeVar("_Self", bound="Model")
 
 
 class Model(nn.Module, ABC):
     """Networks together with their bins and all else that a model file holds."""
 
+    # Whether its windows have one length, however short the past. One recording then serves all.
+    one_shape: ClassVar[bool] = True
     batch_size: ClassVar[int]
     # For each separately trained network: how its weights' names begin, and the losses it has.
     networks: ClassVar[dict[tuple[str, ...], tuple[str, ...]]] = {("",): LOSS_NAMES}
     trains_in_bf16: ClassVar[bool] = False
     learning_rate: float
     centres: Tensor  # [D, V]
+    relative: Tensor  # [M] bool
+    action_std: Tensor  # [M]: of the bins.
+    logged_moves: Tensor  # [PROPOSAL_POOL, M]: actions from wherever the robot was driven.
+    usual_move_change: Tensor  # [M]: how much the logs' actions differed from tick to tick.
+
+    def __init_subclass__(cls, kind: str | None = None) -> None:
+        if kind:
+            KINDS[kind] = cls
 
     def __init__(self, info: ModelInfo, tokenizer: Tokenizer) -> None:
         super().__init__()
         self.info = info
         self.tokenizer = tokenizer
         self.layout = info.layout
-        self.register_buffer("centres", torch.from_numpy(tokenizer.centres), persistent=False)
+        centres = torch.from_numpy(tokenizer.centres)
+        actions = centres[self.layout.action_slots]
+        std = actions.std(dim=1, correction=0)
+        std = torch.where(std > 0, std, 1)
+        # The bins follow the logs' density, so they stand in where a model stores no more.
+        draws = np.random.default_rng(0).random((len(actions), PROPOSAL_POOL))
+        bins = draws * tokenizer.in_use[self.layout.action_slots].sum(axis=1, keepdims=True)
+        for name, value in {
+            "centres": centres,
+            "relative": torch.tensor(info.profile.relative),
+            "action_std": std,
+            "logged_moves": actions.gather(1, torch.from_numpy(bins).long()).T.contiguous(),
+            "usual_move_change": std.clone(),
+        }.items():
+            self.register_buffer(name, value, persistent=False)
+
+    @abstractmethod
+    def window_of(
+        self,
+        state: np.ndarray,
+        history: Sequence[Transition],
+        last_command: np.ndarray,
+        context_size: int,
+    ) -> np.ndarray:
+        """Return what its rollouts start from, as a vector. `history` is oldest first."""
+
+    @abstractmethod
+    def rollouts(self, options: Options) -> Rollouts:
+        """Return its fastest, for its present weights and device."""
+
+    @abstractmethod
+    def plain_decoder(self, window: Tensor, context_size: int) -> Continuations:
+        """Return one that recomputes all for every token, to check and time the fast one by."""
+
+    @abstractmethod
+    def surprise(
+        self, state: np.ndarray, history: Sequence[Transition], context_size: int
+    ) -> float:
+        """Return the mean negative log-probability of the state's tokens, after its history."""
+
+    @property
+    def profile(self) -> RobotProfile:
+        return self.info.profile
+
+    def update_profile(self, **changes: Any) -> None:
+        self.info = replace(self.info, profile=replace(self.profile, **changes))
+
+    @property
+    def reward_std(self) -> float:
+        """The unit of `caution`: of the temporal-difference error, or else of the reward."""
+        return self.profile.td_spread or float(
+            self.tokenizer.centres[self.layout.reward_slot].std()
+        )
+
+    def caution(self, setting: float | None) -> Caution:
+        return Caution((self.profile.caution if setting is None else setting) * self.reward_std)
+
+    def commands_of(self, last_commands: Tensor, actions: Tensor) -> Tensor:
+        """Map actions [rows, M] to commands [rows, M], with no limits."""
+        return actions.addcmul(last_commands, self.relative)
+
+    def unlimited(self, states: Tensor, last_commands: Tensor, actions: Tensor) -> Tensor:
+        """The `Limit` that limits nothing."""
+        return self.commands_of(last_commands, actions)
+
+    def actions_of(self, last_commands: Tensor, commands: Tensor) -> Tensor:
+        return commands - last_commands * self.relative if any(self.profile.relative) else commands
+
+    def decode(self, tokens: Tensor, slots: slice) -> Tensor:
+        """Return the values [rows, slots] of those slots of transitions' tokens [rows, D]."""
+        return self.centres[slots].T.gather(0, tokens[:, slots])
 
     def for_planning(self: _Self, device: torch.device) -> _Self:
         """Return a copy on `device`, its weights laid out in the order that multiplies fastest."""
@@ -43,14 +131,14 @@ class Model(nn.Module, ABC):
         """Return the highest rate for the weight of this name."""
         return self.learning_rate
 
-    @abstractmethod
     def losses(self, batch: Any) -> Tensor:
         """Return the weighted loss [D + 1] of each token of a transition, then of its ending."""
+        raise NotImplementedError
 
-    @abstractmethod
     def decoder_bytes(self, max_rows: int, context_size: int) -> int:
         """Return an upper estimate of the memory in which it predicts for so many rows."""
+        return 0
 
     @property
     def device(self) -> torch.device:
-        return next(self.parameters()).device
+        return self.centres.device

@@ -7,11 +7,12 @@ import numpy as np
 MAX_STRIDE = 100
 MAX_STOP_TICKS = 100
 _NO_ERROR = 0.02
+_BINNED_STEP = 0.06  # Of a value's range, so that a goal's tolerance is about two bins.
 
 
 @dataclass(frozen=True)
 class RobotProfile:
-    """Part of a format 2 file's header. All values are in the signals' own units."""
+    """Part of a model file's header. All values are in the signals' own units."""
 
     relative: list[bool]  # [M]: a position command, which is binned as its change.
     pairing: list[list[float]]  # [N + 1, M]: from a state and a 1 to the command that led to it.
@@ -28,6 +29,26 @@ class RobotProfile:
     usual_log_spread: float = 0.0  # The policy's, as a mean over moves and held-out logs.
     largest_change: list[float] | None = None  # [M]: of each command in a tick, outliers aside.
     origin: list[float] | float = 0.0  # [N]: from which the networks and `pairing` count states.
+    binned_states: bool = False  # The model reads tokens, so a state moves by whole bins.
+
+    @classmethod
+    def of_bins(
+        cls, state_min: list[float], state_max: list[float], actions: int
+    ) -> "RobotProfile":
+        """Return that of a model which reads tokens, and knows the robot by its bins alone."""
+        ranges = np.subtract(state_max, state_min)
+        return cls(
+            relative=[False] * actions,
+            pairing=np.zeros((len(ranges) + 1, actions)).tolist(),
+            pairing_error=[0.0] * actions,
+            usual_travel=(_BINNED_STEP * np.where(ranges > 0, ranges, 1)).tolist(),
+            dynamics_inputs=[True] * len(ranges),
+            stride=1,
+            has_ends=True,
+            td_spread=0.0,
+            caution=0.0,
+            binned_states=True,
+        )
 
     def check(self, state_dim: int, action_dim: int) -> None:
         for values, shape in (

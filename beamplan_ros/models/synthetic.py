@@ -26,7 +26,6 @@ def random_model(
     time_step: float | None = 0.05,
     has_reward: bool = True,
     seed: int = 0,
-    format_version: int | None = None,
     relative: Sequence[int] = (),
     **architecture: int,
 ) -> Model:
@@ -34,10 +33,9 @@ def random_model(
 
     Each of the `relative` commands, given by index, is the position of that state value.
     """
-    profile, sizes = None, DEFAULT_ARCHITECTURES[kind]
-    if kind == "compact" and format_version == 1:
-        sizes = {"width": sizes["width"], "memory": 0}
-    elif kind == "compact":
+    profile = RobotProfile.of_bins([-1.0] * state_dim, [1.0] * state_dim, action_dim)
+    sizes = DEFAULT_ARCHITECTURES.get(kind, {})
+    if kind == "compact":
         sizes = {name: architecture.get("width", size) for name, size in sizes.items()}
         sizes |= {"memory": 0, "error_width": sizes["width"] // 2 if has_reward else 0}
         is_relative = [index in relative for index in range(action_dim)]
@@ -71,7 +69,7 @@ def random_model(
         profile=profile,
     )
     spans = np.ones(info.layout.size)
-    if profile:
+    if not profile.binned_states:
         spans[:-2][[True] * state_dim + profile.relative] = _STEP
     tokenizer = Tokenizer.fit([np.linspace(-it, it, bins) for it in spans], bins, "uniform")
     with torch.random.fork_rng(devices=[]):

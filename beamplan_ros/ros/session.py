@@ -152,7 +152,9 @@ class Session:
     def _subscribe_to_signals(self, configuration: Configuration) -> None:
         controller, mapping, info = self.controller, configuration.mapping, configuration.info
         if mapping.reward_topic:
-            is_used = info.has_reward and (info.profile is None or configuration.parameters.record)
+            is_used = info.has_reward and (
+                info.profile.binned_states or configuration.parameters.record
+            )
             self._inputs.add(
                 Float64,
                 mapping.reward_topic,

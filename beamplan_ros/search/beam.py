@@ -9,20 +9,15 @@ from beamplan_ros.search.ranking import best_entries, trace_back
 
 
 def likeliest_sequences(
-    decoder: Continuations, length: int, beam_width: int, masks: dict[int, Tensor]
+    decoder: Continuations, length: int, beam_width: int
 ) -> tuple[Tensor, Tensor]:
-    """Continue a started decoder. Return tokens [kept, length] and scores [kept], best first.
-
-    masks: for some steps, a vector [V] with -inf at the tokens that may not be chosen, else 0.
-    """
+    """Continue a started decoder. Return tokens [kept, length] and scores [kept], best first."""
     parents, tokens, scores = [], [], torch.empty(0)
     for step in range(length):
         # Extend every hypothesis by every token...
         candidates = decoder.log_probs()  # [hypotheses, V]
         if step > 0:
             candidates += scores[:, None]
-        if step in masks:
-            candidates += masks[step]
         # ...and keep the best by summed log-probability.
         scores, kept_parents, kept_tokens = best_entries(candidates, beam_width)
         decoder.select(kept_parents)
@@ -65,4 +60,4 @@ def beam_search(
 
     decoder = PlainDecoder(checked, transition_size, context_size)
     decoder.start(context)
-    return likeliest_sequences(decoder, length, beam_width, masks={})
+    return likeliest_sequences(decoder, length, beam_width)

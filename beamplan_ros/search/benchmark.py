@@ -9,13 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from beamplan_ros.models.compact import Compact
-from beamplan_ros.models.compact_decoder import PlainCompactDecoder
-from beamplan_ros.models.decoder import Continuations
 from beamplan_ros.models.model import Model
-from beamplan_ros.models.token_model import TokenModel
+from beamplan_ros.search.plan import Limits
+from beamplan_ros.search.program import SearchProgram
+from beamplan_ros.search.request import window_of
 from beamplan_ros.search.search import Search
 from beamplan_ros.search.settings import SearchSettings
 from beamplan_ros.tokens import Transition
@@ -52,16 +50,15 @@ def measure(search: Search, model: Model, seconds: float) -> dict[str, Any]:
         "device": torch.cuda.get_device_name(search.device) if on_gpu else "cpu",
         "backend": search.backend.name,
         "threads": torch.get_num_threads(),
-        "cuda_graph": on_gpu and not search.warnings,
         "plans": len(plan_ms),
         "plan_ms_p50": float(np.median(plan_ms)),
         "plan_ms_p99": float(np.percentile(plan_ms, 99)),
         "matmul_gflops": float(np.median(gflops)),
         "plan_gflop": float(np.median(plan_ms * gflops)) / 1e3,
         "peak_memory_mib": peak_bytes / 2**20,
-        "baseline_ms": plain_search_ms(search.model, search.settings),
-        "baseline_sampled": True,
+        "baseline_ms": plain_search_ms(search),
         "log_prob_error": log_prob_error(search, model),
+        "search_error": search_error(search, model),
     }
 
 
@@ -104,12 +101,14 @@ def matmul_gflops(device: torch.device, seconds: float) -> float:
 
 
 @torch.inference_mode()
-def plain_search_ms(model: Model, settings: SearchSettings) -> float:
+def plain_search_ms(search: Search) -> float:
     """Estimate a plan that recomputes every window for every token, from a sample of its calls."""
-    layout, beams = model.layout, settings.beam_width
+    model, settings = search.model, search.settings
+    layout, beams, context_size = model.layout, settings.beam_width, settings.context_size
+    window = model.centres.new_tensor(window_of(model, search.example(context_size), context_size))
 
     def call_seconds(rows: int, slot: int) -> float:
-        decoder = _plain_decoder(model, settings.context_size)
+        decoder = model.plain_decoder(window, context_size)
         decoder.select(torch.zeros(rows, dtype=torch.long, device=model.device))
         for _ in range((slot - layout.state_dim) % layout.size):
             decoder.append(torch.zeros(rows, dtype=torch.long, device=model.device))
@@ -129,13 +128,16 @@ def log_prob_error(search: Search, reference: Model) -> float:
     The largest difference in any token's log-probability above -20, over three transitions.
     """
     context_size, generator = search.settings.context_size, torch.Generator().manual_seed(0)
-    start = search.program.start_of(search.example(context_size - 1))
-    fast = search.program.started_decoder(start.to(search.device), max_rows=4)
-    plain = _plain_decoder(reference, context_size, start)
+    window = torch.tensor(window_of(reference, search.example(context_size), context_size)).float()
+    rollouts = search.program.rollouts
+    rollouts.start(window.to(search.device), search.model.unlimited)
+    fast = rollouts.decoder(rollouts.commands[:0], None)
+    plain = reference.plain_decoder(window, context_size)
+    kept = min(4, search.settings.rows)
     error = 0.0
     for _ in range(3 * reference.layout.size):
         expected = plain.log_probs()
-        rows = torch.randint(len(expected), (4,), generator=generator)
+        rows = torch.randint(len(expected), (kept,), generator=generator)
         tokens = torch.multinomial(expected[rows].exp(), 1, generator=generator)[:, 0]
         plain.select(rows)
         plain.append(tokens)
@@ -146,16 +148,26 @@ def log_prob_error(search: Search, reference: Model) -> float:
     return error
 
 
-def _plain_decoder(model: Model, context_size: int, start: Tensor | None = None) -> Continuations:
-    """`start` is a window of numbers or of tokens that ends on a state; by default, zeros."""
-    if isinstance(model, Compact):
-        window = torch.zeros(model.window.size, device=model.device) if start is None else start
-        return PlainCompactDecoder(model, window, context_size)
-    assert isinstance(model, TokenModel)
-    length = (context_size - 1) * model.layout.size + model.layout.state_dim
-    decoder = model.plain_decoder(context_size)
-    decoder.start(torch.zeros(length, device=model.device).long() if start is None else start)
-    return decoder
+@torch.inference_mode()
+def search_error(search: Search, reference: Model) -> float:
+    """Return how far the back end's best plan strays from the plain search's on the CPU.
+
+    It is relative, for the score and each value of the plan. Rounding can break a near tie the
+    other way, so the search is narrow and this is the median of five.
+    """
+    settings = replace(search.settings, beam_width=4, horizon=min(search.settings.horizon, 3))
+    narrow = Search(reference, settings, str(search.device))
+    exact = replace(settings, precision="fp32")
+    plain = SearchProgram(reference.for_planning(torch.device("cpu")), exact, Limits())
+    # Tokens on either side of a peak tie exactly, so `likelihood` has only its score compared.
+    compared, errors = slice(-1 if settings.objective == "likelihood" else 0, None), []
+    for seed in range(5):
+        request = plain.request(narrow.example(settings.context_size, seed))
+        noise = torch.rand(plain.noise_shape, generator=torch.Generator().manual_seed(seed))
+        found = narrow.backend(request, noise.to(search.device))[0, compared]
+        expected = plain(request, noise)[0, compared].numpy()
+        errors.append(np.max(np.abs(found - expected) / (1 + np.abs(expected))))
+    return float(np.median(errors))
 
 
 def _median_seconds(work: Callable[[], object], seconds: float) -> float:

@@ -1,35 +1,25 @@
-"""How a planned step is scored. An objective only reads what the rollout has predicted."""
+"""How a planned step is scored. An objective only reads what the rollouts have predicted."""
 
 from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
-from beamplan_ros.models.compact import Compact
+from beamplan_ros.models.model import Model
+from beamplan_ros.models.rollouts import Tick
+from beamplan_ros.models.token_model import DRIFT_DISCOUNT, TokenModel
+from beamplan_ros.search import constants
 from beamplan_ros.search.request import Request
 from beamplan_ros.search.settings import SearchSettings
-
-TICKS_AFTER_PLAN = 10  # For which the last tick's cost counts again.
-ENDING_COST = 100.0  # For each tick after an episode has ended, as a distance in ticks of travel.
-UNLIKELY_ENDING = 0.05  # Below this, the predicted chance of an ending is noise.
-_EFFORT = 0.4  # What a usual move costs. With much less, a base keeps turning at its goal.
-_ROUGHNESS = 0.15  # What a usual change of move costs, at a smoothness of 1.
-_NEARNESS = 20.0  # What it costs to touch a constraint.
-# Judged by its last estimate alone, a plan can put off what must be done; planned again at every
-# tick, it then never does it.
-_REWARD_LAMBDA = 0.85
-# Joints, and a base on a path, need no detour that only pays at the horizon. Counting the far steps
-# in full would cut corners, and trade a true error now for a model's drift later.
-_DIRECT_LAMBDA = 0.6
 
 
 class Step(NamedTuple):
     """One planned step in each row."""
 
-    before: Tensor  # [rows, W]: the window at its last tick,
-    commands: Tensor  # [rows, M]: and that tick's command.
-    windows: list[Tensor]  # [rows, W] after each of its ticks.
-    last_moves: Tensor  # [rows, M]: at the tick before it.
+    last_tick: Tick
+    states: list[Tensor]  # [rows, N] after each of its ticks; none unless they are read.
+    actions: Tensor  # [rows, M]: as they came out of the limits at its last tick,
+    last_actions: Tensor  # and at the tick before it began.
     costs: Tensor | None  # [ticks, rows]: the user's.
     ticks_left: int  # In the plan, after it.
 
@@ -43,60 +33,101 @@ class Score(NamedTuple):
 
 
 class Objective(Protocol):
-    # Each step's terminal value completes an estimate of the plan's worth. They are averaged as in
-    # TD(λ), where 1 takes the last estimate alone.
+    proposes_widely: bool  # If not, the model proposes, as the logs would.
+    reads_states: bool  # If not, only the beams that are kept need their next state.
     td_lambda: float
     nearness_cost: float  # For each tick at the edge of a constraint.
 
     def score(self, step: Step, request: Request[Tensor]) -> Score: ...
 
 
+def objective_for(model: Model, settings: SearchSettings) -> Objective:
+    if not settings.proposes_widely:
+        return RewardObjective(model)
+    is_short_sighted = settings.objective == "goal" and settings.stride_for(model.info) == 1
+    if is_short_sighted and isinstance(model, TokenModel) and model.drift_net:
+        return DriftObjective(model)
+    return CostObjective(model, settings)
+
+
 class RewardObjective:
     """Discounted predicted rewards, and then the reward-to-go."""
 
-    def __init__(self, model: Compact, error_cost: float) -> None:
-        self._model, self._error_cost, self.td_lambda = model, error_cost, _REWARD_LAMBDA
-        self.nearness_cost = model.profile.td_spread
+    proposes_widely = reads_states = False
+    td_lambda = constants.REWARD_LAMBDA
+
+    def __init__(self, model: Model) -> None:
+        self._info = model.info
+        self.nearness_cost = model.reward_std
 
     def score(self, step: Step, request: Request[Tensor]) -> Score:
-        reward, value, end_logit = self._model.outcome(step.before, step.commands).unbind(dim=1)
-        if self._error_cost:
-            error = self._model.expected_error(step.before, step.commands)
-            reward = reward.sub(error, alpha=self._error_cost)
-        value = self._model.profile.value_weight * value
-        return Score(reward, value, self._model.info.discount / (1 + end_logit.exp()))
+        reward, value, ending, penalty = step.last_tick.outcome(None)
+        value = self._info.profile.value_weight * value
+        return Score(reward - penalty, value, self._info.discount * (1 - ending))
 
 
 class CostObjective:
-    """A cost at every tick, and small ones on the size and the change of a move.
+    """A cost at every tick, and small ones on the size and the change of an action.
 
     It is the user's cost, or else the distance to the goal. That is not squared, so the last
     centimetre pulls as hard as the first metre.
     """
 
-    nearness_cost = _NEARNESS
+    proposes_widely = reads_states = True
+    nearness_cost = constants.NEARNESS_COST
 
-    def __init__(self, model: Compact, settings: SearchSettings) -> None:
-        self._model, self._to_goal = model, settings.objective == "goal"
+    def __init__(self, model: Model, settings: SearchSettings) -> None:
+        self._has_ends = model.profile.has_ends
+        self._to_goal = settings.objective == "goal"
         is_direct = all(model.profile.relative) or settings.follows_path(model.info)
-        self.td_lambda = _DIRECT_LAMBDA if is_direct else 1.0
-        actions = model.layout.action_dim
+        self.td_lambda = constants.DIRECT_LAMBDA if is_direct else 1.0
+        size = model.layout.action_dim
         smoothness = 1.0 if settings.smoothness is None else settings.smoothness
-        self.effort = _EFFORT / model.policy.move_scale / actions  # [M]
-        self.roughness = smoothness * _ROUGHNESS / model.usual_move_change**2 / actions  # [M]
+        self.effort = constants.EFFORT / model.action_std / size  # [M]
+        self.roughness = smoothness * constants.ROUGHNESS / model.usual_move_change**2 / size  # [M]
 
     def score(self, step: Step, request: Request[Tensor]) -> Score:
-        model, costs = self._model, step.costs
+        costs = step.costs
         if self._to_goal or costs is None:
-            errors = model.window.state(torch.stack(step.windows)) - request.goal
+            errors = torch.stack(step.states) - request.goal
             costs = torch.linalg.vector_norm(errors * request.goal_scale, dim=2)
-        moves = model.moves(step.before, step.commands)
-        own = (moves - step.last_moves).square_() @ self.roughness
-        own = own.addmv_(moves.abs(), self.effort, alpha=len(costs))
-        ticks_to_come = step.ticks_left + TICKS_AFTER_PLAN
-        if model.profile.has_ends:
-            ending = model.outcome(step.before, step.commands)[:, 2].sigmoid()
-            own += (ending - UNLIKELY_ENDING).relu_() * (ENDING_COST * ticks_to_come)
+        own = (step.actions - step.last_actions).square_() @ self.roughness
+        own = own.addmv_(step.actions.abs(), self.effort, alpha=len(costs))
+        ticks_to_come = step.ticks_left + constants.TICKS_AFTER_PLAN
+        if self._has_ends:
+            ending = step.last_tick.outcome(None).ending - constants.UNLIKELY_ENDING
+            own += ending.relu_() * (constants.ENDING_COST * ticks_to_come)
         # A long path's remainder is large beside the differences between two beams.
         costs = costs.double()
         return Score(-(costs.sum(dim=0) + own), -ticks_to_come * costs[-1], 1.0)
+
+
+class DriftObjective:
+    """Discounted nearness to a goal: within the plan, and wherever its last state then drifts.
+
+    With a learned terminal value, ten single ticks see as far as long strides would.
+    """
+
+    proposes_widely = False
+    reads_states = True
+    td_lambda = constants.REWARD_LAMBDA
+    nearness_cost = 1.0  # A squared standard deviation.
+
+    def __init__(self, model: TokenModel) -> None:
+        self._model = model
+        self._bounds = model.scaled_centres[model.layout.state_slots].aminmax(dim=1)
+
+    def score(self, step: Step, request: Request[Tensor]) -> Score:
+        model, (low, high) = self._model, self._bounds
+        assert model.drift_net
+        is_named = request.goal_scale > 0
+        shares = is_named / is_named.sum()
+        goal, state = model.standardized(request.goal), model.standardized(step.states[-1])
+        goal = goal.clamp(low, high)
+        error = state - goal
+        change, squared_change = model.drift_net(state).chunk(2, dim=1)
+        # Nearness is counted from the furthest state, so that ending the episode never pays.
+        nearness = (torch.maximum(high - goal, goal - low).square() - error.square()) @ shares
+        later = nearness - (2 * error * change + squared_change) @ shares
+        going_on = 1 - step.last_tick.outcome(None).ending
+        return Score(nearness, later / (1 - DRIFT_DISCOUNT), DRIFT_DISCOUNT * going_on)

@@ -19,6 +19,7 @@ class Limits(NamedTuple):
     action_range: ActionRange | None = None  # None is the logs' own.
     delay_steps: int = 0
     braking_ticks: int = 0  # In which the rate limit lets any command return to rest.
+    limits_rate: bool = False  # Situations come with a finite `max_change`.
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,6 @@ class Situation:
     history: Sequence[Transition] = ()  # Oldest first.
     committed: Sequence[np.ndarray] = ()  # delay_steps commands [M], forced into the plan's start.
     goal: Sequence[float | None] | None = None  # [N]; None leaves a dimension free.
-    # Format 1 reads none of these four.
     last_command: np.ndarray | None = None  # [M]: what the robot holds, if there is no history.
     max_change: np.ndarray | None = None  # [M]: the rate limit, for one tick.
     last_plan: Sequence[np.ndarray] = ()  # Its commands [M], from this tick on.

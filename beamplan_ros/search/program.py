@@ -1,78 +1,91 @@
-"""Format 2's search as a function from one flat tensor to another, which can be recorded."""
+"""The search, for any model, as a function from one flat tensor to another, which can be recorded.
 
+`likelihood` is the beam search of beam.py. The other objectives are sampling-based model predictive
+control: they draw actions, step the model, and prune once a planned step.
+"""
+
+from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from beamplan_ros.models.compact import Compact
-from beamplan_ros.models.compact_decoder import CompactDecoder, Heads
+from beamplan_ros.models.model import Model
+from beamplan_ros.models.rollouts import Caution, Limit, Options, Tick
+from beamplan_ros.search.backends.decoders import fastest_rollouts
 from beamplan_ros.search.beam import likeliest_sequences
-from beamplan_ros.search.caution import Caution
+from beamplan_ros.search.constants import INFEASIBLE, LEAST_LOG, PER_SEVERITY, PER_VIOLATION
 from beamplan_ros.search.costs.tensors import Evaluator
 from beamplan_ros.search.limiter import Limiter
-from beamplan_ros.search.objectives import CostObjective, RewardObjective
+from beamplan_ros.search.objectives import Step, objective_for
 from beamplan_ros.search.plan import Limits, Plan, Situation
-from beamplan_ros.search.proposals import LikelyProposals, Proposer, WideProposals
-from beamplan_ros.search.ranking import spread_of_rows
-from beamplan_ros.search.request import RequestBuilder, window_of
-from beamplan_ros.search.rollout import Beams, Rollout, best_rollouts
+from beamplan_ros.search.proposals import WideProposals
+from beamplan_ros.search.ranking import best_entries, shown_rows
+from beamplan_ros.search.request import Request, RequestBuilder
 from beamplan_ros.search.settings import SearchSettings
+
+
+class Problem(NamedTuple):
+    """What one plan is given."""
+
+    request: Request[Tensor]
+    limit: Limit
+    evaluate: Evaluator | None  # The user's cost and constraints.
+
+
+class Beams(NamedTuple):
+    """A few of the plans, best first."""
+
+    ticks: list[Tensor]  # [shown, N + M + 1] each: the state, the command and the reward.
+    scores: Tensor  # [shown]
+    violations: Tensor  # [shown]
 
 
 class SearchProgram:
     """Never reads a value back from the device, and has shapes that the settings alone decide."""
 
-    one_shape = True
-
-    def __init__(self, model: Compact, settings: SearchSettings, limits: Limits) -> None:
-        self.model, self.settings, self.delay_steps = model, settings, limits.delay_steps
+    def __init__(self, model: Model, settings: SearchSettings, limits: Limits) -> None:
         info, profile, beam_width = model.info, model.profile, settings.beam_width
+        self.model = model
+        self.settings = settings
+        self.delay_steps = limits.delay_steps
         low, high = np.array(limits.action_range or (info.action_min, info.action_max), float)
-        self._range, self.limiter, self.heads = (
-            (low, high),
-            Limiter(model, (low, high)),
-            Heads(model),
-        )
+        self._range = low, high
+        self.limiter = Limiter(model, self._range)
         self._stride = stride = settings.stride_for(info)
         # The committed ticks are no longer open, so the step in which they end is shorter.
         ends = [
-            end for end in range(0, settings.horizon * stride + 1, stride) if end > self.delay_steps
+            it for it in range(0, settings.horizon * stride + 1, stride) if it > self.delay_steps
         ]
         self.step_ticks: list[int] = np.diff([self.delay_steps, *ends]).tolist()
         self.formula = settings.formula_for(info)
+        # After a plan, the robot must be able to come to rest within the constraints.
         must_stop = settings.constraints and profile.stop_ticks
         self.stop_ticks = profile.stop_ticks + limits.braking_ticks if must_stop else 0
-        self.requests = RequestBuilder(
-            model, settings, self.formula, self.delay_steps, self.step_ticks
+        self.requests = RequestBuilder(model, settings, self.delay_steps, self.step_ticks)
+
+        self.objective = objective_for(model, settings)
+        self.wide = WideProposals(model, beam_width) if self.objective.proposes_widely else None
+        # So many of the first beams are never pruned. The model's first is plain imitation.
+        self.protected = self.wide.protected if self.wide else min(1, beam_width - 1)
+        noise_per_row = self.wide.noise_per_row if self.wide else model.layout.action_dim
+        self.noise_shape = (len(ends), 2 * beam_width, noise_per_row)
+        is_reward = settings.objective == "reward"
+        self.caution = model.caution(settings.caution) if is_reward else Caution()
+        options = Options(
+            settings.rows,
+            settings.context_size,
+            settings.precision,
+            self.caution,
+            limits.limits_rate,
         )
-        self.caution = Caution.of(model, settings.caution)
-        self.proposer: Proposer
-        self.objective: CostObjective | RewardObjective
-        if settings.proposes_widely:
-            self.proposer, self.objective = (
-                WideProposals(model, beam_width),
-                CostObjective(model, settings),
-            )
-        else:
-            self.proposer, self.objective = (
-                LikelyProposals(model, beam_width, self.caution),
-                RewardObjective(model, self.caution.error),
-            )
-        self.noise_shape = (len(ends), 2 * beam_width, self.proposer.noise_per_row)
+        self.rollouts = fastest_rollouts(model, options)
 
     def request(self, situation: Situation) -> Tensor:
         """Return the situation as the one tensor that the program reads."""
         return torch.from_numpy(self.requests.flat(situation))
-
-    def start_of(self, situation: Situation) -> Tensor:
-        return torch.from_numpy(window_of(self.model, situation, self.settings.context_size))
-
-    def started_decoder(self, start: Tensor, max_rows: int) -> CompactDecoder:
-        """Return the fast decoder from a window [W] on, with no limits on its commands."""
-        model = self.model
-        return CompactDecoder(model, self.heads, start, model.commands, self.settings.context_size)
 
     def __call__(self, flat: Tensor, noise: Tensor) -> Tensor:
         """Map a request to some of the beams [shown, ticks * (N + M + 1) + 2], best first.
@@ -80,28 +93,31 @@ class SearchProgram:
         A beam holds each tick's state, command and reward, and then its violation and its score.
         noise: `noise_shape`, uniform in [0, 1).
         """
-        model, request = self.model, self.requests.unpack(flat.float(), flat)
-        evaluate = Evaluator(self.formula, model.window, request) if self.formula else None
-        actuator = partial(self.limiter, request=request)
-        rollout = Rollout(model, actuator, self.settings.context_size, evaluate, self.stop_ticks)
-        known, progress = [request.window[None]], flat.new_zeros(1, dtype=torch.long)
-        violation = request.window.new_zeros(1)
-        for tick in range(self.delay_steps):
-            known.append(rollout.tick(known[-1], request.committed[tick, None]))
-        if evaluate and self.delay_steps:
-            *_, violations, progress = evaluate(torch.stack(known[1:]), progress)
+        request, rollouts = self.requests.unpack(flat.float(), flat), self.rollouts
+        evaluate = Evaluator(self.formula, request) if self.formula else None
+        problem = Problem(request, partial(self.limiter, request), evaluate)
+        rollouts.start(request.window, problem.limit)
+
+        by_likelihood = self.settings.objective == "likelihood"
+        # Where states are tokens, the beam search also chooses those between committed commands.
+        stepped = 0 if by_likelihood and self.model.profile.binned_states else self.delay_steps
+        known, states = [], []
+        for command in request.committed[:stepped]:
+            known.append(rollouts.act(command[None]))
+            rollouts.advance()
+            states.append(rollouts.states)
+        progress, violation = flat.new_zeros(1, dtype=torch.long), request.window.new_zeros(1)
+        if evaluate and known:
+            *_, violations, progress = evaluate(states, [it.commands for it in known], progress)
             violation = violations[:, 0].float()
 
-        start = known[-1], progress
-        if self.settings.objective == "likelihood":
-            beams = self._by_likelihood(rollout, *start)
+        if by_likelihood:
+            beams = self._by_likelihood(problem, progress, request.committed[stepped:])
         else:
-            beams = best_rollouts(
-                rollout, self.proposer, self.objective, request, noise, start, self.step_ticks
-            )
-        windows = torch.cat([torch.stack(known).expand(-1, len(beams.scores), -1), beams.windows])
-        ticks = self._ticks(windows.transpose(0, 1))
-        return torch.column_stack([ticks, beams.violations + violation, beams.scores])
+            beams = self._by_sampling(problem, progress, noise)
+        first_row = torch.zeros_like(beams.scores, dtype=torch.long)
+        ticks = [self._shown(it, first_row) for it in known] + beams.ticks
+        return torch.column_stack([*ticks, beams.violations + violation, beams.scores])
 
     def read(self, live: np.ndarray, situation: Situation) -> Plan:
         """Return the plan in the answer's live rows."""
@@ -117,57 +133,137 @@ class SearchProgram:
         violation, score = live[0, -2:].tolist()
         return Plan(states[0], commands[::stride], rewards, score, states, commands, violation)
 
-    def surprise(self, situation: Situation) -> float:
-        """Return the mean negative log-probability of the state's tokens, after its history."""
-        model, (*earlier, last) = self.model, situation.history
-        window = self.start_of(Situation(last.state, earlier))[None].to(model.device)
-        changes = model.dynamics(window, window.new_tensor(last.action[None]))
-        tokens = model.tokenizer.encode(situation.state - last.state, model.layout.state_slots)
-        log_probs = model.dynamics.bins.log_prob(changes, torch.tensor(tokens, device=model.device))
-        return -float(log_probs.mean())
+    def _by_likelihood(self, problem: Problem, progress: Tensor, forced: Tensor) -> Beams:
+        layout, evaluate = self.model.layout, problem.evaluate
 
-    def _by_likelihood(self, rollout: Rollout, window: Tensor, progress: Tensor) -> Beams:
-        model, layout, steps = self.model, self.model.layout, len(self.step_ticks)
-        evaluate = rollout.evaluate
-
-        def violates(windows: Tensor) -> Tensor:
+        def violates(states: Tensor, commands: Tensor) -> Tensor:
             assert evaluate
-            return evaluate(windows[None], progress).violation[:, 0] > 0
+            return evaluate([states], [commands], progress).violation[:, 0] > 0
 
-        decoder = CompactDecoder(
-            model,
-            self.heads,
-            window[0],
-            rollout.actuator,
-            rollout.context_size,
-            violates if evaluate else None,
-        )
-        length = steps * layout.size - layout.state_dim
-        made, scores = likeliest_sequences(decoder, length, self.settings.beam_width, {})
-        shown = spread_of_rows(len(scores))
+        decoder = self.rollouts.decoder(forced, violates if evaluate else None)
+        length = (len(forced) + len(self.step_ticks)) * layout.size - layout.state_dim
+        made, scores = likeliest_sequences(decoder, length, self.settings.beam_width)
+        shown = shown_rows(len(scores), scores.device)
         tokens = torch.nn.functional.pad(made[shown], (layout.state_dim, 0))
-        path, tokens = [window.expand(len(tokens), -1)], tokens.unflatten(1, (-1, layout.size))
-        for step in range(steps):
-            commands = rollout.actuator(
-                path[-1], model.decode(tokens[:, step], layout.action_slots)
-            )
-            if step + 1 < steps:
-                changes = model.decode(tokens[:, step + 1], layout.state_slots)
-            else:  # No state token follows the last action.
-                changes = model.dynamics(path[-1], commands)
-            path.append(model.window.slide(path[-1], commands, changes, rollout.context_size))
-        windows, violations = torch.stack(path[1:]), torch.zeros_like(scores[shown])
+        ticks = decoder.ticks(shown, tokens.unflatten(1, (-1, layout.size)))
+        violations = torch.zeros_like(scores[shown])
         if evaluate:
-            in_stopping = rollout.violation_in_stopping(path[-1], progress)
-            violations = (evaluate(windows, progress).violation + in_stopping)[:, 0].float()
-        return Beams(windows, scores[shown], violations)
+            states = [*(it.states for it in ticks[1:]), self.rollouts.states]
+            planned = evaluate(states, [it.commands for it in ticks], progress).violation
+            violations = (planned + self._violation_in_stopping(problem, progress))[:, 0].float()
+        return Beams([self._shown(it, None) for it in ticks], scores[shown], violations)
 
-    def _ticks(self, windows: Tensor) -> Tensor:
-        """Map windows [shown, ticks + 1, W] to each tick's state, command and reward, flattened."""
-        model = self.model
-        before = windows[:, :-1].flatten(0, 1)
-        commands = model.window.last_command(windows[:, 1:]).flatten(0, 1)
-        has_reward = model.info.has_reward
-        rewards = model.outcome(before, commands)[:, 0] if has_reward else before[:, 0] * 0
-        ticks = torch.column_stack([model.window.state(before), commands, rewards])
-        return ticks.view(len(windows), -1)
+    def _by_sampling(self, problem: Problem, progress: Tensor, noise: Tensor) -> Beams:
+        (request, _, evaluate), rollouts, objective = problem, self.rollouts, self.objective
+        beam_width, ticks_left = self.settings.beam_width, sum(self.step_ticks)
+        steps_late = not (objective.reads_states or evaluate)
+        later_parents = _parents_of_rows(beam_width, self.protected, noise.device)
+        parents = torch.zeros_like(later_parents)
+        gains, offsets = self.wide.draw(noise, request.last_plan) if self.wide else (noise, noise)
+        last_actions = request.last_action[None]
+        earned = noise.new_zeros(1)
+        weight = noise.new_ones(1)  # How much this step counts.
+        violations = noise.new_zeros((1, 2), dtype=torch.float64)
+        trail: list[tuple[list[Tick], Tensor, Tensor]] = []
+        for step, count in enumerate(self.step_ticks):
+            ticks_left -= count
+            # Every beam is continued by two proposals, each held for the step's ticks.
+            last_actions = last_actions.index_select(0, parents)
+            penalty: Tensor | float = 0.0
+            if self.wide:
+                rollouts.select(parents)
+                wanted = offsets[step].addcmul(gains[step], last_actions).clamp_(*self.wide.bounds)
+            else:
+                wanted, penalty = rollouts.propose(parents, noise[step])
+            ticks, states, actions = self._hold(problem, wanted, count, steps_late)
+
+            costs = None
+            if evaluate:
+                commands = [it.commands for it in ticks]
+                costs, nearness, violation, progress = evaluate(states, commands, progress[parents])
+                penalty = penalty + objective.nearness_cost * nearness.sum(dim=0)
+                violations = violations[parents] + violation
+                if not ticks_left:
+                    violations = violations + self._violation_in_stopping(problem, progress)
+            planned = Step(ticks[-1], states, actions, last_actions, costs, ticks_left)
+            score = objective.score(planned, request)
+
+            # The step's terminal value completes an estimate, and TD(λ) averages the estimates.
+            weight = weight.take(parents)
+            earned = earned.take(parents) + weight * (score.stage_reward - penalty)
+            weight = weight * score.discount
+            scores = earned + weight * score.terminal_value
+            earned = scores.lerp(earned, objective.td_lambda)
+            weight = objective.td_lambda * weight
+
+            ranks = scores - _demotion(*violations.unbind(dim=1)) if evaluate else scores
+            unpruned = self.protected if ticks_left else 0
+            best = best_entries(ranks[:, None], beam_width - unpruned)[1]
+            kept = torch.cat([later_parents[:unpruned], best])
+            trail.append((ticks, kept, parents))
+            earned, weight, last_actions = earned[kept], weight[kept], actions[kept]
+            if evaluate:
+                violations, progress = violations[kept], progress[kept]
+            if ticks_left:
+                rollouts.select(kept)
+                if steps_late:
+                    rollouts.advance()
+            parents = later_parents
+
+        shown = shown_rows(beam_width, noise.device)
+        violations = violations[:, 0].float().expand(beam_width)[shown]
+        return Beams(self._traced_back(trail, shown), scores[kept[shown]].float(), violations)
+
+    def _hold(
+        self, problem: Problem, actions: Tensor, count: int, steps_late: bool = False
+    ) -> tuple[list[Tick], list[Tensor], Tensor]:
+        """Take actions [rows, M] at `count` ticks.
+
+        Return the ticks, the states after each, and the last actions as the limits left them.
+        """
+        rollouts, ticks, states = self.rollouts, [], []
+        for _ in range(count):
+            before = rollouts.commands
+            ticks.append(rollouts.act(problem.limit(rollouts.states, before, actions)))
+            if not steps_late:
+                rollouts.advance()
+                states.append(rollouts.states)
+        return ticks, states, self.model.actions_of(before, ticks[-1].commands)
+
+    def _violation_in_stopping(self, problem: Problem, progress: Tensor) -> Tensor | float:
+        """Return the violation and its severity [rows, 2] while the robot comes to rest."""
+        if problem.evaluate is None or not self.stop_ticks:
+            return 0.0
+        ticks, states, _ = self._hold(problem, self.rollouts.commands * 0, self.stop_ticks)
+        return problem.evaluate(states, [it.commands for it in ticks], progress).violation
+
+    def _traced_back(
+        self, trail: Sequence[tuple[list[Tick], Tensor, Tensor]], beams: Tensor
+    ) -> list[Tensor]:
+        """Return the ticks of the last step's `beams` [shown] and of their ancestors."""
+        found = []
+        for ticks, kept, parents in reversed(trail):
+            rows = kept[beams]
+            found += [self._shown(tick, rows) for tick in reversed(ticks)]
+            beams = parents[rows]
+        return found[::-1]
+
+    def _shown(self, tick: Tick, rows: Tensor | None) -> Tensor:
+        both = torch.cat([tick.states, tick.commands], dim=1)
+        both = both if rows is None else both[rows]
+        rewards = tick.outcome(rows).reward if self.model.info.has_reward else both[:, 0] * 0
+        return torch.column_stack([both, rewards])
+
+
+def _parents_of_rows(beam_width: int, protected: int, device: torch.device) -> Tensor:
+    """Return the beam that each of the 2 * beam_width rows continues, after the first step.
+
+    Protected beams branch too: a base that has turned on the spot only gains once it drives on.
+    """
+    rows = torch.arange(2 * beam_width, device=device)
+    return rows.where(rows < protected, (rows - protected) % beam_width)
+
+
+def _demotion(violation: Tensor, severity: Tensor) -> Tensor:
+    by_sum = (violation > 0) * (INFEASIBLE + PER_VIOLATION * violation.log1p())
+    return by_sum + PER_SEVERITY * (severity.log().clamp(min=LEAST_LOG) - LEAST_LOG)

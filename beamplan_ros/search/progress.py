@@ -14,7 +14,7 @@ def distance_left(info: ModelInfo, settings: SearchSettings, situation: Situatio
     if formula and scene.to_path_end is not None:
         read = formula.signals_of(formula.first("project") or 0)
         of_position = [tolerance[index] for index in read if index < len(tolerance)]
-        if settings.goal_tolerance is None and info.profile:
+        if settings.goal_tolerance is None:
             of_position = [scene.travel * info.profile.tolerance_ticks]
         return scene.to_path_end / max(min(of_position, default=0.0), 1e-30)
     errors = np.abs(situation.state - goal_vector(situation.goal, len(tolerance))) / tolerance

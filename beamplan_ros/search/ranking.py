@@ -35,9 +35,13 @@ _operators.define("best_entries(Tensor scores, int count) -> (Tensor, Tensor, Te
 _operators.impl("best_entries", _best_entries_on_cpu, "CPU")
 
 
-def spread_of_rows(count: int) -> slice:
+def shown_every(count: int) -> int:
+    return -(-count // SHOWN_BEAMS)
+
+
+def shown_rows(count: int, device: torch.device) -> Tensor:
     """Choose the beams that a plan shows, evenly from `count`, the first among them."""
-    return slice(0, count, -(-count // SHOWN_BEAMS))
+    return torch.arange(0, count, shown_every(count), device=device)
 
 
 def trace_back(parents: Sequence[Tensor], choices: Sequence[Tensor]) -> Tensor:

@@ -1,4 +1,4 @@
-"""All that one run of format 2's search is given, as arrays of fixed shapes."""
+"""All that one run of the search is given, as arrays of fixed shapes."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,8 +8,9 @@ import numpy as np
 from torch import Tensor
 
 from beamplan_ros.errors import InputError
-from beamplan_ros.models.compact import Compact
+from beamplan_ros.models.model import Model
 from beamplan_ros.search.blind_sectors import BlindSectors
+from beamplan_ros.search.constants import FURTHEST_GOAL, SAME_UNIT, STEEPEST_COST
 from beamplan_ros.search.costs.formula import Formula
 from beamplan_ros.search.costs.scene import NEAR_OBSTACLES, NOWHERE, section_size
 from beamplan_ros.search.costs.sensitivity import Sensitivity
@@ -17,13 +18,7 @@ from beamplan_ros.search.plan import Situation, goal_vector
 from beamplan_ros.search.settings import MAX_PLANNED_TICKS, SearchSettings
 
 Array = TypeVar("Array", np.ndarray, Tensor)
-LARGEST = 1e15  # No robot's signal comes near this, and beyond it float32 would overflow.
-# In ticks of travel. A further goal is aimed at from here, or float32 would lose the differences.
-_FURTHEST_GOAL = 1000.0
-_SAME_UNIT = 2.5
-# The most that a tick of usual travel may change the scaled cost. A steeper one is scaled down, or
-# it would outweigh the costs of effort and of nearing a constraint.
-_STEEPEST_COST = 20.0
+_LARGEST = 1e15  # No robot's signal comes near this, and beyond it float32 would overflow.
 _FLOAT64 = {
     *("origin", "cost_now", "cost_scale", "scalars", "bands", "priorities"),
     *("known_circle", "path_origin"),
@@ -32,13 +27,12 @@ _FLOAT64 = {
 
 @dataclass(frozen=True)
 class Request(Generic[Array]):
-    """The parts from `origin` on are float64. The others are float32, and count from an origin."""
+    """The parts in `_FLOAT64` are that. The others are float32, and count from an origin."""
 
-    window: Array  # [W], ending on the measured state.
     max_change: Array  # [M]
     move_bounds: Array  # [2, M]: the least and the greatest move.
     committed: Array  # [delay_steps, M]
-    last_move: Array  # [M], at the last committed tick.
+    last_action: Array  # [M], at the last committed tick.
     last_plan: Array  # [steps, M]: its moves, as the steps fall now.
     goal: Array  # [N]
     goal_scale: Array  # [N]: turns a distance into ticks of travel; 0 where a value is free.
@@ -52,41 +46,39 @@ class Request(Generic[Array]):
     priorities: Array  # [constraints]
     known_circle: Array  # [3]
     path_origin: Array  # [3]
+    window: Array  # The model's own, ending on the measured state. Its length may vary.
 
 
 def window_of(
-    model: Compact, situation: Situation, context_size: int, origin: np.ndarray | None = None
+    model: Model, situation: Situation, context_size: int, origin: np.ndarray | None = None
 ) -> np.ndarray:
-    """Return the window [W] that ends on the measured state, with states from `origin` [N].
-
-    By default that is the model's own.
-    """
-    layout, info, state = model.window, model.info, situation.state
-    history = [*situation.history][::-1][: min(context_size - 1, layout.past)]
-    held = situation.last_command
-    if held is None:
-        held = model.profile.paired_command(state).clip(info.action_min, info.action_max)
+    """Return the model's window, with states counted from `origin` [N] or else from its own."""
     origin = np.array(model.profile.origin) if origin is None else origin
-    absent = layout.past - len(history)
-    states = np.array([state, *(it.state for it in history), *[state] * absent]) - origin
-    commands = [*(it.action for it in history), *[held] * absent]
-    past_states, past_commands = (np.clip([it], -LARGEST, LARGEST) for it in (states, commands))
-    return layout.build(past_states, past_commands, np.array([len(history)]))[0]
+    history = [it._replace(state=it.state - origin) for it in situation.history]
+    last_command = _recent_commands(model, situation)[-1]
+    return model.window_of(situation.state - origin, history, last_command, context_size)
+
+
+def _recent_commands(model: Model, situation: Situation) -> list[np.ndarray]:
+    """Return the last two commands [M]. With no history, the robot holds what fits its state."""
+    info, held = model.info, situation.last_command
+    recent = [it.action for it in situation.history]
+    if held is None and not recent:
+        held = model.profile.paired_command(situation.state).clip(info.action_min, info.action_max)
+    return [*recent[:1], *recent][-2:] or [np.array(held)] * 2
 
 
 class RequestBuilder:
     """Makes requests, and lays each out as one flat array, which is a single copy to a GPU."""
 
     def __init__(
-        self,
-        model: Compact,
-        settings: SearchSettings,
-        formula: Formula | None,
-        delay_steps: int,
-        step_ticks: list[int],
+        self, model: Model, settings: SearchSettings, delay_steps: int, step_ticks: list[int]
     ) -> None:
-        self._model, self._settings, self._formula = model, settings, formula
-        self._delay_steps, self._step_ticks = delay_steps, np.array(step_ticks)
+        self._model = model
+        self._settings = settings
+        self._formula = formula = settings.formula_for(model.info)
+        self._delay_steps = delay_steps
+        self._step_ticks = np.array(step_ticks)
         self._relative = np.array(model.profile.relative)
         states, actions = model.layout.state_dim, model.layout.action_dim
         uses = {it.operation for it in formula.instructions} if formula else set()
@@ -94,11 +86,11 @@ class RequestBuilder:
         position = settings.position_for(model.info)
         self._blind = BlindSectors(model, position) if position and "clearance" in uses else None
         self._shapes = Request(  # type: ignore[type-var]
-            window=(model.window.size,),
+            window=(-1,),
             max_change=(actions,),
             move_bounds=(2, actions),
             committed=(delay_steps, actions),
-            last_move=(actions,),
+            last_action=(actions,),
             last_plan=(len(step_ticks), actions),
             goal=(states,),
             goal_scale=(states,),
@@ -113,11 +105,12 @@ class RequestBuilder:
             obstacles=(NEAR_OBSTACLES * ("clearance" in uses), 2),
             path=(section_size(settings.horizon) * ("project" in uses), 3),
         )
-        self._ends = np.cumsum([0, *map(np.prod, vars(self._shapes).values())]).tolist()
-        self.size: int = self._ends[-1]
+        starts = np.cumsum([0, *map(np.prod, vars(self._shapes).values())]).tolist()[:-1]
+        self._ends = [*starts, None]
+        self.fixed_size: int = starts[-1]  # All but the window.
 
     def unpack(self, rounded: Array, flat: Array) -> Request[Array]:
-        """Return views into a flat request [size], and into its copy that is rounded to float32."""
+        """Return views into a flat request, and into its copy that is rounded to float32."""
         parts = zip(self._ends, self._ends[1:], vars(self._shapes).items(), strict=False)
         return Request(
             *(
@@ -131,14 +124,17 @@ class RequestBuilder:
         return state - state.clip(*self._near_logs) + self._model.profile.origin
 
     def flat(self, situation: Situation) -> np.ndarray:
-        flat, context_size = np.zeros(self.size), self._settings.context_size
+        origin = self.origin_for(situation.state)
+        window = window_of(self._model, situation, self._settings.context_size, origin)
+        flat = np.append(np.zeros(self.fixed_size), window)
         request = self.unpack(flat, flat)
         with np.errstate(over="ignore"):  # A huge limit becomes infinite, as it was meant.
-            request.origin[:] = self.origin_for(situation.state)
-            request.window[:] = window_of(self._model, situation, context_size, request.origin)
+            request.origin[:] = origin
             request.move_bounds[:] = [[-np.inf], [np.inf]]
             if self._blind and len(sectors := situation.scene.blind_sectors):
-                request.move_bounds[:] = self._blind.move_bounds(request.window, sectors)
+                request.move_bounds[:] = self._blind.action_bounds(
+                    situation.state - origin, sectors
+                )
             request.max_change[:] = np.inf if situation.max_change is None else situation.max_change
             request.committed[:] = np.reshape(situation.committed, request.committed.shape)
             if self._settings.proposes_widely:
@@ -151,14 +147,15 @@ class RequestBuilder:
 
     def _fill_moves(self, request: Request[np.ndarray], situation: Situation) -> None:
         actions, delay, step_ticks = len(self._relative), self._delay_steps, self._step_ticks
-        held = request.window[self._model.window.observed :].reshape(-1, actions)
         rest_of_plan = np.reshape(situation.last_plan, (-1, actions))[delay:]
-        commands = np.vstack([held[:2][-1], held[0], request.committed, rest_of_plan])
+        commands = np.vstack(
+            [*_recent_commands(self._model, situation), request.committed, rest_of_plan]
+        )
         moves = (commands[1:] - commands[:-1] * self._relative)[delay:]
         # The last plan's moves are averaged over each step; its last move goes on.
         ticks = np.minimum(np.arange(1, step_ticks.sum() + 1), len(moves) - 1)
         sums = np.add.reduceat(moves[ticks], step_ticks.cumsum() - step_ticks)
-        request.last_move[:], request.last_plan[:] = moves[0], sums / step_ticks[:, None]
+        request.last_action[:], request.last_plan[:] = moves[0], sums / step_ticks[:, None]
 
     def _fill_goal(self, request: Request[np.ndarray], situation: Situation) -> None:
         state = situation.state
@@ -167,10 +164,10 @@ class RequestBuilder:
         travel = np.array(self._model.profile.usual_travel)
         least = travel[named].min()
         # Values keep their own units, unless one moves so much faster that its unit must differ.
-        weights = named * np.where(travel > _SAME_UNIT * least, least / travel, 1)
+        weights = named * np.where(travel > SAME_UNIT * least, least / travel, 1)
         scale = weights / np.linalg.norm(weights * travel)
-        offset /= max(np.linalg.norm(offset * scale) / _FURTHEST_GOAL, 1)
-        request.goal[:] = (state - request.origin + offset).clip(-LARGEST, LARGEST)
+        offset /= max(np.linalg.norm(offset * scale) / FURTHEST_GOAL, 1)
+        request.goal[:] = (state - request.origin + offset).clip(-_LARGEST, _LARGEST)
         request.goal_scale[:] = scale
 
     @cached_property
@@ -193,7 +190,7 @@ class RequestBuilder:
         if formula.cost is not None:
             request.cost_now[:] = np.nan_to_num(now.value(formula.cost), posinf=0, neginf=0)
             steepness = now.travel(formula.cost) * self._cost_scale
-            request.cost_scale[:] = self._cost_scale / max(steepness / _STEEPEST_COST, 1)
+            request.cost_scale[:] = self._cost_scale / max(steepness / STEEPEST_COST, 1)
         if len(request.obstacles):
             request.known_circle[:], request.obstacles[:] = scene.known_circle, NOWHERE
             request.obstacles[: len(scene.obstacles)] = scene.obstacles - request.known_circle[:2]
@@ -207,7 +204,7 @@ class RequestBuilder:
             )
 
 
-def _near_logs(model: Compact) -> tuple[np.ndarray, np.ndarray]:
+def _near_logs(model: Model) -> tuple[np.ndarray, np.ndarray]:
     """Return the bounds [N] beyond which no plan comes back to where a network reads a value.
 
     The networks' inputs are clamped to about the logs' range, so any state beyond plans alike.

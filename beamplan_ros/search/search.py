@@ -6,17 +6,14 @@ import numpy as np
 import torch
 
 from beamplan_ros.errors import InputError
-from beamplan_ros.models.bf16 import round_networks
 from beamplan_ros.models.compact import Compact
 from beamplan_ros.models.model import Model
-from beamplan_ros.models.token_model import TokenModel
 from beamplan_ros.search.backends.library import instruction_sets
 from beamplan_ros.search.backends.native import NativeBackend
 from beamplan_ros.search.backends.on_torch import TorchBackend
 from beamplan_ros.search.costs.scene import NEAR_OBSTACLES
 from beamplan_ros.search.costs.surroundings import Surroundings
 from beamplan_ros.search.device import choose_device, free_bytes, one_thread, without_denormals
-from beamplan_ros.search.legacy.program import LegacyProgram
 from beamplan_ros.search.plan import Limits, Plan, Situation, goal_vector
 from beamplan_ros.search.program import SearchProgram
 from beamplan_ros.search.progress import distance_left
@@ -46,23 +43,24 @@ class Search:
         self.warnings: list[str] = []
         self.model = model.for_planning(self.device)
         _refuse_unless_it_fits(self.model, settings, self.device)
-        self.program = build_program(self.model, settings, limits)
+        self.program = SearchProgram(self.model, settings, limits)
         self._generator = torch.Generator(self.device)
         self.noise = torch.zeros(self.program.noise_shape, device=self.device)
         self.backend = self._fastest_backend()
-        # These two objectives only try what the logs would do, which may all break a constraint.
-        self._evasion: Search | None = None
-        if settings.constraints and not settings.proposes_widely:
+        # What the logs would do may all violate a constraint. A plan that only keeps to the
+        # constraints then takes its place, and `on_infeasible` applies if that too fails.
+        self._recovery: Search | None = None
+        if settings.constraints and not self.program.wide:
             least_effort = replace(settings, objective="cost", cost="0", stride=1)
-            self._evasion = Search(model, least_effort, device, seed, limits)
+            self._recovery = Search(model, least_effort, device, seed, limits)
         self.plan(self.example(settings.context_size - 1))
         self.reseed()
 
     def reseed(self, seed: int | None = None) -> None:
         """Start the proposals' random numbers again, by default from the first seed."""
         self._generator.manual_seed((self._seed if seed is None else seed) % 2**63)
-        if self._evasion:
-            self._evasion.reseed(seed)
+        if self._recovery:
+            self._recovery.reseed(seed)
 
     @torch.inference_mode()
     @one_thread()
@@ -78,8 +76,8 @@ class Search:
         if not np.isfinite(beams[0]).all():
             raise RuntimeError("The search found no plan with a finite score.")
         plan = self.program.read(beams[np.isfinite(beams[:, -1])], situation)
-        if self._evasion and not plan.feasible:
-            plan = self._evasion.plan(situation)
+        if self._recovery and not plan.feasible:
+            plan = self._recovery.plan(situation)
         left = distance_left(self.model.info, settings, situation)
         return replace(plan, reached=True) if left is not None and left <= 1 else plan
 
@@ -88,7 +86,9 @@ class Search:
         """Return how unlikely the state was after its history, in nats for each state value."""
         if not situation.history or self.settings.context_size == 1:
             return None
-        return self.program.surprise(situation)
+        origin = self.model.profile.origin
+        history = [it._replace(state=it.state - origin) for it in situation.history]
+        return self.model.surprise(situation.state - origin, history, self.settings.context_size)
 
     def example(self, history_length: int, seed: int = 0) -> Situation:
         """Return a made-up situation inside the training range, to warm up or time with."""
@@ -106,16 +106,16 @@ class Search:
     def _fastest_backend(self) -> NativeBackend | TorchBackend:
         program, settings = self.program, self.settings
         on_cpu, exact = self.device.type == "cpu", settings.precision == "fp32"
-        if on_cpu and exact and isinstance(program, SearchProgram) and instruction_sets():
+        if on_cpu and exact and isinstance(self.model, Compact) and instruction_sets():
             return NativeBackend(program, instruction_sets()[0])
         backend = TorchBackend(program, self.device)
-        if isinstance(program, LegacyProgram) and program.instruction_set:
-            backend.name = f"torch, with native {program.instruction_set} layers"
+        if layers := getattr(getattr(program.rollouts, "tokens", None), "instruction_set", None):
+            backend.name = f"torch, with native {layers} layers"
         tokens = settings.horizon * settings.stride_for(self.model.info) * self.model.layout.size
-        if on_cpu and not (program.one_shape and exact and tokens <= _MOST_TRACED_TOKENS):
+        if on_cpu and not (self.model.one_shape and exact and tokens <= _MOST_TRACED_TOKENS):
             return backend
         whole = settings.context_size
-        lengths = [(0, whole)] if program.one_shape else [(it, it) for it in range(whole)]
+        lengths = [(0, whole)] if self.model.one_shape else [(it, it) for it in range(whole)]
         examples = (
             (program.request(self.example(first)), program.request(self.example(second, seed=1)))
             for first, second in lengths
@@ -158,23 +158,11 @@ class Searches:
         return self._searches[self.settings.for_task(info, has_goal=has_goal, has_path=has_path)]
 
 
-def build_program(
-    model: Model, settings: SearchSettings, limits: Limits
-) -> SearchProgram | LegacyProgram:
-    """Return the search of the model's format. It takes `model` for its own."""
-    if isinstance(model, TokenModel):
-        return LegacyProgram(model, settings, limits)
-    assert isinstance(model, Compact)
-    if settings.precision == "bf16":
-        round_networks(model)
-    return SearchProgram(model, settings, limits)
-
-
 def _refuse_unless_it_fits(model: Model, settings: SearchSettings, device: torch.device) -> None:
     info, rows, stride = model.info, settings.rows, settings.stride_for(model.info)
     needed = model.decoder_bytes(rows, settings.context_size)
     needed += rows * (32 * settings.horizon * stride * model.layout.size + 40 * info.bins)
-    if info.profile and (formula := settings.formula_for(info)):
+    if formula := settings.formula_for(info):
         ticks = max(stride, info.profile.stop_ticks)
         needed += 4 * rows * ticks * (len(formula.instructions) + NEAR_OBSTACLES)
     free = free_bytes(device)

@@ -12,6 +12,7 @@ from beamplan_ros.errors import InputError
 from beamplan_ros.models.info import ModelInfo
 from beamplan_ros.models.profile import MAX_STRIDE
 from beamplan_ros.names import suggest
+from beamplan_ros.search.constants import PATH_STRIDE, PATH_WEIGHT
 from beamplan_ros.search.costs.formula import Formula
 
 AUTO = "auto"
@@ -23,9 +24,7 @@ MAX_CONTEXT_SIZE = 100
 MAX_WEIGHT = 1e6
 MAX_CONSTRAINTS = 32
 MAX_PLANNED_TICKS = 10_000
-_PATH_STRIDE = 4  # A path shows the way, so fine steps are worth more than a long look ahead.
-_PATH_COST = "path_remaining({0}, {1}) + 10 * path_distance({0}, {1})"
-_FORMAT_1_TOLERANCE = 0.02  # Of a value's range: about two of its bins.
+_PATH_COST = f"path_remaining({{0}}, {{1}}) + {PATH_WEIGHT} * path_distance({{0}}, {{1}})"
 
 
 @dataclass(frozen=True)
@@ -108,7 +107,7 @@ class SearchSettings:
         cost = (self.cost or "").strip()
         if has_path and cost and self._compiled(info, cost).first("project") is not None:
             return replace(self, objective="cost")
-        if has_path and info.profile and (position := self.position_for(info)):
+        if has_path and (position := self.position_for(info)):
             names = (info.state_names[index] for index in position)
             return replace(self, objective="cost", cost=_PATH_COST.format(*names))
         if has_goal or (self.path_x and not cost):
@@ -128,9 +127,7 @@ class SearchSettings:
         if self.path_x or self.path_y:
             names = [self.path_x, self.path_y]
             return [*map(info.state_names.index, names)] if all(names) else []
-        unread = np.flatnonzero(
-            np.logical_not(info.profile.dynamics_inputs if info.profile else [])
-        )
+        unread = np.flatnonzero(np.logical_not(info.profile.dynamics_inputs))
         return unread.tolist() if len(unread) == 2 else []
 
     def uses(self, operation: str, info: ModelInfo) -> bool:
@@ -154,9 +151,9 @@ class SearchSettings:
 
     def stride_for(self, info: ModelInfo) -> int:
         """The ticks in a planned step. `likelihood` and `reward` keep to one."""
-        if not self.proposes_widely or info.profile is None:
+        if not self.proposes_widely:
             return 1
-        most = _PATH_STRIDE if self.follows_path(info) else MAX_STRIDE
+        most = PATH_STRIDE if self.follows_path(info) else MAX_STRIDE
         return self.stride or min(info.profile.stride, most)
 
     def follows_path(self, info: ModelInfo) -> bool:
@@ -167,8 +164,6 @@ class SearchSettings:
         """How far [N] each value may be from a goal that counts as reached."""
         if self.goal_tolerance is not None:
             return np.full(len(info.state_names), self.goal_tolerance)
-        if info.profile is None:
-            return _FORMAT_1_TOLERANCE * np.subtract(info.state_max, info.state_min)
         return np.multiply(info.profile.usual_travel, info.profile.tolerance_ticks)
 
     def formula_for(self, info: ModelInfo) -> Formula | None:
@@ -202,18 +197,6 @@ class SearchSettings:
             raise InputError(
                 f"context_size must be from {least} to {info.context_size} for this model, "
                 f"not {self.context_size}."
-            )
-        new_settings = {
-            "stride": self.stride not in (None, 1),
-            "smoothness": self.smoothness,
-            "caution": self.caution,
-            "constraints": self.constraints,
-            "The objective 'cost'": self.objective == "cost",
-        }
-        for name in filter(new_settings.get, new_settings if info.profile is None else ()):
-            raise InputError(
-                f"{name} needs a compact model of format 2, and this is '{info.kind}' of format 1. "
-                "Leave it unset, or make a new model: `beamplan train` without --from or --model."
             )
         # Also a cost that is not in use yet.
         self._compiled(info, (self.cost or "").strip() or None)

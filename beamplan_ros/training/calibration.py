@@ -3,10 +3,12 @@
 import numpy as np
 import torch
 
-from beamplan_ros.models.compact import PROPOSAL_POOL, Batch, Compact
+from beamplan_ros.models.compact import Compact
+from beamplan_ros.models.compact_networks import Batch
+from beamplan_ros.models.model import PROPOSAL_POOL
 from beamplan_ros.models.profile import MAX_STOP_TICKS, RobotProfile
+from beamplan_ros.models.rollouts import Options
 from beamplan_ros.models.window import WindowLayout
-from beamplan_ros.search.rollout import Rollout
 from beamplan_ros.training.default_caution import choose_caution
 from beamplan_ros.training.least_squares import fit_lines
 from beamplan_ros.training.steps import Steps
@@ -59,9 +61,14 @@ def measure_trained(model: Compact, batch: Batch) -> None:
     if model.info.has_reward:
         choose_caution(model, batch)
 
-    rollout = Rollout(model, model.commands, model.info.context_size)
-    path, _ = rollout.hold(batch.windows, torch.zeros_like(batch.commands), MAX_STOP_TICKS)
-    speeds = (model.window.state(torch.stack(path)).diff(dim=0) / travel).abs().amax(dim=2)
+    rollouts = model.rollouts(Options(len(batch.windows), model.info.context_size))
+    rollouts.start(batch.windows, model.unlimited)
+    states = [rollouts.states]
+    for _ in range(MAX_STOP_TICKS):
+        rollouts.act(model.commands_of(rollouts.commands, torch.zeros_like(batch.commands)))
+        rollouts.advance()
+        states.append(rollouts.states)
+    speeds = (torch.stack(states).diff(dim=0) / travel).abs().amax(dim=2)
     speeds = speeds.quantile(0.9, dim=1)  # [ticks], in usual travels.
     # A model keeps a slight drift at rest. A pendulum or a hopper never comes near rest.
     still = speeds <= max(_STILL, 2 * float(speeds[-1]))

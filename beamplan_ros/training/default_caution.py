@@ -6,7 +6,8 @@ of that driver's skill more than of the action. The planner's own runs try other
 
 import numpy as np
 
-from beamplan_ros.models.compact import Batch, Compact
+from beamplan_ros.models.compact import Compact
+from beamplan_ros.models.compact_networks import Batch
 
 _CAUTION = 1.5  # At a third of it, the search can hurry a gait until it falls.
 _REWARD_SPREADS = 0.4  # They stand in for a spread of the TD error where only rewards are counted.

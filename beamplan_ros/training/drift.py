@@ -37,4 +37,5 @@ def fit_drift(model: TokenModel, episodes: list[Episode], updates: int) -> None:
     drift = Regression(steps, states, memory=0, outputs=targets.shape[1])
     for rate in (5e-3, 2e-3, 3e-4):
         drift.fit(np.arange(len(steps)), targets, -(-updates // 3), rate)
+    assert model.drift_net
     model.drift_net.load_state_dict(drift.net.state_dict())

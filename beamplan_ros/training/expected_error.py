@@ -2,7 +2,8 @@
 
 import torch
 
-from beamplan_ros.models.compact import Batch, Compact
+from beamplan_ros.models.compact import Compact
+from beamplan_ros.models.compact_networks import Batch
 
 # In usual travels. Without it, a nearly exact model would avoid errors that do no harm.
 _LEAST_UNIT = 0.05

@@ -6,14 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 
 from beamplan_ros.data.episodes import Logs
 from beamplan_ros.errors import InputError
 from beamplan_ros.models.checkpoint import build_model
 from beamplan_ros.models.compact import Compact
-from beamplan_ros.models.info import DEFAULT_ARCHITECTURES, ModelInfo
+from beamplan_ros.models.info import DEFAULT_ARCHITECTURES, FORMAT_VERSION, ModelInfo
 from beamplan_ros.models.model import Model
+from beamplan_ros.models.profile import RobotProfile
+from beamplan_ros.models.token_mlp import TokenMlp
 from beamplan_ros.models.token_model import TokenModel
 from beamplan_ros.tokens import Tokenizer
 from beamplan_ros.training.calibration import calibrate, command_inputs, refit_line
@@ -22,7 +23,7 @@ from beamplan_ros.training.drift import fit_drift
 from beamplan_ros.training.fine_tuning import CHANGED_TRUST, trust_in_logs, widened
 from beamplan_ros.training.history_probe import PAST_MATTERS, gain_from_past, probe_dynamics
 from beamplan_ros.training.pauses import opening_pauses, progress_labels
-from beamplan_ros.training.profiling import robot_profile
+from beamplan_ros.training.profiling import largest_change, robot_profile
 from beamplan_ros.training.settings import TrainingSettings
 from beamplan_ros.training.split import Rows, fingerprint, split_logs
 from beamplan_ros.training.steps import Steps
@@ -44,7 +45,7 @@ class Prepared(NamedTuple):
 
 
 def prepare(logs: Logs, settings: TrainingSettings, start: Model | None) -> Prepared:
-    """`start` is a model to go on from, which keeps its format and its shape."""
+    """`start` is a model to go on from, which keeps its shape."""
     training, episodes, training_rows, held_out_rows = split_logs(logs.episodes)
     if (
         logs.steps < _FEWEST_STEPS
@@ -55,9 +56,13 @@ def prepare(logs: Logs, settings: TrainingSettings, start: Model | None) -> Prep
             f"{logs.steps} steps in {len(logs.episodes)} episodes are too few to learn from. "
             "Record for longer: a useful model needs thousands."
         )
-    origin: ArrayLike | None = None if settings.kind == "compact" else 0.0
-    if start:
-        origin = start.info.profile.origin if start.info.profile else 0.0
+    if isinstance(start, TokenMlp):
+        raise InputError(
+            "A compact model of format 1 plans as it did, but cannot be trained further. Train a "
+            "new one on the same logs, without --from."
+        )
+    is_compact = (start.info.kind if start else settings.kind) == "compact"
+    origin = start.profile.origin if start else None if is_compact else 0.0
     steps = Steps.of(episodes, origin)
     checksum = zlib.crc32(" ".join(map(fingerprint, training)).encode() + steps.rewards.tobytes())
     torch.manual_seed(settings.seed)
@@ -65,7 +70,7 @@ def prepare(logs: Logs, settings: TrainingSettings, start: Model | None) -> Prep
         _refuse_unless_alike(start.info, logs)
     model: Model
     batches: Transitions | Windows
-    if start.info.profile if start else settings.kind == "compact":
+    if is_compact:
         model, batches, memory = _prepare_compact(logs, steps, settings, start)
         if isinstance(start, Compact):
             own, record = (
@@ -157,6 +162,12 @@ def _prepare_token_model(
         tokenizer = Tokenizer.fit(columns, settings.bins, settings.spacing)
         model = build_model(_info(logs, steps, settings, architecture), tokenizer)
     assert isinstance(model, TokenModel)
+    model.info = replace(model.info, format_version=FORMAT_VERSION)
+    changes = largest_change(steps, np.zeros(len(logs.action_names), bool))
+    model.update_profile(
+        largest_change=changes.clip(model.profile.largest_change or 0).tolist(),
+        td_spread=float(targets.td_spread),
+    )
     weights = exponential_weights(targets.advantages) * ~opening_pauses(steps) * steps.imitated
     return model, Windows(model, steps, targets.rewards_to_go, weights), memory
 
@@ -174,13 +185,14 @@ def _value_targets(
 def _info(
     logs: Logs, steps: Steps, settings: TrainingSettings, architecture: dict[str, int]
 ) -> ModelInfo:
+    low, high = ((it(steps.states, axis=0) + steps.origin).tolist() for it in (np.min, np.max))
     return ModelInfo(
         kind=settings.kind,
         architecture=architecture,
         state_names=logs.state_names,
         action_names=logs.action_names,
-        state_min=(steps.states.min(axis=0) + steps.origin).tolist(),
-        state_max=(steps.states.max(axis=0) + steps.origin).tolist(),
+        state_min=low,
+        state_max=high,
         action_min=steps.actions.min(axis=0).tolist(),
         action_max=steps.actions.max(axis=0).tolist(),
         time_step=logs.time_step,
@@ -189,6 +201,7 @@ def _info(
         bins=settings.bins,
         context_size=settings.context_size,
         training={},
+        profile=RobotProfile.of_bins(low, high, len(logs.action_names)),
     )
 
 

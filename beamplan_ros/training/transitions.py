@@ -3,7 +3,8 @@
 import numpy as np
 import torch
 
-from beamplan_ros.models.compact import Batch, Compact
+from beamplan_ros.models.compact import Compact
+from beamplan_ros.models.compact_networks import Batch
 from beamplan_ros.models.profile import RobotProfile
 from beamplan_ros.models.window import WindowLayout
 from beamplan_ros.training.command_kinds import CommandKinds

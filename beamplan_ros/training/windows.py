@@ -6,8 +6,6 @@ import torch
 from beamplan_ros.models.token_model import Batch, TokenModel
 from beamplan_ros.training.steps import Steps
 
-_SHORT_PAST_SHARE = 0.2
-
 
 class Windows:
     def __init__(
@@ -28,13 +26,8 @@ class Windows:
     def batch(self, drawn: np.ndarray, random: np.random.Generator) -> Batch:
         """Return the windows around the steps `drawn` [rows], on the model's device."""
         layout, blank = self._model.layout, self._model.tokenizer.blank
-        offsets = self._model.training_window
+        offsets = range(self._model.info.context_size + 1)
         rows, inside = self._steps.around(drawn, offsets)  # [rows, k]
-        # A gap or a reset can empty the window at any moment of a run, so any past can be short.
-        shortened = random.random(len(drawn)) < _SHORT_PAST_SHARE
-        oldest = np.where(shortened, random.integers(offsets[0], 1, len(drawn)), offsets[0])
-        inside &= np.array(offsets) >= oldest[:, None]
-
         targets = self._tokens[rows].astype(np.int64)
         inputs = np.where(inside[..., None], targets, blank)
         inputs[..., layout.value_slot] = blank

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from toys import random_model
+from toys import random_model, token_model
 
 from beamplan_ros import Planner, SearchSettings
 from beamplan_ros.errors import InputError
@@ -26,9 +26,9 @@ def rewrite(path, tensors=None, **fields):
     save_file(contents, path, {"beamplan_ros": json.dumps(header)})
 
 
-@pytest.mark.parametrize(("kind", "version"), [("compact", 2), ("compact", 1), ("gpt", 1)])
+@pytest.mark.parametrize(("kind", "version"), [("compact", 2), ("compact", 1), ("gpt", 2)])
 def test_one_file_holds_the_weights_the_bins_and_the_description(kind, version, path):
-    model = random_model(kind, width=8, format_version=version)
+    model = (token_model if version == 1 else random_model)(kind, width=8)
     save_model(model, path)
     loaded = load_model(path)
     assert loaded.info == model.info

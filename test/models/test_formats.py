@@ -9,7 +9,7 @@ import torch
 
 from beamplan_ros import Planner, SearchSettings
 from beamplan_ros.models.checkpoint import load_model
-from beamplan_ros.models.compact_decoder import PlainCompactDecoder
+from beamplan_ros.models.compact import PlainCompactDecoder
 from beamplan_ros.models.info import read_info
 
 FORMATS = Path(__file__).parents[1] / "formats"
@@ -61,18 +61,22 @@ def test_a_released_file_opens_whole(name):
     assert answers(load_model(path)) == pytest.approx(expected, abs=1e-4)
 
 
-@pytest.mark.parametrize("objective", ["likelihood", "reward", "goal"])
 @pytest.mark.parametrize("name", ["compact-v2", "compact-v2-deep"])
-def test_format_2_opens_whole_and_predicts_as_it_did(name, objective):
+def test_format_2_opens_whole_and_predicts_as_it_did(name):
     path = FORMATS / f"{name}.safetensors"
     expected = json.loads(path.with_suffix(".json").read_text())
     assert answers_of_format_2(load_model(path)) == pytest.approx(expected, abs=1e-4, rel=1e-4)
-    assert np.isfinite(plans(path, objective)).all()
 
 
-@pytest.mark.parametrize("objective", ["likelihood", "reward", "goal"])
-@pytest.mark.parametrize("name", ["compact-v1", "gpt-v1"])
-def test_format_1_plans_as_it_did_when_it_was_released(name, objective):
+@pytest.mark.parametrize(
+    ("name", "objective"),
+    [
+        (it.stem[:-6], key)
+        for it in FORMATS.glob("*-plans.json")
+        for key in json.loads(it.read_text())
+    ],
+)
+def test_a_file_plans_as_it_did_when_it_was_released(name, objective):
     expected = json.loads((FORMATS / f"{name}-plans.json").read_text())[objective]
     found = plans(FORMATS / f"{name}.safetensors", objective)
     np.testing.assert_allclose(found, expected, atol=1e-3, rtol=1e-4)

@@ -12,9 +12,10 @@ from beamplan_ros.models.gpt_cache import SharedPrefixCache
 from beamplan_ros.models.gpt_decoder import SharedPrefixDecoder
 from beamplan_ros.models.gpt_fixed_decoder import FixedShapeDecoder
 from beamplan_ros.models.laplace import BinLaplace
+from beamplan_ros.models.rollouts import Options
+from beamplan_ros.search.backends.decoders import gpt_decoder
 from beamplan_ros.search.backends.library import instruction_sets
 from beamplan_ros.search.backends.native_gpt import NativeGptDecoder
-from beamplan_ros.search.legacy.decoders import fast_decoder
 
 MAX_ROWS = 20
 VARIANTS = ["compact", "compact with memory", "gpt", "gpt with fixed shapes"]
@@ -35,7 +36,7 @@ def decoder_of(variant, context_size):
         return SharedPrefixDecoder(model_of(variant), MAX_ROWS, context_size)
     if variant.startswith("gpt"):
         return NativeGptDecoder(model_of(variant), MAX_ROWS, context_size, variant.split()[2])
-    return fast_decoder(model_of(variant), MAX_ROWS, context_size)
+    return model_of(variant).new_decoder(context_size)
 
 
 def assert_close(found, expected):
@@ -54,7 +55,7 @@ def test_it_gives_the_plain_log_probabilities(variant, length, context_size, ran
     """Across slides, short contexts, blanks, reordered rows, and tokens that nobody asked about."""
     model, context_size = model_of(variant), max(context_size, 1 if "gpt" in variant else 2)
     layout, blank = model.layout, model.tokenizer.blank
-    fast, plain = decoder_of(variant, context_size), model.plain_decoder(context_size)
+    fast, plain = decoder_of(variant, context_size), model.new_plain_decoder(context_size)
     fast.start(random_tokens(model, 9))  # An earlier plan must leave nothing behind.
     for decoder in (fast, plain):
         decoder.start(random_tokens(model, length, seed=length))
@@ -119,7 +120,7 @@ def test_the_closed_form_equals_a_softmax(peak, sharpness):
 @pytest.mark.parametrize("sizes", [{"width": 12}, {"width": 16, "heads": 2}])
 def test_a_gpt_of_another_shape_never_reaches_the_c_layers(sizes):
     model = token_model("gpt", 2, 2, bins=7, **sizes)
-    assert type(fast_decoder(model, MAX_ROWS, 2)) is SharedPrefixDecoder
+    assert type(gpt_decoder(model, Options(MAX_ROWS, 2))) is SharedPrefixDecoder
     with pytest.raises(ValueError, match="four heads"):
         NativeGptDecoder(model, MAX_ROWS, 2, "baseline")
 

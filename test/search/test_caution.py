@@ -6,7 +6,6 @@ import torch
 from toys import random_model
 
 from beamplan_ros import SearchSettings
-from beamplan_ros.search.caution import Caution
 from beamplan_ros.search.search import Search
 
 
@@ -27,15 +26,15 @@ def score_of(model, caution=None):
 
 def test_only_the_cost_of_a_move_grows_beyond_the_trained_caution():
     model = random_model(width=12)
-    none, half, auto, much = (Caution.of(model, it) for it in (0, 0.15, None, 300))
+    none, half, auto, much = (model.caution(it) for it in (0, 0.15, None, 300))
     assert none == (0, 0, 0)
     assert min(auto) > 0
     assert half == pytest.approx(np.divide(auto, 2))
-    assert much == pytest.approx((1000 * auto.move, auto.spread, auto.error))
+    assert much == pytest.approx((1000 * auto.action, auto.std, auto.error))
 
 
 def test_a_file_with_no_error_net_pays_for_its_moves_alone():
-    assert Caution.of(random_model(width=12, error_width=0), None) == pytest.approx((0.03, 0, 0))
+    assert random_model(width=12, error_width=0).caution(None) == pytest.approx((0.03, 0, 0))
 
 
 def test_no_caution_finds_a_higher_reward_than_imitation():
@@ -48,7 +47,7 @@ def test_a_step_pays_for_its_expected_error_unless_there_is_no_caution(error):
     model = indifferent_model()
     usual = score_of(model)
     model.error_net[-1].bias.fill_(error)
-    assert usual - score_of(model) == pytest.approx(error * Caution.of(model, None).error, abs=1e-5)
+    assert usual - score_of(model) == pytest.approx(error * model.caution(None).error, abs=1e-5)
     assert score_of(model, caution=0) == pytest.approx(usual, abs=1e-5)
 
 
@@ -57,5 +56,5 @@ def test_a_step_pays_for_the_policys_spread_within_a_bound(log_spread, counted):
     model = indifferent_model()
     usual = score_of(model)
     model.policy.normal_head.bias[1:] = torch.tensor(log_spread)
-    cost = counted * Caution.of(model, None).spread
+    cost = counted * model.caution(None).std
     assert usual - score_of(model) == pytest.approx(cost, abs=1e-5)

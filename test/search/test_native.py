@@ -6,13 +6,13 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from toys import random_model
 
 from beamplan_ros import SearchSettings
 from beamplan_ros.models.checkpoint import load_model
-from beamplan_ros.search import rollout
+from beamplan_ros.search import constants, program
 from beamplan_ros.search.backends.library import instruction_sets
 from beamplan_ros.search.backends.native import NativeBackend
 from beamplan_ros.search.plan import Limits
@@ -75,38 +75,40 @@ def test_it_finds_the_references_best_plan(objective, random):
         max_change=random.choice([None, np.full(actions, 0.3)]),
         last_plan=list(np.random.default_rng(0).uniform(-1, 1, (random.choice([0, 5]), actions))),
     )
-    request, noise = (
-        search.program.request(situation),
-        search.noise.uniform_(generator=torch.Generator().manual_seed(0)),
-    )
+    request = search.program.request(situation)
+    noise, expected = reference(search, request)
+    assume(noise is not None)
     for name in instruction_sets():
         found = NativeBackend(search.program, name)(request, noise)
         # Tokens on either side of a peak tie exactly, so `likelihood` has only its scores compared.
         compared = slice(-2 if objective == "likelihood" else 0, None)
-        assert any(
-            np.allclose(found[0, compared], expected[0, compared], atol=1e-3, rtol=1e-5)
-            and (found.shape == expected.shape or chosen.constraints)
-            for expected in references(search.program, request, noise)
-        )
+        np.testing.assert_allclose(found[0, compared], expected[0, compared], atol=1e-3, rtol=1e-5)
+        assert found.shape == expected.shape or chosen.constraints
 
 
-def references(program, request, noise):
-    """Yield the Python search's answer, and then others in which near ties are rounded otherwise.
+def reference(search, request):
+    """Return noise under which the Python search meets no near tie, and its answer.
 
-    A beam's place decides which proposals it gets, so one such tie can change the whole plan.
+    A beam's place decides which proposals it gets, so rounding in one tie changes the whole plan.
     """
-    yield program(request, noise).numpy()
-    generator = torch.Generator().manual_seed(0)
+    gaps = []
 
-    def rounded_otherwise(ranks, count):
-        is_feasible = ranks > -rollout.INFEASIBLE / 2
-        error = 5e-7 * (1 + ranks.abs()).where(is_feasible, rollout.PER_VIOLATION)
-        return best_entries(ranks + error * torch.randn(ranks.shape, generator=generator), count)
+    def noting_gaps(ranks, count):
+        best = ranks[:, 0].double().sort(descending=True).values[: count + 1]
+        error = 2e-7 * (1 + best.abs())
+        error[best < -constants.INFEASIBLE / 2] = 5e-7 * constants.PER_VIOLATION
+        error[best < -2 * constants.INFEASIBLE] = 1e-5 * constants.PER_SEVERITY
+        gaps.append((-best.diff() / error[1:])[best.diff() < 0])
+        return best_entries(ranks, count)
 
-    for _ in range(50):
-        with patch.object(rollout, "best_entries", rounded_otherwise):
-            answer = program(request, noise).numpy()
-        yield answer
+    for seed in range(20):
+        gaps.clear()
+        noise = search.noise.uniform_(generator=torch.Generator().manual_seed(seed))
+        with patch.object(program, "best_entries", noting_gaps):
+            answer = search.program(request, noise).numpy()
+        if all((it > 1).all() for it in gaps):
+            return noise, answer
+    return None, None
 
 
 @torch.inference_mode()
@@ -132,12 +134,12 @@ def test_hypotheses_that_share_a_prefix_keep_their_own_scores(model):
 @pytest.mark.parametrize("name", instruction_sets())
 @torch.inference_mode()
 def test_the_protected_beam_steps_once_though_it_is_kept_in_two_tiles(name):
-    search = Search(random_model(width=12), SearchSettings(100, 4, "reward", caution=0), "cpu")
+    search = Search(random_model(width=12), SearchSettings(40, 4, "reward", caution=0), "cpu")
     for seed in range(10):
-        request, noise = search.program.request(search.example(4, seed)), search.noise
+        request = search.program.request(search.example(4, seed))
+        noise, expected = reference(search, request)
         found = NativeBackend(search.program, name)(request, noise)
-        expected = references(search.program, request, noise)
-        assert any(np.allclose(found[:, -1], it[:, -1], atol=1e-3) for it in expected)
+        np.testing.assert_allclose(found[:, -1], expected[:, -1], atol=1e-3)
 
 
 def test_it_is_the_default_and_a_request_of_another_size_never_reaches_it():

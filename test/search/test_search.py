@@ -1,4 +1,4 @@
-"""Format 2's search."""
+"""The search, under every kind of model."""
 
 from dataclasses import replace
 
@@ -7,15 +7,15 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from toys import random_model
+from toys import random_model, token_model
 
 from beamplan_ros import SearchSettings
-from beamplan_ros.errors import InputError
 from beamplan_ros.search.backends.on_torch import TorchBackend
-from beamplan_ros.search.benchmark import log_prob_error
+from beamplan_ros.search.benchmark import log_prob_error, search_error
 from beamplan_ros.search.model_error import ModelErrorMonitor
 from beamplan_ros.search.plan import Limits, Situation
-from beamplan_ros.search.search import Search, build_program
+from beamplan_ros.search.program import SearchProgram
+from beamplan_ros.search.search import Search
 from beamplan_ros.search.settings import OBJECTIVES
 from beamplan_ros.tokens import Transition
 
@@ -27,8 +27,14 @@ SCENE = {
 objectives = pytest.mark.parametrize("objective", OBJECTIVES)
 
 
-def search_of(objective, device="cpu", limits=Limits(), **changes):  # noqa: B008
-    model = random_model(action_dim=2, relative=[1], width=12, memory=1)
+kinds = pytest.mark.parametrize("kind", ["compact", "gpt", "format 1"])
+
+
+def search_of(objective, device="cpu", limits=Limits(), kind="compact", **changes):  # noqa: B008
+    if kind == "compact":
+        model = random_model(action_dim=2, relative=[1], width=12, memory=1)
+    else:
+        model = token_model("gpt" if kind == "gpt" else "compact", 3, 2, bins=41)
     chosen = {"beam_width": 8, "horizon": 4, "objective": objective, "cost": "state_0", **changes}
     return Search(model, SearchSettings(**chosen), device, limits=limits)
 
@@ -43,14 +49,15 @@ def test_the_decoder_equals_the_training_pass(memory, context_size, relative, se
     assert log_prob_error(search, model) < 1e-4
 
 
+@kinds
 @objectives
 @pytest.mark.parametrize("scene", [{}, SCENE])
 @torch.inference_mode()
-def test_it_runs_on_the_meta_device_and_so_reads_nothing_back(objective, scene):
-    limits = Limits(delay_steps=1)
-    search = search_of(objective, limits=limits, **scene)
+def test_it_runs_on_the_meta_device_and_so_reads_nothing_back(kind, objective, scene):
+    limits = Limits(delay_steps=1, limits_rate=bool(scene))
+    search = search_of(objective, limits=limits, kind=kind, horizon=2, stride=2, **scene)
     request = search.program.request(search.example(4))
-    program = build_program(
+    program = SearchProgram(
         search.model.for_planning(torch.device("meta")), search.settings, limits
     )
     answer = program(request.to("meta"), search.noise.to("meta"))
@@ -78,9 +85,11 @@ def test_a_cuda_graph_finds_the_cpus_plan(objective):
     assert found[0, -1] == pytest.approx(expected[0, -1], abs=1e-3)
 
 
+@kinds
 @objectives
-def test_the_range_the_rate_limit_and_the_committed_commands_hold_at_every_tick(objective):
-    search = search_of(objective, limits=Limits(([-0.3] * 2, [0.2] * 2), delay_steps=1))
+def test_the_range_the_rate_limit_and_the_committed_commands_hold_at_every_tick(kind, objective):
+    limits = Limits(([-0.3] * 2, [0.2] * 2), delay_steps=1, limits_rate=True)
+    search = search_of(objective, limits=limits, kind=kind, cost="action_0")
     for seed in range(5):
         situation = search.example(0, seed)
         plan = search.plan(replace(situation, committed=[np.zeros(2)], max_change=np.full(2, 0.05)))
@@ -89,16 +98,18 @@ def test_the_range_the_rate_limit_and_the_committed_commands_hold_at_every_tick(
         assert 0 < np.abs(np.diff(plan.commands, axis=0)).max() <= 0.05 + 1e-6
 
 
+@kinds
 @pytest.mark.parametrize(("objective", "stride"), [("goal", 3), ("cost", 3), ("reward", 1)])
-def test_a_step_holds_an_absolute_command_for_its_stride(objective, stride):
-    search = search_of(objective, stride=3)
+def test_a_step_holds_an_absolute_command_for_its_stride(kind, objective, stride):
+    search = search_of(objective, kind=kind, stride=3)
     plan = search.plan(search.example(4))
     assert (plan.stride, len(plan.actions), len(plan.commands)) == (stride, 4, 4 * stride)
     assert (plan.commands[:, 0] == plan.actions[:, 0].repeat(stride)).all()
 
 
-def test_much_caution_is_imitation():
-    careful, alone = (search_of("reward", caution=1e6, beam_width=it) for it in (8, 1))
+@kinds
+def test_much_caution_is_imitation(kind):
+    careful, alone = (search_of("reward", kind=kind, caution=1e6, beam_width=it) for it in (8, 1))
     situation = careful.example(4)
     assert careful.plan(situation).actions == pytest.approx(alone.plan(situation).actions, abs=1e-5)
 
@@ -111,13 +122,21 @@ def test_reached_follows_the_tolerance_of_each_named_value(tolerance, reached):
     assert plan.reached is reached
 
 
-@pytest.mark.parametrize("kind", ["compact", "gpt"])
-@pytest.mark.parametrize(
-    "setting", [{"stride": 2}, {"caution": 1}, {"constraints": ["state_0 > 0"]}, {"smoothness": 1}]
-)
-def test_format_1_refuses_a_new_setting_and_says_how_to_train(kind, setting):
-    with pytest.raises(InputError, match=r"format 2.*beamplan train"):
-        Search(random_model(kind, format_version=1, width=8), SearchSettings(**setting))
+@kinds
+@objectives
+def test_a_constraint_holds_under_every_objective(kind, objective):
+    search = search_of(objective, kind=kind, constraints=["abs(action_0) < 0.2"], beam_width=32)
+    plan = search.plan(search.example(4))
+    assert plan.feasible and (np.abs(plan.commands[:, 0]) <= 0.2 + 1e-6).all()
+
+
+@objectives
+def test_the_benchmark_notices_a_back_end_that_is_wrong(objective, monkeypatch):
+    search = search_of(objective)
+    assert search_error(search, search.model) < 1e-4
+    kind, right = type(search.backend), type(search.backend).__call__
+    monkeypatch.setattr(kind, "__call__", lambda *given: right(*given) * 1.01)
+    assert search_error(search, search.model) > 1e-3
 
 
 @torch.no_grad()

@@ -10,7 +10,7 @@ from toys import move, random_model, toy_logs
 from beamplan_ros import Planner, SearchSettings
 from beamplan_ros.cli.main import main
 from beamplan_ros.models.checkpoint import load_model
-from beamplan_ros.models.compact import Batch
+from beamplan_ros.models.compact_networks import Batch
 from beamplan_ros.models.info import read_info
 from beamplan_ros.sim.base import Base, joystick
 from beamplan_ros.training.default_caution import choose_caution

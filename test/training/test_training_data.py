@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from toys import random_model, token_model, toy_logs
+from toys import random_model, toy_logs
 
 from beamplan_ros.data.episodes import Episode
 from beamplan_ros.training.history_probe import gain_from_past
@@ -89,9 +89,8 @@ def test_without_rewards_every_step_is_drawn_alike():
     assert rows.tolist() == list(range(len(rows)))
 
 
-@pytest.mark.parametrize("kind", ["compact", "gpt"])
-def test_windows_stay_in_one_episode_and_padding_is_not_in_the_loss(kind):
-    model = token_model(kind, 1, 1, width=8)
+def test_windows_stay_in_one_episode_and_padding_is_not_in_the_loss():
+    model = random_model("gpt", 1, 1, width=8)
     steps = Steps.of([episode([0] * 3, terminal=True, states=[state] * 3) for state in (-1, 1)])
     windows = Windows(model, steps, np.zeros(6), np.ones(6, np.float32))
     drawn = np.arange(6).repeat(20)
@@ -107,15 +106,14 @@ def test_windows_stay_in_one_episode_and_padding_is_not_in_the_loss(kind):
     assert 0.3 < (batch.inputs[..., 2] == model.tokenizer.blank)[~padding].float().mean() < 0.7
 
 
-@pytest.mark.parametrize("kind", ["compact", "gpt"])
 @torch.no_grad()
-def test_training_scores_the_predictions_that_planning_uses(kind):
-    model = token_model(kind, 2, 1, width=8, context_size=2)
+def test_training_scores_the_predictions_that_planning_uses():
+    model = random_model("gpt", 2, 1, width=8, context_size=2)
     steps = Steps.of(toy_logs(episodes=1).episodes)
     windows = Windows(model, steps, np.zeros(50), np.ones(50, np.float32))
     batch = windows.batch(np.array([20]), np.random.default_rng(0))
     inputs, targets = batch.inputs.flatten(1), batch.targets.flatten()
-    scored = range(5, 10) if kind == "compact" else range(1, 11)
+    scored = range(1, 11)
     expected = torch.zeros(5)
     for position in scored:
         log_prob = model.next_log_probs(inputs[:, :position])[0, targets[position]]

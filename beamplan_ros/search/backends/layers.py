@@ -1,11 +1,12 @@
-"""Format 2's networks as chains of one kind of layer, with their fixed scales folded in."""
+"""The networks of `compact` as chains of one kind of layer, with their fixed scales folded in."""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from beamplan_ros.models.compact import LOG_SPREADS, Compact
+from beamplan_ros.models.compact import Compact
+from beamplan_ros.models.compact_networks import LOG_SPREADS
 from beamplan_ros.models.features import Features
 
 

@@ -1,4 +1,4 @@
-"""Format 2's search in C, on one core and without the GIL. `SearchProgram` is its reference."""
+"""The search of `compact` in C, on one core, without the GIL. `SearchProgram` is its reference."""
 
 import ctypes
 from dataclasses import fields
@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from beamplan_ros.models.compact import ACTION_WIDTH
-from beamplan_ros.search import objectives, proposals, rollout
+from beamplan_ros.models.compact import LOG_STD_BOUND, CompactRollouts, normal_offsets
+from beamplan_ros.models.compact_networks import ACTION_WIDTH
+from beamplan_ros.search import constants
 from beamplan_ros.search.backends.layers import Affine, Layers
 from beamplan_ros.search.backends.library import Arrays, Layer, Network, entry_point, record
 from beamplan_ros.search.costs import scene
 from beamplan_ros.search.costs.formula import OPERATIONS
-from beamplan_ros.search.costs.tensors import DEEPEST, LARGEST_COST
 from beamplan_ros.search.program import SearchProgram
-from beamplan_ros.search.ranking import SHOWN_BEAMS, spread_of_rows
+from beamplan_ros.search.ranking import SHOWN_BEAMS, shown_every
 from beamplan_ros.search.request import Request
 from beamplan_ros.search.settings import OBJECTIVES
 
@@ -48,8 +48,10 @@ class NativeBackend:
         self.name = f"native {instruction_set}"
         self._search = entry_point("search", instruction_set)
         self._program, self._arrays = program, Arrays()
-        self._record = _describe(program, self._arrays)
-        self._flat: np.ndarray = np.zeros(program.requests.size)
+        rollouts = program.rollouts
+        assert isinstance(rollouts, CompactRollouts)
+        self._record = _describe(program, rollouts, self._arrays)
+        self._flat: np.ndarray = np.zeros(program.requests.fixed_size + rollouts.model.window.size)
         self._rounded: np.ndarray = self._flat.astype(np.float32)
         self._request = program.requests.unpack(self._rounded, self._flat)
         self._pointers = [part.ctypes.data for part in vars(self._request).values()]
@@ -62,9 +64,12 @@ class NativeBackend:
             raise ValueError("The request or the noise has another shape than the search's.")
         self._flat[:], self._rounded[:] = request.numpy(), request.float().numpy()
         draws = [noise] * 3
-        if program.settings.objective != "likelihood":
-            last_plan = torch.from_numpy(self._request.last_plan)
-            draws = [it.float().contiguous() for it in program.proposer.draw(noise, last_plan)]
+        if program.wide:
+            gains, offsets = program.wide.draw(noise, torch.from_numpy(self._request.last_plan))
+            draws = [gains, offsets, noise.new_zeros(noise.shape[:2])]
+        elif program.settings.objective == "reward":
+            draws = [torch.ones_like(noise), *normal_offsets(noise, program.caution)]
+        draws = [it.float().contiguous() for it in draws]
         obstacles = np.count_nonzero(self._request.obstacles[:, 0] != scene.NOWHERE)
         given = _Request(*self._pointers, *(it.data_ptr() for it in draws), obstacles)
         answer = np.empty((SHOWN_BEAMS, self._stride), np.float32)
@@ -79,13 +84,10 @@ class NativeBackend:
         return answer[:count]
 
 
-def _describe(program: SearchProgram, arrays: Arrays) -> Any:
-    model, settings, limiter, formula = (
-        program.model,
-        program.settings,
-        program.limiter,
-        program.formula,
-    )
+def _describe(program: SearchProgram, rollouts: CompactRollouts, arrays: Arrays) -> Any:
+    model, settings, limiter = rollouts.model, program.settings, program.limiter
+    formula, unbounded = program.formula, np.full(model.layout.action_dim, np.inf)
+    low, high = program.wide.bounds if program.wide else (-unbounded, unbounded)
     layout, window, bins = model.layout, model.window, model.info.bins
     states, actions, size = layout.state_dim, layout.action_dim, layout.size
     instructions = [
@@ -95,7 +97,7 @@ def _describe(program: SearchProgram, arrays: Arrays) -> Any:
     margins, objective = formula.margins if formula else [], program.objective
     places = (formula.cost, formula.first("project")) if formula else (None, None)
     cost, projection = (-1 if place is None else place for place in places)
-    networks = _networks(program, arrays)
+    networks = _networks(rollouts, settings.objective, arrays)
     return _Program(
         states=states,
         actions=actions,
@@ -108,8 +110,8 @@ def _describe(program: SearchProgram, arrays: Arrays) -> Any:
         has_ends=model.profile.has_ends,
         objective=OBJECTIVES.index(settings.objective),
         beam_width=settings.beam_width,
-        protected=program.proposer.protected,
-        shown_every=spread_of_rows(settings.beam_width).step,
+        protected=program.protected,
+        shown_every=shown_every(settings.beam_width),
         delay_steps=program.delay_steps,
         steps=len(program.step_ticks),
         stop_ticks=program.stop_ticks,
@@ -129,43 +131,43 @@ def _describe(program: SearchProgram, arrays: Arrays) -> Any:
         lead_high=arrays(limiter.lead_bounds[1], actions),
         action_low=arrays(limiter.low, actions),
         action_high=arrays(limiter.high, actions),
-        move_low=arrays(program.proposer.bounds[0], actions),
-        move_high=arrays(program.proposer.bounds[1], actions),
+        move_low=arrays(low, actions),
+        move_high=arrays(high, actions),
         effort=arrays(getattr(objective, "effort", np.zeros(actions)), actions),
         roughness=arrays(getattr(objective, "roughness", np.zeros(actions)), actions),
         edges=arrays(model.tokenizer.edges, size, bins - 1),
         centres=arrays(model.centres, size, bins),
-        tables=arrays(program.heads.tables, size, bins, bins),
-        token_inputs=arrays(program.heads.token_inputs, actions, bins, ACTION_WIDTH),
+        tables=arrays(rollouts.heads.tables, size, bins, bins),
+        token_inputs=arrays(rollouts.heads.token_inputs, actions, bins, ACTION_WIDTH),
         discount=model.info.discount,
         value_weight=model.profile.value_weight,
         error_cost=program.caution.error,
-        spread_cost=program.caution.spread,
-        log_spread_bound=proposals.LOG_SPREAD_BOUND,
+        spread_cost=program.caution.std,
+        log_spread_bound=LOG_STD_BOUND,
         usual_log_spread=model.profile.usual_log_spread,
         td_lambda=objective.td_lambda,
         nearness_cost=objective.nearness_cost,
-        ticks_after_plan=objectives.TICKS_AFTER_PLAN,
-        ending_cost=objectives.ENDING_COST,
-        unlikely_ending=objectives.UNLIKELY_ENDING,
-        infeasible=rollout.INFEASIBLE,
-        per_violation=rollout.PER_VIOLATION,
-        per_severity=rollout.PER_SEVERITY,
-        least_log=rollout.LEAST_LOG,
-        deepest=DEEPEST,
-        largest_cost=LARGEST_COST,
+        ticks_after_plan=constants.TICKS_AFTER_PLAN,
+        ending_cost=constants.ENDING_COST,
+        unlikely_ending=constants.UNLIKELY_ENDING,
+        infeasible=constants.INFEASIBLE,
+        per_violation=constants.PER_VIOLATION,
+        per_severity=constants.PER_SEVERITY,
+        least_log=constants.LEAST_LOG,
+        deepest=constants.DEEPEST,
+        largest_cost=constants.LARGEST_COST,
         free_space=scene.FREE_SPACE,
         later_segment=scene.LATER_SEGMENT,
     )
 
 
-def _networks(program: SearchProgram, arrays: Arrays) -> dict[str, Any]:
-    model, layout = program.model, program.model.layout
+def _networks(rollouts: CompactRollouts, objective: str, arrays: Arrays) -> dict[str, Any]:
+    model, layout = rollouts.model, rollouts.model.layout
     layers, inputs = Layers(model), model.window.size + layout.action_dim
     policy, outputs = layers.policy_hidden, ACTION_WIDTH
-    if program.settings.objective != "likelihood":
+    if objective != "likelihood":
         policy, outputs = layers.policy_normal, 2 * layout.action_dim
-    heads = [arrays.layer(ACTION_WIDTH, Affine.of(*head)) for head in program.heads.layers]
+    heads = [arrays.layer(ACTION_WIDTH, Affine.of(*head)) for head in rollouts.heads.layers]
     return {
         "features": arrays.network(inputs, layers.features, inputs),
         "line": arrays.network(inputs, layers.line, 3 * layout.state_dim),

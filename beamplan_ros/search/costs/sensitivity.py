@@ -6,14 +6,10 @@ from typing import Any
 import numpy as np
 
 from beamplan_ros.models.profile import RobotProfile
+from beamplan_ros.search.constants import BAND, BELOW_CLEARANCE, OVERSHOOT
 from beamplan_ros.search.costs.formula import OPERATIONS, Formula
 from beamplan_ros.search.costs.scene import FREE_SPACE, MAX_COORDINATE, Scene, project
 
-_BAND = 0.5  # Ticks of usual travel by which a plan prefers to stay inside a constraint.
-# Ticks of usual travel. Noise takes a robot so far over an edge, and the constraint still counts
-# as one that holds.
-_OVERSHOOT = 2.0
-_BELOW_CLEARANCE = 1e-8  # The priority of other constraints. No violation makes up for it.
 NUMPY_OPERATIONS: dict[str, Any] = {
     **{name: getattr(np, name, None) for name in OPERATIONS},
     "less": lambda left, right: (left < right) * 1.0,
@@ -63,7 +59,7 @@ class Sensitivity:
 
     def bands(self) -> list[float]:
         """For each constraint, the margin that keeps noise and model error from breaking it."""
-        return [_BAND * self.travel(place) for place in self._formula.margins]
+        return [BAND * self.travel(place) for place in self._formula.margins]
 
     def priorities(self) -> list[float]:
         """For each constraint, how it ranks where no plan meets them all.
@@ -77,7 +73,7 @@ class Sensitivity:
             return 0.0
         if any(it.operation == "clearance" for it in self._formula.needed_for(place)):
             return 1.0
-        return _BELOW_CLEARANCE * (margin >= -_OVERSHOOT * self.travel(place))
+        return BELOW_CLEARANCE * (margin >= -OVERSHOOT * self.travel(place))
 
     def _clearance(self, x: float, y: float) -> float:
         squares = np.square(self._scene.obstacles - (x, y)).sum(axis=1)

@@ -45,7 +45,7 @@ class Surroundings:
     ) -> Scene:
         """Return what a plan from `state` [N] can reach, and move the progress on to there."""
         scene, formula = Scene(variables), settings.formula_for(info)
-        if formula is None or info.profile is None:
+        if formula is None:
             return scene
         sensitivity = Sensitivity(formula, info.profile, state, scene)
         if formula.first("clearance") is not None:

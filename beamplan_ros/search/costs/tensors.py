@@ -5,13 +5,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from beamplan_ros.models.window import WindowLayout
+from beamplan_ros.search.constants import DEEPEST, LARGEST_COST
 from beamplan_ros.search.costs.formula import OPERATIONS, Formula
 from beamplan_ros.search.costs.scene import FREE_SPACE, LATER_SEGMENT, SEGMENTS
 from beamplan_ros.search.request import Request
 
-LARGEST_COST = 1e7  # For a tick, once scaled; also the violation of a margin that is NaN.
-DEEPEST = 1e4  # Bands. A violation counts as no deeper, so that it stays within its priority.
 _TORCH: dict[str, Any] = {
     **{name: getattr(torch, name, None) for name in OPERATIONS},
     "less": lambda left, right: (left < right).double(),
@@ -33,15 +31,18 @@ class Evaluation(NamedTuple):
 class Evaluator:
     """Works in float64, since an expression may hold a map's coordinates or a large constant."""
 
-    def __init__(self, formula: Formula, layout: WindowLayout, request: Request[Tensor]) -> None:
-        self._formula, self._layout, self._request = formula, layout, request
+    def __init__(self, formula: Formula, request: Request[Tensor]) -> None:
+        self._formula = formula
+        self._request = request
         self._scalars = request.scalars.unbind()
 
-    def __call__(self, windows: Tensor, progress: Tensor) -> Evaluation:
-        """windows: [ticks, rows, W], each with a command and the state that it led to."""
-        formula, request, layout = self._formula, self._request, self._layout
-        states = layout.state(windows).double() + request.origin
-        signals = torch.cat([states, layout.last_command(windows).double()], dim=2)
+    def __call__(
+        self, states: list[Tensor], commands: list[Tensor], progress: Tensor
+    ) -> Evaluation:
+        """For each tick, the states [rows, N] and the commands [rows, M] that led to them."""
+        formula, request = self._formula, self._request
+        parts = torch.stack(states).double() + request.origin, torch.stack(commands).double()
+        signals = torch.cat(parts, dim=2)
         signals = signals.permute(2, 0, 1).contiguous()
         zeros = torch.zeros_like(signals[0])
         scene: dict[str, Any] = {

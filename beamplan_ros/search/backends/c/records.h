@@ -44,10 +44,10 @@ typedef struct {
 } Program;
 
 typedef struct {
-  const float *window, *max_change, *move_bounds, *committed, *last_move, *last_plan;
+  const float *max_change, *move_bounds, *committed, *last_action, *last_plan;
   const float *goal, *goal_scale, *obstacles, *path;
   const double *origin, *cost_now, *cost_scale, *scalars, *bands, *priorities;
   const double *known_circle, *path_origin;
-  const float *gains, *offsets, *penalties;
+  const float *window, *gains, *offsets, *penalties;
   int obstacle_count;
 } Request;

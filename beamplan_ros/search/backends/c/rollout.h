@@ -1,4 +1,4 @@
-/* rollout.py and objectives.py: the beam search that prunes once a planned step. */
+/* program.py's `_by_sampling`, and objectives.py: the beam search that prunes once a planned step. */
 
 typedef struct {
   double earned, weight, score, violation, severity;
@@ -113,7 +113,7 @@ static int best_rollouts(Tile *t, Start start, Chosen *shown) {
   *root = (Beam){.weight = 1, .progress = start.progress};
   memcpy(root->values, start.window, t->row_size * sizeof(float));
   for (int m = 0; m < actions; m++)
-    root->values[t->row_size + m] = q->last_move[m], root->values[t->row_size + actions + m] = 1;
+    root->values[t->row_size + m] = q->last_action[m], root->values[t->row_size + actions + m] = 1;
   for (int step = 0; step < p->steps; step++) ticks_left += p->step_ticks[step];
 
   for (int step = 0; step < p->steps; step++) {

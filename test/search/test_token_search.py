@@ -1,4 +1,4 @@
-"""The search of `gpt` and of format 1, on untrained models."""
+"""The search under the models that read tokens, on untrained models."""
 
 from dataclasses import replace
 from functools import cache
@@ -11,11 +11,12 @@ from toys import token_model as random_model
 
 from beamplan_ros import SearchSettings, beam_search
 from beamplan_ros.errors import InputError
+from beamplan_ros.models.rollouts import Options
+from beamplan_ros.models.token_model import TokenModel, TokenRollouts
 from beamplan_ros.search.backends.recording import record
 from beamplan_ros.search.benchmark import log_prob_error
-from beamplan_ros.search.legacy.program import LegacyProgram
-from beamplan_ros.search.legacy.proposals import propose, repeats
 from beamplan_ros.search.plan import Limits
+from beamplan_ros.search.program import SearchProgram
 from beamplan_ros.search.search import Search
 
 OBJECTIVES = ["likelihood", "reward", "goal"]
@@ -29,6 +30,10 @@ def model_of(kind):
     return random_model(kind, 2, 2, bins=11, context_size=3, width=16)
 
 
+def context_of(search, situation):
+    return search.model.context_of(situation.state, situation.history, 3)
+
+
 def search_of(kind, objective, device="cpu", precision="fp32", **limits):
     return Search(
         model_of(kind), SearchSettings(6, 4, objective, 3, precision), device, 0, Limits(**limits)
@@ -38,10 +43,10 @@ def search_of(kind, objective, device="cpu", precision="fp32", **limits):
 @kinds
 @objectives
 @torch.inference_mode()
-def test_the_fast_search_finds_the_plain_searchs_beams(kind, objective, monkeypatch):
+def test_the_fast_search_finds_the_plain_searchs_beams(kind, objective):
     search = search_of(kind, objective, delay_steps=1)
-    monkeypatch.setattr(LegacyProgram, "new_decoder", lambda *_: search.model.plain_decoder(3))
-    plain = LegacyProgram(search.model, search.settings, Limits(delay_steps=1))
+    plain = SearchProgram(search.model, search.settings, Limits(delay_steps=1))
+    plain.rollouts = TokenRollouts(search.model, search.model.new_plain_decoder(3), Options(12, 3))
     for length in range(3):
         request = search.program.request(search.example(length, seed=length))
         torch.testing.assert_close(
@@ -59,7 +64,8 @@ def test_a_recorded_search_plans_as_the_plain_one_does_with_no_blanks_in_its_pas
     for length in range(4):
         situation = search.example(length, seed=length)
         score, request = search.plan(situation).score, search.program.request(situation)
-        unpadded = torch.cat([request[:4], torch.from_numpy(search.program.context(situation))])
+        context = torch.from_numpy(context_of(search, situation))
+        unpadded = torch.cat([request[: search.program.requests.fixed_size + 4], context])
         assert score == pytest.approx(search.program(unpadded, search.noise)[0, -1], abs=1e-4)
 
 
@@ -89,7 +95,7 @@ def test_a_recording_that_disagrees_is_dropped_with_a_warning(monkeypatch):
 def test_likelihood_is_the_bare_beam_search(kind):
     search = search_of(kind, "likelihood")
     model, situation = search.model, search.example(2)
-    context = torch.from_numpy(search.program.context(situation))
+    context = torch.from_numpy(context_of(search, situation))
     tokens, scores = beam_search(
         model.next_log_probs, context, length=22, beam_width=6, transition_size=6, context_size=3
     )
@@ -99,18 +105,6 @@ def test_likelihood_is_the_bare_beam_search(kind):
     np.testing.assert_array_equal(plan.actions, best[:, 2:4])
     np.testing.assert_array_equal(plan.states[1:], best[1:, :2])
     np.testing.assert_array_equal(plan.rewards, best[:, 4])
-
-
-@kinds
-@objectives
-@torch.inference_mode()
-def test_the_gpus_path_reads_nothing_back(kind, objective):
-    """A tensor on `meta` has a shape but no values, so reading one raises."""
-    model = random_model(kind, 1, 1, bins=5, context_size=2, width=8).to("meta")
-    settings = SearchSettings(3, 3, objective, 2)
-    program = LegacyProgram(model, settings, Limits(delay_steps=1))
-    answer = program(torch.empty(1 + 1 + 5, device="meta"), torch.empty(3, 1, 6, 1, device="meta"))
-    assert (answer.device.type, answer.shape) == ("meta", (3, 3 * 3 + 1))
 
 
 @objectives
@@ -126,51 +120,35 @@ def test_actions_stay_in_their_range_but_committed_ones_are_kept(objective):
     assert all(((limits[0] <= p.actions[1:]) & (p.actions[1:] <= limits[1])).all() for p in plans)
 
 
-def test_a_range_with_no_bin_in_it_is_refused():
-    with pytest.raises(InputError, match="no value of 'action_1' between 2 and 3"):
-        search_of("compact", "reward", action_range=([-1, 2], [1, 3]))
-
-
-class Fixed:
-    """A decoder whose every token has these probabilities."""
+class Fixed(TokenModel):
+    """Each of its tokens has these probabilities."""
 
     def __init__(self, *probabilities):
+        like = random_model("gpt", 1, 1, bins=len(probabilities))
+        super().__init__(like.info, like.tokenizer)
         self.row = torch.tensor(probabilities).log()
 
-    def logits(self):
-        return self.row.repeat(100, 1)
+    def next_log_probs(self, tokens):
+        return self.row.repeat(len(tokens), 1)
 
-    def append(self, tokens):
-        pass
-
-
-EVEN_NOISE = torch.linspace(0.001, 1, 100).view(1, 100, 1)
+    def proposals(self, low=-1.0, high=1.0):
+        """Return the tokens that it proposes under evenly spaced noise."""
+        rollouts = self.rollouts(Options(100, 2))
+        window = self.window_of(np.zeros(1), [], np.zeros(1), 2)
+        rollouts.start(torch.tensor(window).float(), lambda *given: given[-1].clamp(low, high))
+        noise = torch.linspace(0, 0.999, 100)[:, None]
+        return rollouts.encode(rollouts.propose(torch.zeros(100).long(), noise)[0])[0]
 
 
 def test_proposals_follow_the_likely_tokens_and_skip_the_unlikely():
-    drawn = propose(Fixed(0.007, 0.7395, 0.2465, 0.007), torch.zeros(1, 4), EVEN_NOISE)
-    assert drawn[:, 0].bincount(minlength=4).tolist() == pytest.approx([0, 75, 25, 0], abs=1)
-    assert set(drawn[:, 0].tolist()) == {1, 2}
+    drawn = Fixed(0.007, 0.7395, 0.2465, 0.007).proposals()
+    assert drawn.bincount(minlength=4).tolist() == pytest.approx([0, 75, 25, 0], abs=1)
+    assert set(drawn.tolist()) == {1, 2}
 
 
-def test_the_filter_never_masks_every_token():
-    masks = torch.tensor([[-torch.inf, 0, -torch.inf]])
-    assert (propose(Fixed(1.0, 1e-44, 0.0), masks, EVEN_NOISE) == 1).all()
-
-
-def test_a_repeat_is_the_same_action_from_the_same_parent():
-    parents, actions = torch.tensor([0, 1, 0, 0, 0]), torch.tensor([[1, 2]] * 3 + [[2, 1], [1, 2]])
-    assert repeats(parents, actions).tolist() == [False, False, True, False, True]
-
-
-@pytest.mark.parametrize("objective", ["reward", "goal"])
-@torch.inference_mode()
-def test_no_two_live_beams_are_the_same(objective):
-    """Two bins and two steps allow four plans, however wide the beam is."""
-    search = Search(random_model(bins=2, width=8), SearchSettings(16, 2, objective))
-    beams = search.program(search.program.request(search.example(0)), search.noise)
-    live = beams[beams[:, -1] > -torch.inf]
-    assert len(live) == len(live.unique(dim=0)) == 4
+@pytest.mark.parametrize("limits", [(-0.5, 0.5), (0.1, 0.2)], ids=["one bin", "none"])
+def test_the_limits_and_the_filter_never_mask_every_token(limits):
+    assert (Fixed(1.0, 1e-44, 0.0).proposals(*limits) == 1).all()
 
 
 @pytest.mark.parametrize(
@@ -190,7 +168,7 @@ def test_reward_is_discounted_and_stops_at_an_episodes_end(end_logit, score):
 @torch.no_grad()
 def test_surprise_is_the_states_negative_log_probability(kind):
     search = search_of(kind, "likelihood")
-    context = torch.from_numpy(search.program.context(search.example(2))).long()
+    context = torch.from_numpy(context_of(search, search.example(2))).long()
     log_probs = [search.model.next_log_probs(context[None, :i])[0, context[i]] for i in (12, 13)]
     assert search.surprise(search.example(2)) == pytest.approx(-sum(log_probs).item() / 2, abs=1e-4)
     assert search.surprise(search.example(0)) is None
@@ -206,7 +184,7 @@ def test_bf16_is_close_and_off_by_default(kind):
 
 def test_a_search_too_large_for_memory_is_refused_before_it_allocates():
     with pytest.raises(InputError, match=r"needs about .* GiB.*narrower beam"):
-        Search(random_model("gpt", 39, 28), SearchSettings(100_000, 1000, "reward"))
+        Search(random_model("gpt", 39, 28, width=128), SearchSettings(100_000, 1000, "reward"))
 
 
 @needs_gpu

@@ -1,0 +1,55 @@
+"""The search's tuned constants, each with its unit and its reason. Importing this needs no torch.
+
+A *step* here is a value's typical step: how far it moves in a tick, when it moves. Costs are
+scaled so that 1 is a distance of one step, for one tick.
+"""
+
+import math
+
+# The objectives `goal` and `cost`.
+TICKS_AFTER_PLAN = 10  # Ticks for which the last tick's cost counts again, as the terminal value.
+EFFORT = 0.4  # The cost of a typical action. With much less, a base keeps turning at its goal.
+ROUGHNESS = 0.15  # The cost of a typical change of action, at a smoothness of 1.
+ENDING_COST = 100.0  # For each tick after an episode has ended, so that ending never pays.
+UNLIKELY_ENDING = 0.05  # A probability. Below it, a predicted ending is noise.
+FURTHEST_GOAL = 1000.0  # Steps. A further goal is aimed at from here, for float32's sake.
+SAME_UNIT = 2.5  # A ratio of steps. Values that differ by more must be in different units.
+STEEPEST_COST = 20.0  # A cost per step. A steeper one is scaled down, or it would outweigh effort.
+LARGEST_COST = 1e7  # For a tick, which keeps a score below INFEASIBLE. Also a NaN's violation.
+PATH_STRIDE = 4  # Ticks. A path shows the way, so fine steps are worth more than a long horizon.
+PATH_WEIGHT = 10  # Of the distance from a path, against the length that remains, under `auto`.
+
+# The λ of TD(λ), by which the estimates after each planned step are averaged. Judged by its last
+# alone, a plan can put off what must be done; planned again at every tick, it then never does it.
+REWARD_LAMBDA = 0.85
+# Joints, and a base on a path, need no detour that only pays at the horizon. Counting the far steps
+# in full would cut corners, and trade a true error now for a model's drift later.
+DIRECT_LAMBDA = 0.6
+
+# Wide proposals. Each is a share of them.
+POOL_SHARE = 0.4  # Logged actions, which explore. The others refine the beam's last action.
+ZERO_SHARE = 0.1  # Of an action's values: exact zeros, with which a robot rests or drives straight.
+SWITCH_SHARE = 0.3  # Of planned steps, at which a held action gives way to another.
+LOG_FINEST = math.log(
+    1 / 30
+)  # Of the least factor on an action: fine enough for a last millimetre.
+
+# Constraints.
+BAND = 0.5  # Steps by which a plan prefers to stay inside a constraint, against noise.
+NEARNESS_COST = 20.0  # For a tick at a constraint's edge: as much as the steepest cost's step.
+OVERSHOOT = 2.0  # Steps. Noise takes a robot so far over an edge, and the constraint still holds.
+DEEPEST = 1e4  # Bands. A violation counts as no deeper, so that it stays within its priority.
+BELOW_CLEARANCE = 1e-8  # The priority of other constraints: DEEPEST times this is negligible.
+# Taken from a score. Any feasible plan ranks above all others. Those rank by the severity of their
+# violation, then by its sum, and last by their score.
+INFEASIBLE = 1e12
+PER_SEVERITY = 1e12  # For each unit of its logarithm, counted from LEAST_LOG.
+PER_VIOLATION = 1e9  # For each unit of its logarithm.
+LEAST_LOG = -750.0  # Below the logarithm of any positive float64.
+
+# Blind sectors.
+CONE = math.radians(25)  # To either side of its travel, a base must see this far. A camera does.
+SETTLING_TICKS = 40  # In which speeds die away, even on a loaded base.
+SETTLED = 0.1  # Of a value's standard deviation, after those ticks: it is a speed, and no pose.
+PROBING_TICKS = 6  # Longer than any delay that a model can learn.
+TRAVELS = 0.2  # Of the furthest that an action takes a base. One that does less only turns it.
