@@ -73,7 +73,6 @@ setup(
         "rich>=13",
         "rosbags>=0.11.9",
         "safetensors>=0.4",
-        "simpleeval>=1.0.5",
         "torch>=2.6",
     ],
     extras_require={

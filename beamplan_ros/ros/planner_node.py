@@ -22,12 +22,12 @@ from beamplan_ros.control.run_recorder import RunRecorder
 from beamplan_ros.control.state_machine import Event, StateMachine
 from beamplan_ros.control.worker.client import Order, Worker
 from beamplan_ros.errors import InputError
+from beamplan_ros.expressions import UnknownNameError
 from beamplan_ros.ros import executor, main, parameters
 from beamplan_ros.ros.diagnostics import Diagnostics
 from beamplan_ros.ros.node_utils import STEADY, StandaloneNode, best_effort
 from beamplan_ros.ros.session import SUPERVISION_S, Session, check_interfaces
 from beamplan_ros.ros.topic_checks import CHECK_INTERVAL_S
-from beamplan_ros.search.costs.formula import UnknownNameError
 
 _RECORDER_CLOSES_S = 1.0
 

@@ -8,10 +8,10 @@ import numpy as np
 from torch import Tensor
 
 from beamplan_ros.errors import InputError
+from beamplan_ros.expressions import Formula
 from beamplan_ros.models.model import Model
 from beamplan_ros.search.blind_sectors import BlindSectors
 from beamplan_ros.search.constants import FURTHEST_GOAL, SAME_UNIT, STEEPEST_COST
-from beamplan_ros.search.costs.formula import Formula
 from beamplan_ros.search.costs.scene import NEAR_OBSTACLES, NOWHERE, section_size
 from beamplan_ros.search.costs.sensitivity import Sensitivity
 from beamplan_ros.search.plan import Situation, goal_vector

@@ -9,11 +9,11 @@ from numbers import Integral, Real
 import numpy as np
 
 from beamplan_ros.errors import InputError
+from beamplan_ros.expressions import Formula
 from beamplan_ros.models.info import ModelInfo
 from beamplan_ros.models.profile import MAX_STRIDE
 from beamplan_ros.names import suggest
 from beamplan_ros.search.constants import PATH_STRIDE, PATH_WEIGHT
-from beamplan_ros.search.costs.formula import Formula
 
 AUTO = "auto"
 OBJECTIVES = ("likelihood", "reward", "goal", "cost")

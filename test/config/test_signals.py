@@ -11,8 +11,7 @@ from beamplan_ros.config.fields import Field
 from beamplan_ros.config.mapping import Mapping
 from beamplan_ros.config.sampler import Sampler
 from beamplan_ros.errors import InputError
-from beamplan_ros.expressions import Expression
-from beamplan_ros.search.costs.formula import Formula
+from beamplan_ros.expressions import Expression, Formula
 
 
 def mapping(**changes):
@@ -105,6 +104,17 @@ def test_an_expression_means_the_same_on_numbers_and_on_columns(text, expected):
 def test_anything_but_arithmetic_is_refused(text):
     with pytest.raises(InputError, match="not a usable expression"):
         Expression(text)
+
+
+def test_a_signal_keeps_signed_zeros_large_values_and_long_sums():
+    assert Expression("atan2(-a, -1)")({"a": 0.0}) == -math.pi
+    assert Expression("hypot(a, 0)")({"a": 1e200}) == 1e200
+    assert Expression("+".join(["a"] * 150))({"a": 1.0}) == 150
+
+
+def test_a_misspelt_function_is_named_with_the_nearest():
+    with pytest.raises(InputError, match="Did you mean 'sqrt'"):
+        Expression("sqr(a)")
 
 
 def test_a_huge_power_overflows_instead_of_running_for_ever():

@@ -1,5 +1,7 @@
 """Costs, constraints, obstacles and paths."""
 
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -7,10 +9,8 @@ from toys import random_model
 
 from beamplan_ros import Planner, SearchSettings
 from beamplan_ros.errors import InputError
-from beamplan_ros.expressions import Expression
-from beamplan_ros.search.costs.formula import Formula
+from beamplan_ros.expressions import NUMPY_OPERATIONS, Expression, Formula
 from beamplan_ros.search.costs.scene import Path, nearest_obstacles
-from beamplan_ros.search.costs.sensitivity import NUMPY_OPERATIONS
 from beamplan_ros.search.search import Searches
 
 SPEED = 0.1  # In a tick, at the greatest command.
@@ -44,19 +44,41 @@ def drive(planner, start, ticks, **given):
 
 
 @pytest.mark.parametrize(
-    "text",
+    ("text", "expected"),
     [
-        "a + b * 2 - a / b % 0.3 + abs(a) ** b - -a",
-        "hypot(a, b) + atan2(a, b) + wrap(7 * a) + clip(a, -0.1, 0.2) + min(a, b, 0) * max(a, b)",
-        "exp(a) + log(abs(b)) + sqrt(abs(a)) + sin(a) * cos(b) + tan(a) + tanh(b) + pi",
-        "(a if a > b else 2) + (a <= b < 0.5) + (not a > 0) + (a > 0 and b > 0) + (a > 0 or b > 0)",
+        (
+            "a + b * 2 - a / b % 0.3 + abs(a) ** b - -a",
+            lambda a, b: a + b * 2 - a / b % 0.3 + abs(a) ** b + a,
+        ),
+        (
+            "hypot(a, b) + atan2(a, b) + wrap(7 * a)",
+            lambda a, b: math.hypot(a, b) + math.atan2(a, b) + math.remainder(7 * a, math.tau),
+        ),
+        (
+            "clip(a, -0.1, 0.2) + min(a, b, 0) * max(a, b)",
+            lambda a, b: sorted([-0.1, a, 0.2])[1] + min(a, b, 0) * max(a, b),
+        ),
+        (
+            "exp(a) + log(abs(b)) + sqrt(abs(a)) + pi",
+            lambda a, b: math.exp(a) + math.log(abs(b)) + math.sqrt(abs(a)) + math.pi,
+        ),
+        (
+            "sin(a) * cos(b) + tan(a) + tanh(b)",
+            lambda a, b: math.sin(a) * math.cos(b) + math.tan(a) + math.tanh(b),
+        ),
+        (
+            "(a if a > b else 2) + (a <= b < 0.5) + (not a > 0)",
+            lambda a, b: (a if a > b else 2) + (a <= b < 0.5) + (not a > 0),
+        ),
+        ("(a > 0 and b > 0) + (a > 0 or b > 0)", lambda a, b: (a > 0) + (b > 0)),
     ],
 )
-def test_a_cost_means_what_the_mappings_expression_does(text):
+def test_a_cost_and_the_mappings_expression_mean_what_python_does(text, expected):
     values = np.random.default_rng(0).uniform(-1, 1, (2, 50))
+    wanted = pytest.approx([expected(a, b) for a, b in values.T.tolist()])
     formula = Formula(["a", "b"], [], text, [])
-    found = formula.evaluate(values, formula.scalars({}), NUMPY_OPERATIONS)[formula.cost]
-    assert found == pytest.approx(Expression(text)(dict(zip("ab", values, strict=True))))
+    assert formula.evaluate(values, formula.scalars({}), NUMPY_OPERATIONS)[formula.cost] == wanted
+    assert Expression(text)(dict(zip("ab", values, strict=True))) == wanted
 
 
 def test_an_angle_is_recovered_from_its_cosine_and_sine():

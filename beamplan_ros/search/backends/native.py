@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from beamplan_ros.expressions import OPERATIONS
 from beamplan_ros.models.compact import LOG_STD_BOUND, CompactRollouts, normal_offsets
 from beamplan_ros.models.compact_networks import ACTION_WIDTH
 from beamplan_ros.search import constants
 from beamplan_ros.search.backends.layers import Affine, Layers
 from beamplan_ros.search.backends.library import Arrays, Layer, Network, entry_point, record
 from beamplan_ros.search.costs import scene
-from beamplan_ros.search.costs.formula import OPERATIONS
 from beamplan_ros.search.program import SearchProgram
 from beamplan_ros.search.ranking import SHOWN_BEAMS, shown_every
 from beamplan_ros.search.request import Request

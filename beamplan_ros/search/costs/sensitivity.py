@@ -5,19 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from beamplan_ros.expressions import NUMPY_OPERATIONS, Formula
 from beamplan_ros.models.profile import RobotProfile
 from beamplan_ros.search.constants import BAND, BELOW_CLEARANCE, OVERSHOOT
-from beamplan_ros.search.costs.formula import OPERATIONS, Formula
 from beamplan_ros.search.costs.scene import FREE_SPACE, MAX_COORDINATE, Scene, project
-
-NUMPY_OPERATIONS: dict[str, Any] = {
-    **{name: getattr(np, name, None) for name in OPERATIONS},
-    "less": lambda left, right: (left < right) * 1.0,
-    "less_equal": lambda left, right: (left <= right) * 1.0,
-    "equal": lambda left, right: (left == right) * 1.0,
-    "pow": np.power,
-    "atan2": np.arctan2,
-}
 
 
 class Sensitivity:

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from beamplan_ros.expressions import OPERATIONS, Formula
 from beamplan_ros.search.constants import DEEPEST, LARGEST_COST
-from beamplan_ros.search.costs.formula import OPERATIONS, Formula
 from beamplan_ros.search.costs.scene import FREE_SPACE, LATER_SEGMENT, SEGMENTS
 from beamplan_ros.search.request import Request
 
