@@ -2,11 +2,14 @@
 
 import os
 import socket
+import struct
 import subprocess
 import sys
 import threading
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
 from typing import Any, NamedTuple
 
 from beamplan_ros.control.model_file import ModelFile
@@ -17,7 +20,7 @@ from beamplan_ros.search.settings import SearchSettings
 WARMING_UP = "the search is warming up"
 RESTART_PAUSE_S = 1.0
 START_LIMIT_S = 600.0
-SEND_LIMIT_S = 0.05
+SEND_LIMIT_US = 25_000  # For each write. A long message to a hung process takes two.
 REPORT_INTERVAL_S = 1.0
 # A search is hung once it has taken this long, plus three times its warm-up.
 HUNG_AFTER_S = 2.0
@@ -102,34 +105,40 @@ class Worker:
         self._requests.close()
 
     def _start(self) -> None:
-        self._requests, their_end = socket.socketpair()
-        self._requests.settimeout(SEND_LIMIT_S)
-        with their_end:
+        requests, their_requests = socket.socketpair()
+        # A Connection has no time-out of its own, and would wait for ever on a full buffer.
+        requests.setsockopt(
+            socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", 0, SEND_LIMIT_US)
+        )
+        self._requests = Connection(requests.detach(), readable=False)
+        replies, their_replies = Pipe(duplex=False)
+        with their_requests, their_replies:
             # A session of its own, so that Ctrl-C reaches the node alone.
             self._process = subprocess.Popen(
                 [sys.executable, "-m", "beamplan_ros.control.worker", str(os.getpid())],
-                stdin=their_end.fileno(),
-                stdout=subprocess.PIPE,
+                stdin=their_requests.fileno(),
+                stdout=their_replies.fileno(),
                 start_new_session=True,
             )
         self._inbox = deque()
         self._restart_s, self._deadline_s = None, self._steady_s() + START_LIMIT_S
         threading.Thread(
-            target=self._listen, args=(self._process, self._inbox), daemon=True
+            target=self._listen, args=(self._process, replies, self._inbox), daemon=True
         ).start()
         self._prepare()
 
-    def _listen(self, process: "subprocess.Popen[bytes]", inbox: deque[dict[str, Any]]) -> None:
+    def _listen(
+        self, process: "subprocess.Popen[bytes]", replies: Connection, inbox: deque[dict[str, Any]]
+    ) -> None:
         def deliver(message: dict[str, Any]) -> None:
             inbox.append(message)
             if inbox is self._inbox:
                 self._wake()
 
-        with process:
-            for line in process.stdout or ():
-                if line.endswith(b"\n"):  # A process can die in mid-line.
-                    deliver(protocol.decode(line))
-        deliver({"kind": "failed", "reason": f"its process ended with code {process.returncode}"})
+        with replies, suppress(EOFError, OSError):  # The latter if it died in mid-message.
+            while True:
+                deliver(protocol.decode(replies.recv_bytes()))
+        deliver({"kind": "failed", "reason": f"its process ended with code {process.wait()}"})
 
     def _note(self, message: dict[str, Any]) -> None:
         kind = message["kind"]
@@ -154,9 +163,9 @@ class Worker:
         model, job = self.order
         self._send(protocol.encode_job(job, path=model.path, name=model.name, digest=model.digest))
 
-    def _send(self, line: bytes) -> None:
+    def _send(self, message: bytes) -> None:
         try:
-            self._requests.sendall(line)
+            self._requests.send_bytes(message)
         except OSError:
             self._fail("its process stopped reading")
 

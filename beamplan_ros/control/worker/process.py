@@ -9,7 +9,8 @@ import sys
 import threading
 import time
 from dataclasses import replace
-from typing import Any, BinaryIO
+from multiprocessing.connection import Connection
+from typing import Any
 
 import torch
 
@@ -27,7 +28,7 @@ def search_for(job: protocol.Job, model: Model) -> Searches:
 
 
 class Server:
-    def __init__(self, replies: BinaryIO) -> None:
+    def __init__(self, replies: Connection) -> None:
         self._replies = replies
         self._reply_lock = threading.Lock()
         self._model: tuple[str, Model] | None = None  # The last loaded, and its digest.
@@ -35,8 +36,9 @@ class Server:
         self._serving: tuple[str, Searches] | None = None
         self._monitor = ModelErrorMonitor()
 
-    def serve(self, requests: BinaryIO) -> None:
-        for message in map(protocol.decode, requests):
+    def serve(self, requests: Connection) -> None:
+        while True:
+            message = protocol.decode(requests.recv_bytes())
             if message["kind"] == "job":
                 # In the background, so that the old search keeps control meanwhile.
                 threading.Thread(target=self._prepare, args=(message,), daemon=True).start()
@@ -47,10 +49,9 @@ class Server:
             else:
                 self._plan(message)
 
-    def reply(self, line: bytes) -> None:
+    def reply(self, message: bytes) -> None:
         with self._reply_lock:
-            self._replies.write(line)
-            self._replies.flush()
+            self._replies.send_bytes(message)
 
     def _prepare(self, message: dict[str, Any]) -> None:
         first, digest, self._prepared = self._model is None, message["digest"], None
@@ -93,13 +94,13 @@ def _explain(error: Exception) -> str:
 
 def main() -> None:
     # Whatever a library prints must not land among the replies.
-    server = Server(os.fdopen(os.dup(1), "wb"))
+    server = Server(Connection(os.dup(1), readable=False))
     os.dup2(2, 1)
     sys.setswitchinterval(1e-4)  # How long a preparing thread can hold up a plan, each time.
     # One core stays free for the node.
     torch.set_num_threads(max(1, min(torch.get_num_threads(), len(os.sched_getaffinity(0)) - 1)))
     try:
-        server.serve(sys.stdin.buffer)
+        server.serve(Connection(0, writable=False))
     except Exception as error:  # After a GPU error only a new process is sound.
         server.reply(protocol.encode("failed", reason=_explain(error)))
     finally:

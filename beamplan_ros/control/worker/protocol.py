@@ -1,7 +1,6 @@
-"""What the node and the search's process tell each other, as lines of JSON."""
+"""What the node and the search's process tell each other: JSON and arrays, never a pickle."""
 
 import json
-from base64 import b64decode, b64encode
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
@@ -11,6 +10,8 @@ from beamplan_ros.search.costs.scene import Scene
 from beamplan_ros.search.plan import Limits, Plan, Situation
 from beamplan_ros.search.settings import SearchSettings
 from beamplan_ros.tokens import Transition
+
+_ARRAY = "array at"  # With a space, so that it is no variable's name.
 
 
 @dataclass(frozen=True)
@@ -41,22 +42,24 @@ class Answer(NamedTuple):
 
 
 def encode(kind: str, **content: Any) -> bytes:
-    return json.dumps({"kind": kind, **content}, default=_pack).encode() + b"\n"
+    """Arrays follow the JSON as doubles: as text, a scan would take a millisecond each way."""
+    doubles = bytearray()
+
+    def append(array: np.ndarray) -> dict[str, Any]:
+        offset = len(doubles)
+        doubles.extend(array.astype(float).tobytes())
+        return {_ARRAY: offset, "shape": array.shape}
+
+    return json.dumps({"kind": kind, **content}, default=append).encode() + b"\0" + doubles
 
 
-def decode(line: bytes) -> dict[str, Any]:
-    return json.loads(line, object_hook=_unpack)
+def decode(message: bytes) -> dict[str, Any]:
+    text, _, doubles = bytearray(message).partition(b"\0")
 
+    def restore(it: dict[str, Any]) -> Any:
+        return np.ndarray(it["shape"], float, doubles, it[_ARRAY]) if _ARRAY in it else it
 
-def _pack(array: np.ndarray) -> dict[str, Any]:
-    """As text, the thousand numbers of a scan would take a millisecond each way."""
-    return {"array of": array.shape, "bytes": b64encode(array.astype(float).tobytes()).decode()}
-
-
-def _unpack(value: dict[str, Any]) -> Any:
-    if "array of" not in value:
-        return value
-    return np.frombuffer(bytearray(b64decode(value["bytes"]))).reshape(value["array of"])
+    return json.loads(text, object_hook=restore)
 
 
 def encode_job(job: Job, **others: Any) -> bytes:
