@@ -1,6 +1,5 @@
 """The planner: a lifecycle node that shadows while inactive and commands while active."""
 
-import sys
 import time
 import traceback
 from collections.abc import Callable
@@ -23,7 +22,7 @@ from beamplan_ros.control.state_machine import Event, StateMachine
 from beamplan_ros.control.worker.client import Order, Worker
 from beamplan_ros.errors import InputError
 from beamplan_ros.expressions import UnknownNameError
-from beamplan_ros.ros import executor, main, parameters
+from beamplan_ros.ros import executor, parameters
 from beamplan_ros.ros.diagnostics import Diagnostics
 from beamplan_ros.ros.node_utils import STEADY, StandaloneNode, best_effort
 from beamplan_ros.ros.session import SUPERVISION_S, Session, check_interfaces
@@ -288,7 +287,3 @@ def _recorder_for(configuration: Configuration) -> RunRecorder | None:
     assert configuration.model
     folder, time_step = configuration.parameters.record, configuration.period_ns / 1e9
     return RunRecorder(folder, configuration.model.info, time_step) if folder else None
-
-
-if __name__ == "__main__":
-    sys.exit(main.planner())

@@ -2,7 +2,6 @@
 
 import json
 import math
-import sys
 from typing import Any
 
 from geometry_msgs.msg import PoseStamped
@@ -15,7 +14,7 @@ from std_msgs.msg import Empty, Float64, String
 from beamplan_ros.config.mapping import Mapping
 from beamplan_ros.config.parameters.nodes import SimulatorParameters
 from beamplan_ros.errors import InputError
-from beamplan_ros.ros import executor, main
+from beamplan_ros.ros import executor
 from beamplan_ros.ros.node_utils import STEADY, StandaloneNode, message_class, resolved
 from beamplan_ros.ros.parameters import declare
 from beamplan_ros.ros.simulated_robot import Sensors, Task
@@ -152,7 +151,3 @@ class SimulatorNode(StandaloneNode):
             "steps_without_command": self._steps_without_command,
         }
         self._status.publish(String(data=json.dumps(status)))
-
-
-if __name__ == "__main__":
-    sys.exit(main.simulator())

@@ -1,6 +1,5 @@
 """Sends the planner's fallback when the planner itself no longer can."""
 
-import sys
 import time
 from typing import Any
 
@@ -9,7 +8,7 @@ from std_msgs.msg import Empty, String
 from beamplan_ros.config.parameters.nodes import WatchdogParameters
 from beamplan_ros.control.state_machine import STOPPING_NS
 from beamplan_ros.errors import InputError
-from beamplan_ros.ros import heartbeat, main
+from beamplan_ros.ros import heartbeat
 from beamplan_ros.ros.heartbeat import Heartbeat
 from beamplan_ros.ros.node_utils import (
     STEADY,
@@ -116,7 +115,3 @@ class WatchdogNode(StandaloneNode):
                     command.header.stamp = self.get_clock().now().to_msg()
                 self._commands.publish(command)
             self._stop.publish(Empty())
-
-
-if __name__ == "__main__":
-    sys.exit(main.watchdog())

@@ -21,7 +21,7 @@ TWIST += "\n    model: pendulum"
 
 def refusal(node, folder, text):
     (folder / "robot.yaml").write_text(text + "\n")
-    command = [sys.executable, "-m", f"beamplan_ros.ros.{node}_node"]
+    command = [sys.executable, "-m", "beamplan_ros.ros.main", node]
     with private_domain():
         ended = subprocess.run(
             [*command, "--ros-args", "--params-file", "robot.yaml"],
