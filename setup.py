@@ -65,6 +65,7 @@ setup(
         "h5py>=3.8",
         "jinja2>=3.1",
         "matplotlib>=3.7",
+        "mcap>=1.6",
         "numpy>=1.26",
         "pandas>=2.1",
         "pillow>=9",

@@ -7,6 +7,8 @@ from contextlib import closing
 
 import pytest
 from bag_writer import JOINT_ROBOT, joint_run, joint_state, read, twist, write_bag
+from mcap.reader import make_reader
+from mcap.writer import CompressionType, Writer
 from rosbags.rosbag2 import CompressionFormat, CompressionMode
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
@@ -71,6 +73,34 @@ def test_a_bag_cut_short_gives_what_is_whole_and_says_what_was_lost(tmp_path, st
     assert episode.actions[:-1].tolist() == [[100 + k] for k in range(len(episode) - 1)]
     assert "cut short" in logs.notes[0]
     assert "of the recording's 2,000 messages" in logs.notes[1]
+
+
+@pytest.mark.parametrize("compression", list(CompressionType))
+def test_an_mcap_file_of_many_chunks_is_read_up_to_a_cut_or_to_damage(tmp_path, compression):
+    path = tmp_path / "chunks.mcap"
+    with data_file(write_bag(tmp_path / "bag", joint_run(300))).open("rb") as source:
+        messages = list(make_reader(source).iter_messages())
+    with path.open("wb") as file:
+        writer = Writer(file, chunk_size=2000, compression=compression)
+        writer.start()
+        channels = {}
+        for schema, channel, message in messages:
+            if channel.id not in channels:
+                key = writer.register_schema(schema.name, schema.encoding, schema.data)
+                channels[channel.id] = writer.register_channel(channel.topic, "cdr", key)
+            writer.add_message(channels[channel.id], message.log_time, message.data, 0)
+        writer.finish()
+    assert_is_joint_run(read(path), 300)
+
+    with path.open("rb") as file:
+        chunk = make_reader(file).get_summary().chunk_indexes[10]
+    content, place = path.read_bytes(), chunk.chunk_start_offset + chunk.chunk_length - 20
+    damaged = content[:place] + b"\xff" * 8 + content[place + 8 :]
+    for changed, note in ((content[:place], "cut short"), (damaged, "is damaged")):
+        path.write_bytes(changed)
+        logs = read(path)
+        assert 50 < logs.steps < 300 and note in logs.notes[1]
+        assert logs.episodes[0].states.tolist() == [[k, -k] for k in range(logs.steps)]
 
 
 def test_messages_left_in_a_killed_recorders_journal_are_read(tmp_path):

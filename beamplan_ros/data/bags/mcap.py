@@ -1,110 +1,98 @@
-"""The records of an MCAP file, in the file's order and as far as they are whole.
+"""The messages of an MCAP file, in the file's order and as far as they are whole.
 
 rosbags' reader refuses a file that is cut short, or in which any topic has a foreign schema.
 """
 
-import os
 import struct
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from ctypes import c_int64
 from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
 
-from rosbags.rosbag2.storage_mcap import decompress
+from mcap import records
+from mcap.data_stream import ReadDataStream
+from mcap.exceptions import EndOfFile
+from mcap.opcode import Opcode
+from mcap.reader import SeekingReader
+from mcap.stream_reader import StreamReader, breakup_chunk
+from mcap.writer import MCAP0_MAGIC
 
 from beamplan_ros.data.bags.storage import Channel
-
-_MAGIC = b"\x89MCAP0\r\n"
-_FOOTER, _SCHEMA, _CHANNEL, _MESSAGE, _CHUNK, _STATISTICS, _DATA_END = 2, 3, 4, 5, 6, 11, 15
-_RECORD_HEAD = struct.Struct("<BQ")  # Kind and length.
-_MESSAGE_HEAD = struct.Struct("<H4xq8x")  # Channel and time of receipt.
-_CHUNK_HEAD = struct.Struct("<16xQI")  # Unpacked size and checksum.
-_TAIL = struct.Struct("<Q12x8s")  # Where the summary starts, and the magic.
-_COUNTS_AT = 42  # In the statistics.
 
 
 class McapFile:
     def __init__(self, path: Path) -> None:
         self._path = path
-        with path.open("rb") as file:
-            if file.read(len(_MAGIC)) != _MAGIC:
-                raise ValueError("it does not start as MCAP does")
-            file.seek(max(path.stat().st_size - _TAIL.size, 0))
-            summary, magic = _TAIL.unpack(file.read().rjust(_TAIL.size))
-        self.is_cut_short = magic != _MAGIC
         self.channels: dict[int, Channel] = {}
-        if self.is_cut_short or not summary or not self._find_channels(summary):
-            self._find_channels(len(_MAGIC))
+        with path.open("rb") as file:
+            if file.read(len(MCAP0_MAGIC)) != MCAP0_MAGIC:
+                raise ValueError("it does not start as MCAP does")
+            file.seek(path.stat().st_size - len(MCAP0_MAGIC))
+            self.is_cut_short = file.read() != MCAP0_MAGIC
+        if self.is_cut_short or not self._find_channels(self._summary()):
+            self._find_channels(self._records())
 
     def messages(self, channels: Collection[int]) -> Iterator[tuple[int, int, bytes]]:
-        for kind, body in self._records(len(_MAGIC)):
-            if kind == _MESSAGE:
-                channel, time = _MESSAGE_HEAD.unpack_from(body)
-                if channel in channels:
-                    yield channel, time, body[_MESSAGE_HEAD.size :]
+        for record in self._records():
+            if isinstance(record, records.Message) and record.channel_id in channels:
+                # MCAP's times are unsigned, and ROS's are not.
+                yield record.channel_id, c_int64(record.log_time).value, record.data
 
-    def _find_channels(self, start: int) -> bool:
-        """Read the summary, or else all the data. Return whether that told of every message."""
-        schemas = {0: ["", "", ""]}
+    def _find_channels(self, found: Iterable[records.McapRecord]) -> bool:
+        """Return whether these records told of every message."""
+        schemas = {0: ("", "", "")}
         counts = Counter[int]()
         with suppress(Exception):  # `messages` meets the same damage, and it is reported then.
-            for kind, body in self._records(start):
-                number = int.from_bytes(body[:2], "little")
-                if kind == _MESSAGE:
-                    counts[number] += 1
-                elif kind == _SCHEMA:
-                    schemas[number] = _texts(body, 2, 3)
-                elif kind == _CHANNEL:
-                    name, language, definition = schemas[int.from_bytes(body[2:4], "little")]
-                    topic, encoding = _texts(body, 4, 2)
-                    self.channels[number] = Channel(topic, name, encoding, language, definition)
-                elif kind == _STATISTICS:
-                    counts = Counter(dict(struct.iter_unpack("<HQ", _sized(body, _COUNTS_AT)[0])))
+            for it in found:
+                if isinstance(it, records.Message):
+                    counts[it.channel_id] += 1
+                elif isinstance(it, records.Schema):
+                    schemas[it.id] = it.name, it.encoding, it.data.decode(errors="replace")
+                elif isinstance(it, records.Channel):
+                    name, language, text = schemas[it.schema_id]
+                    self.channels[it.id] = Channel(
+                        it.topic, name, it.message_encoding, language, text
+                    )
+                elif isinstance(it, records.Statistics):
+                    counts = Counter(it.channel_message_counts)
         for number, channel in self.channels.items():
             channel.count = counts[number]
         return bool(+counts) and (+counts).keys() <= self.channels.keys()
 
-    def _records(self, start: int) -> Iterator[tuple[int, bytes]]:
-        with self._path.open("rb") as file, suppress(*[EOFError] * self.is_cut_short):
-            size = file.seek(0, os.SEEK_END)
-            file.seek(start)
-            yield from _walk(file, size)
+    def _summary(self) -> Iterator[records.McapRecord]:
+        with self._path.open("rb") as file:
+            summary = SeekingReader(file).get_summary()
+        if summary and summary.statistics:
+            yield from (*summary.schemas.values(), *summary.channels.values(), summary.statistics)
+
+    def _records(self) -> Iterator[records.McapRecord]:
+        with self._path.open("rb") as file:
+            start = 0  # Of the record that is being read.
+            try:
+                for record in StreamReader(file, emit_chunks=True).records:
+                    if isinstance(record, records.DataEnd):
+                        return
+                    if isinstance(record, records.Chunk):
+                        yield from breakup_chunk(record, validate_crc=True)
+                    else:
+                        yield record
+                    start = file.tell()
+            # A damaged length is a MemoryError, since it is allocated before it is read.
+            except (EndOfFile, MemoryError, struct.error):
+                if not self.is_cut_short:
+                    raise ValueError("a record is incomplete") from None
+                yield from _start_of_chunk(file, start)
 
 
-def _walk(file: BinaryIO, size: int) -> Iterator[tuple[int, bytes]]:
-    """Yield each record's kind and body, with the records of a chunk in its place."""
-    while head := file.read(_RECORD_HEAD.size):
-        kind, length = _RECORD_HEAD.unpack(head) if len(head) == _RECORD_HEAD.size else (0, 0)
-        if kind in (_DATA_END, _FOOTER):
-            return
-        body = file.read(min(length, size)) if kind else b""  # A power cut can leave zeros.
-        if kind == _CHUNK:
-            records = _unpack(body, is_whole=len(body) == length)
-            yield from _walk(BytesIO(records), len(records))
-        if not kind or len(body) < length:
-            raise EOFError("a record is incomplete")
-        yield kind, body
-
-
-def _unpack(chunk: bytes, is_whole: bool) -> bytes:
-    compression, end = _sized(chunk, _CHUNK_HEAD.size)
-    records = chunk[end + 8 :]
-    if not is_whole:
-        return b"" if compression else records
-    return decompress(records, compression.decode(), *_CHUNK_HEAD.unpack_from(chunk))
-
-
-def _sized(body: bytes, start: int) -> tuple[bytes, int]:
-    """Return the bytes that follow their own length, and where they end."""
-    end = start + 4 + int.from_bytes(body[start : start + 4], "little")
-    return body[start + 4 : end], end
-
-
-def _texts(body: bytes, start: int, count: int) -> list[str]:
-    texts = []
-    for _ in range(count):
-        text, start = _sized(body, start)
-        texts.append(text.decode(errors="replace"))
-    return texts
+def _start_of_chunk(file: BinaryIO, start: int) -> Iterator[records.McapRecord]:
+    """The library drops a chunk that is cut short, which may be all of a short recording."""
+    file.seek(start)
+    stream = ReadDataStream(file)
+    with suppress(EndOfFile, MemoryError, struct.error):
+        opcode = stream.read1()
+        stream.read8()  # Its length.
+        if opcode == Opcode.CHUNK and not (chunk := records.Chunk.read(stream)).compression:
+            yield from StreamReader(BytesIO(chunk.data), skip_magic=True).records
