@@ -1,9 +1,19 @@
 """What a model sees of the signals: the state, the action, the reward and the episode's end."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from beamplan_ros.expressions import Expression
 from beamplan_ros.names import numbered
+
+# How the rewards that came between two ticks become one. Each takes their sum, their number and
+# the newest, as numbers or as columns over many ticks.
+COMBINATIONS: dict[str, Callable[[Any, Any, Any], Any]] = {
+    "sum": lambda total, count, last: total,
+    "mean": lambda total, count, last: total / count,
+    "last": lambda total, count, last: last,
+}
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,7 @@ from itertools import zip_longest
 from typing import Any
 
 from beamplan_ros.config.fields import Field
-from beamplan_ros.config.formulas import Formulas
-from beamplan_ros.config.rewards import COMBINATIONS
+from beamplan_ros.config.formulas import COMBINATIONS, Formulas
 from beamplan_ros.config.topics import ARRAY, TIME_FROM_START, TWISTS, Command, Input
 from beamplan_ros.errors import InputError
 from beamplan_ros.expressions import CONSTANTS, Expression

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from beamplan_ros.config.fields import stamp_ns
+from beamplan_ros.config.formulas import COMBINATIONS
 from beamplan_ros.config.mapping import Mapping
-from beamplan_ros.config.rewards import COMBINATIONS
 from beamplan_ros.config.topics import Input
 from beamplan_ros.errors import InputError
 from beamplan_ros.expressions import Expression

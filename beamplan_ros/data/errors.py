@@ -1,9 +1,14 @@
-"""The refusals that a caller tells apart, and the name of the log in front of any."""
+"""Why a log is refused: the errors that a caller tells apart, and the limits on its size."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from beamplan_ros.errors import InputError
+
+# Far above real use, and checked before anything is allocated.
+MAX_STEPS = 50_000_000
+MAX_SIGNALS = 1_000
+MAX_VALUES = 1_000_000_000
 
 
 class MissingTopicError(InputError):
@@ -16,6 +21,14 @@ class NotALogError(InputError):
 
 class EmptyRunError(NotALogError):
     """A run that was ended before its second tick. Beside other logs, it is always left out."""
+
+
+def check_size(what: str, steps: int, signals: int) -> None:
+    if steps > MAX_STEPS or signals > MAX_SIGNALS or steps * signals > MAX_VALUES:
+        raise InputError(
+            f"{what} would be {steps:,} rows of {signals:,} values. The limits are {MAX_STEPS:,} "
+            f"rows, {MAX_SIGNALS:,} values a row and {MAX_VALUES:,} in all. Give less at once."
+        )
 
 
 @contextmanager

@@ -13,8 +13,7 @@ from beamplan_ros.data.datasets.hdf5 import open_hdf5
 from beamplan_ros.data.datasets.npz import open_npz
 from beamplan_ros.data.datasets.reader import read_dataset
 from beamplan_ros.data.episodes import Logs
-from beamplan_ros.data.errors import EmptyRunError, NotALogError, naming
-from beamplan_ros.data.limits import check_size
+from beamplan_ros.data.errors import EmptyRunError, NotALogError, check_size, naming
 from beamplan_ros.data.options import Columns, ReadOptions
 from beamplan_ros.data.recording import SECOND, Recording
 from beamplan_ros.data.repeats import repeat_notes

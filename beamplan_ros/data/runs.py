@@ -13,8 +13,7 @@ import pandas as pd
 
 from beamplan_ros.control.run_recorder import ACTION_PREFIX, FIRST_COLUMNS, STATE_PREFIX
 from beamplan_ros.data.episodes import Episode, Logs, stored_states
-from beamplan_ros.data.errors import EmptyRunError
-from beamplan_ros.data.limits import check_size
+from beamplan_ros.data.errors import EmptyRunError, check_size
 from beamplan_ros.data.options import ReadOptions
 from beamplan_ros.data.recording import usual_interval
 from beamplan_ros.data.tables.cells import Cells

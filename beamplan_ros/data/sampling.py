@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from beamplan_ros.config.rewards import COMBINATIONS
+from beamplan_ros.config.formulas import COMBINATIONS
 from beamplan_ros.control.tick_scheduler import RATE_TOLERANCE
 from beamplan_ros.data.episodes import Episode, Logs, stored_states
 from beamplan_ros.data.options import ReadOptions

@@ -3,7 +3,7 @@
 import numpy as np
 
 from beamplan_ros.control.tick_scheduler import RATE_TOLERANCE
-from beamplan_ros.data.limits import check_size
+from beamplan_ros.data.errors import check_size
 from beamplan_ros.data.recording import Recording, Stream
 
 GAP_PERIODS = 3  # A longer silence is a gap. Through a shorter one, a signal is held.

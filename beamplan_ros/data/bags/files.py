@@ -10,9 +10,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from beamplan_ros.data.bags.mcap import McapFile
+from beamplan_ros.data.bags.message_types import Channel
 from beamplan_ros.data.bags.metadata import stated_messages, unpacked
 from beamplan_ros.data.bags.sqlite import SqliteFile
-from beamplan_ros.data.bags.storage import Channel, Storage
 from beamplan_ros.errors import InputError
 
 if sys.version_info >= (3, 14):
@@ -20,6 +20,8 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
+# Their `messages` yield each one's channel, time and bytes, in the order they were written.
+Storage = McapFile | SqliteFile
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"  # No CDR message starts so.
 _NO_METADATA = (
     "It has no readable metadata.yaml, so a missing file would go unnoticed. Copy that file from "

@@ -20,7 +20,7 @@ from mcap.reader import SeekingReader
 from mcap.stream_reader import StreamReader, breakup_chunk
 from mcap.writer import MCAP0_MAGIC
 
-from beamplan_ros.data.bags.storage import Channel
+from beamplan_ros.data.bags.message_types import Channel
 
 
 class McapFile:

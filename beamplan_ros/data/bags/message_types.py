@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NoReturn
@@ -18,10 +19,21 @@ from rosbags.typesys import (
 )
 from rosbags.typesys.store import Typestore
 
-from beamplan_ros.data.bags.storage import Channel
 from beamplan_ros.errors import InputError
 
 _BULKY = re.compile(r"Image|Video|PointCloud|OccupancyGrid|Costmap|Octomap")
+
+
+@dataclass(eq=False)
+class Channel:
+    """One topic's messages of one type, in one file."""
+
+    topic: str
+    type: str
+    encoding: str  # Of the messages: "cdr" in ROS 2.
+    language: str  # Of the definition, such as "ros2msg" or "ros2idl".
+    definition: str
+    count: int = 0
 
 
 def is_bulky(message_type: str) -> bool:

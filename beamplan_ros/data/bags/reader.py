@@ -15,7 +15,7 @@ from beamplan_ros.data.bags.clock import Arrivals, node_times
 from beamplan_ros.data.bags.files import Bag, open_bag
 from beamplan_ros.data.bags.message_types import decoder
 from beamplan_ros.data.bags.namespaces import resolve_topics
-from beamplan_ros.data.limits import check_size
+from beamplan_ros.data.errors import check_size
 from beamplan_ros.data.options import ReadOptions
 from beamplan_ros.data.recording import SECOND, Recording, Stream, by_presence
 from beamplan_ros.errors import InputError

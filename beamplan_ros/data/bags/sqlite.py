@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from beamplan_ros.data.bags.storage import Channel
+from beamplan_ros.data.bags.message_types import Channel
 
 _SQLITE_HEAD = struct.Struct(">16sH10xI")  # Magic, page size and number of pages.
 _SQLITE_LEAF = 0x0D

@@ -11,8 +11,7 @@ import numpy as np
 
 from beamplan_ros.config.topics import TWISTS
 from beamplan_ros.data.bags.files import open_bag
-from beamplan_ros.data.bags.message_types import is_bulky
-from beamplan_ros.data.bags.storage import Channel
+from beamplan_ros.data.bags.message_types import Channel, is_bulky
 from beamplan_ros.data.recording import SECOND, usual_interval
 from beamplan_ros.data.restarts import reversals
 

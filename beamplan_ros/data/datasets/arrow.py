@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from beamplan_ros.config.yaml_files import read_at_most
-from beamplan_ros.data.datasets.arrays import Array, Dataset
+from beamplan_ros.data.datasets.layout import Array, Dataset
 from beamplan_ros.data.errors import NotALogError
 from beamplan_ros.data.options import MAX_RATE, MIN_RATE
 from beamplan_ros.errors import InputError

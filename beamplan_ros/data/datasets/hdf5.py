@@ -8,7 +8,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from beamplan_ros.data.datasets.arrays import Array, Dataset
+from beamplan_ros.data.datasets.layout import Array, Dataset
 from beamplan_ros.errors import InputError
 
 MAX_DEPTH = 32

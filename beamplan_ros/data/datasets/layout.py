@@ -1,16 +1,15 @@
-"""Which arrays of a data set are the states, the actions and the rest, by their names."""
+"""A data set as named arrays, and which of them are the states, the actions and the rest."""
 
+import math
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from beamplan_ros.data.datasets.arrays import Array
 from beamplan_ros.data.ends import EPISODE_NAMES, FLAGS
-from beamplan_ros.data.errors import NotALogError
-from beamplan_ros.data.limits import MAX_SIGNALS, check_size
+from beamplan_ros.data.errors import MAX_SIGNALS, NotALogError, check_size
 from beamplan_ros.data.options import Columns
 from beamplan_ros.errors import InputError
 from beamplan_ros.names import listed, natural
@@ -20,7 +19,32 @@ _STATES = ("observations", "observation", "obs", "states", "state")
 _ACTIONS = ("actions", "action")
 _REWARDS = ("rewards", "reward", "next.reward")
 _IMAGE_NAME = re.compile(r"image|rgb|depth|camera|pixel", re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True)
+class Array:
+    """Its values are not read yet."""
+
+    shape: tuple[int, ...]  # One row a step.
+    dtype: np.dtype
+    load: Callable[[type], np.ndarray]  # Reads it as the given type.
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape[1:])
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.dtype.kind in "biuf" and bool(self.shape)
+
+
 Arrays = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    arrays: Arrays  # Slashes in a name part its groups.
+    time_step: float | None = None  # Seconds.
 
 
 @dataclass(frozen=True)

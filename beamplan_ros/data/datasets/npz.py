@@ -11,7 +11,7 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 from numpy.lib import format as npy
 
-from beamplan_ros.data.datasets.arrays import Array, Dataset
+from beamplan_ros.data.datasets.layout import Array, Dataset
 from beamplan_ros.errors import InputError
 
 

@@ -6,11 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from beamplan_ros.data.datasets.arrays import Array, Dataset
-from beamplan_ros.data.datasets.layout import Arrays, Part, find_parts
+from beamplan_ros.data.datasets.layout import Array, Arrays, Dataset, Part, find_parts
 from beamplan_ros.data.ends import find_ends
 from beamplan_ros.data.episodes import Episode, Logs
-from beamplan_ros.data.limits import check_size
+from beamplan_ros.data.errors import check_size
 from beamplan_ros.data.options import ReadOptions
 from beamplan_ros.errors import InputError
 from beamplan_ros.names import listed, numbered

@@ -8,7 +8,7 @@ from typing import TextIO
 import numpy as np
 import pandas as pd
 
-from beamplan_ros.data.limits import check_size
+from beamplan_ros.data.errors import check_size
 from beamplan_ros.data.tables.header import ENCODING, SPACES, Header
 from beamplan_ros.errors import InputError
 

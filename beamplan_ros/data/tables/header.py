@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from beamplan_ros.data.errors import NotALogError
-from beamplan_ros.data.limits import MAX_SIGNALS
+from beamplan_ros.data.errors import MAX_SIGNALS, NotALogError
 from beamplan_ros.errors import InputError
 
 ENCODING = "utf-8-sig"
