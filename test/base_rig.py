@@ -74,7 +74,7 @@ class BaseRig:
 
     def submit(self, situation):
         plan = self.searches.for_situation(situation).plan(situation)
-        self.answer = Answer(plan.commands, 0.0, None, plan.stride, plan.reached, plan.feasible)
+        self.answer = Answer.of(plan, 0.0, details=False)
         self.situation, self.busy = situation, True
 
     def poll(self):

@@ -5,11 +5,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from beamplan_ros.config.fields import stamp_ns
 from beamplan_ros.config.topics import Input
 from beamplan_ros.control.clocks import ClockMonitor
 from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.control.follower import Follower, Request
-from beamplan_ros.control.frames import Frames
+from beamplan_ros.control.frames import Frames, Moment
 from beamplan_ros.control.observation_buffer import STALE, ObservationBuffer
 from beamplan_ros.control.obstacles import Obstacles
 from beamplan_ros.control.state_machine import Event, State, StateMachine
@@ -140,10 +141,8 @@ class Controller:
     def receive_state(self, source: Input, message: Any, received_ns: int) -> None:
         self._read_clock()
         self._state_arrived |= self.observations.receive(source, message, received_ns)
-        if source is self.configuration.pose_source and hasattr(message, "header"):
-            self._pose_frame = message.header.frame_id.lstrip("/")
-            self.obstacles.body_frame = getattr(message, "child_frame_id", "")
-        self._note_pose()
+        if source is (self.configuration.pose_source or source):
+            self._note_pose(message, received_ns)
         if self._clock_monitor:
             self._clock_monitor.hear_state(self.configuration.timeout_ns)
 
@@ -151,7 +150,6 @@ class Controller:
         self._read_clock()
         is_free = self.configuration.parameters.scan_invalid == "free"
         self.obstacles.laser.receive(scan, received_ns, invalid_is_free=is_free)
-        self._note_pose()
         self._place_scene()
 
     def receive_map(self, grid: Any) -> None:
@@ -277,11 +275,13 @@ class Controller:
             configuration, self.task.resolve(settings), state, self._advanced_ns
         )
 
-    def _note_pose(self) -> None:
-        laser = self.obstacles.laser
-        sample = self.observations.newest_sample() if laser.awaits_pose else None
+    def _note_pose(self, message: Any, received_ns: int) -> None:
+        if self.configuration.pose_source and hasattr(message, "header"):
+            self._pose_frame = message.header.frame_id.lstrip("/")
+            self.obstacles.body_frame = getattr(message, "child_frame_id", "")
+        sample = self.observations.newest_sample() if self.obstacles.laser.is_expected else None
         if sample and (pose := self.configuration.pose_in(sample.state)):
-            laser.note_pose(pose, sample.received_ns)
+            self.obstacles.laser.note_pose(Moment(stamp_ns(message), received_ns), pose)
 
     def _place_scene(self) -> None:
         """Bring the goal, the path and the obstacles into our frame, as the frames stand now."""
@@ -368,6 +368,8 @@ class Controller:
         else:
             action = self._command_for(self.tick, previous)
         self._send(action, planned=self._follows_plan(self.tick))
+        if self._follows_plan(self.tick):
+            self.observations.odometry.expected_step = follower.first_step
 
     def _fall_back(self, fault: str) -> None:
         resumes, self._deadline_ns = self.configuration.autostart, None

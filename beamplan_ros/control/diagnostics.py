@@ -59,6 +59,7 @@ def warnings_of(controller: Controller, error_ratio: float | None) -> list[str]:
     if avoids and obstacles.blind_angle:
         degrees = math.degrees(obstacles.blind_angle)
         why_stuck += f", and it does not drive into the {degrees:.0f} degrees that its laser misses"
+        why_stuck += " (see scan_invalid)"
     found = [
         (controller.machine.has_yielded, "yielded to another controller: activate it to go on"),
         (task.refusal, f"the last goal or path was refused: {task.refusal}"),

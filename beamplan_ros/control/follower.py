@@ -32,6 +32,7 @@ class Follower:
         self.source: Request | None = None  # Of the plan being followed.
         self.feasible = True
         self.reached = False
+        self.first_step: np.ndarray | None = None
         self._actions: list[np.ndarray | None] = []
         self._first_asked: Request | None = None
         self._pending: Request | None = None
@@ -48,6 +49,7 @@ class Follower:
         self.source = request
         self.feasible = answer.feasible
         self.reached = answer.reached
+        self.first_step = answer.first_step
         self._actions = [*request.committed, *answer.commands[len(request.committed) :]]
         return request
 

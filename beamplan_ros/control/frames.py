@@ -45,6 +45,7 @@ class _Link:
         self.is_namespaced = is_namespaced
         self.renewed_ns = 0
         self._stamps: deque[int] = deque(maxlen=_HISTORY)
+        self._receipts: deque[int] = deque(maxlen=_HISTORY)
         self._poses: deque[tuple[float, ...]] = deque(maxlen=_HISTORY)
         self._intervals: deque[int] = deque([0], maxlen=5)
 
@@ -53,10 +54,11 @@ class _Link:
             if stamp and (stamp, pose) == (self._stamps[-1], self._poses[-1]):
                 return
             self._intervals.append(received_ns - self.renewed_ns)
-            if stamp < self._stamps[-1]:  # The sender's clock has jumped back.
-                self._stamps.clear()
-                self._poses.clear()
+            if stamp < self._stamps[-1] or received_ns < self._receipts[-1]:  # A clock jumped back.
+                for history in (self._stamps, self._receipts, self._poses):
+                    history.clear()
         self._stamps.append(stamp)
+        self._receipts.append(received_ns)
         self._poses.append(pose)
         self.renewed_ns = received_ns
 
@@ -66,10 +68,12 @@ class _Link:
             return self._stamps[0] - timeout_ns <= moment.stamp_ns <= self._stamps[-1] + ahead_ns
         return moment.received_ns <= self.renewed_ns + ahead_ns
 
-    def at(self, stamp: int) -> Transform:
-        """Interpolate at `stamp`. 0, or a later stamp than any, gives the newest pose."""
-        stamps, poses = self._stamps, self._poses
-        if self.is_static or not 0 < stamp < stamps[-1]:
+    def at(self, moment: Moment | None) -> Transform:
+        """Interpolate by the stamps or, with none, by the receipts. None gives the newest pose."""
+        stamps, poses, stamp = self._receipts, self._poses, moment.received_ns if moment else 0
+        if moment and moment.stamp_ns and self._stamps[-1]:
+            stamps, stamp = self._stamps, moment.stamp_ns
+        if self.is_static or moment is None or stamp >= stamps[-1]:
             return Transform.of_numbers(*poses[-1])
         if not (index := bisect_left(stamps, stamp)):
             return Transform.of_numbers(*poses[0])
@@ -154,5 +158,5 @@ class Frames:
                 raise InputError(f"{name} is stale: none has come within transform_timeout.")
             if not link.is_static and moment and not link.covers(moment, self.timeout_ns):
                 raise InputError(f"{name} is stale, or is stamped by another clock than the scan.")
-            transform = link.at(moment.stamp_ns if moment else 0).after(transform)
+            transform = link.at(moment).after(transform)
         return transform

@@ -2,8 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,18 +16,17 @@ from beamplan_ros.search.costs.scene import NEAR_OBSTACLES, distinct
 _WAITING = 16  # Scans that may wait for their transform.
 _REMEMBERED_M = 2.0  # A hit that is out of view is kept while it is so near.
 _FROZEN_M = 0.05  # Equal ranges whose hits have moved so far with the robot are not measurements.
+_FROZEN_NS = 2_000_000_000  # Within so long. Any slower, it is the odometry that drifts.
+_LATE_NS = 500_000_000  # A scan that is so late is named as the cause, should it turn stale.
+_POSES = 500  # Of the robot, kept to place late scans by.
+_OTHER_CLOCK_NS = 30_000_000_000  # A stamp so much earlier than the pose's is by another clock.
 _REPEATS = "The laser repeats an old scan."
 
 
-@dataclass(eq=False)
-class Reading:
-    """A scan, and the robot's pose that came nearest to it in time."""
-
+class Reading(NamedTuple):
     scan: Scan
     frame: str
     moment: Moment
-    pose: Transform | None = None
-    pose_ns: int = 0
 
 
 class Laser:
@@ -42,6 +40,7 @@ class Laser:
         """Forget what was seen. The robot may have been put elsewhere."""
         self.current: tuple[Reading, View] | None = None
         self._readings: deque[Reading] = deque(maxlen=_WAITING)
+        self._poses: deque[tuple[Moment, Transform]] = deque(maxlen=_POSES)
         self._recent: deque[tuple[int, int]] = deque(maxlen=_WAITING)
         self._remembered = np.zeros((0, 3))
         self._first_seen: tuple[Reading, View] | None = None  # Of the scans with equal ranges.
@@ -56,12 +55,6 @@ class Laser:
         if self.current is None:
             return self._remembered
         return np.vstack([self.current[1].hits, self._remembered])
-
-    @property
-    def awaits_pose(self) -> bool:
-        """Whether a later pose of the robot could be nearer in time to the newest scan."""
-        last = self._readings[-1] if self._readings else None
-        return last is not None and (last.pose is None or last.pose_ns < last.moment.received_ns)
 
     def receive(self, message: Any, received_ns: int, *, invalid_is_free: bool) -> None:
         self.is_expected = True
@@ -79,12 +72,26 @@ class Laser:
             Reading(scan, message.header.frame_id, Moment(content[0], received_ns))
         )
 
-    def note_pose(self, pose: Transform, received_ns: int) -> None:
-        for reading in self._readings:
-            then_ns = reading.moment.received_ns
-            if reading.pose is None or abs(received_ns - then_ns) <= abs(reading.pose_ns - then_ns):
-                reading.pose = pose
-                reading.pose_ns = received_ns
+    def note_pose(self, moment: Moment, pose: Transform) -> None:
+        self._poses.append((moment, pose))
+
+    def pose_at(self, moment: Moment) -> tuple[Transform, int] | None:
+        """Return the robot's pose nearest in time, and when a punctual scan would have come.
+
+        Stamps decide where they are by one clock, and else the times of receipt.
+        """
+        if not self._poses:
+            return None
+        by_stamp = (
+            moment.stamp_ns and 0 < self._poses[-1][0].stamp_ns - moment.stamp_ns < _OTHER_CLOCK_NS
+        )
+        which, (then, pose) = (0 if by_stamp else 1), self._poses[-1]
+        for earlier, earlier_pose in reversed(self._poses):
+            if abs(earlier[which] - moment[which]) > abs(then[which] - moment[which]):
+                break
+            then, pose = earlier, earlier_pose
+        # The history may not reach back to a very late scan.
+        return pose, then.received_ns + moment[which] - then[which]
 
     def update(self, view_of: Callable[[Reading], View]) -> None:
         """Place the newest scan that can be placed, again if need be: poses may have come since."""
@@ -108,7 +115,10 @@ class Laser:
             self._remember(reading.scan, view)
             self.cause = None
         self.current = reading, view._replace(hits=first_hits)
-        self.usable_ns = reading.moment.received_ns
+        _, measured_ns = self.pose_at(reading.moment) or (None, reading.moment.received_ns)
+        self.usable_ns = min(measured_ns, reading.moment.received_ns)
+        if (late_ns := reading.moment.received_ns - self.usable_ns) > _LATE_NS:
+            self.cause = f"Its stamp is {late_ns / 1e9:.1f} s behind that of the robot's pose."
 
     def _first_hits(self, reading: Reading, view: View) -> np.ndarray:
         """Return where the hits [K, 3] lay when these ranges first came.
@@ -120,6 +130,9 @@ class Laser:
         if first is reading or not is_equal or len(view.hits) != len(first_view.hits):
             self._first_seen = reading, view
             return view.hits
+        is_old = reading.moment.received_ns - first.moment.received_ns > _FROZEN_NS
+        if is_old and np.abs(view.hits - first_view.hits).max(initial=0) <= _FROZEN_M:
+            self._first_seen = reading, view
         return first_view.hits
 
     def _remember(self, scan: Scan, view: View) -> None:

@@ -32,7 +32,7 @@ class ObservationBuffer:
         self.outside_training: list[str] = []
         self.last_command: np.ndarray | None = None
         self.opening: Sample | None = None  # `sample`, unless it is from before the last reset.
-        self._odometry = OdometryCheck()
+        self.odometry = OdometryCheck()
         self._commanded_ns, self._commanded_in_episode = 0, False
         self._unheard = set(self._mapping.inputs)
         self._reset_ns: int | None = None  # Until every signal has come again.
@@ -94,7 +94,7 @@ class ObservationBuffer:
         """Begin an episode: what came before says nothing about what comes next."""
         self._end_episode()
         self.sampler.await_renewal()
-        self._odometry = OdometryCheck()
+        self.odometry = OdometryCheck()
         self.opening, self._reset_ns, self._commanded_in_episode = None, received_ns, False
         self._unheard = set(self._mapping.inputs)
 
@@ -141,7 +141,7 @@ class ObservationBuffer:
         self.outside_training = configuration.outside_training(sample.state, objective)
         if now_ns - sample.received_ns > configuration.timeout_ns:
             raise InputError(STALE)
-        if self._odometry.is_frozen(configuration, sample, self.command_in_force(now_ns), now_ns):
+        if self.odometry.is_frozen(configuration, sample, self.command_in_force(now_ns), now_ns):
             raise InputError(FROZEN)
         if problem := self._excursion or configuration.state_problem(sample.state, objective):
             raise InputError(problem)

@@ -92,8 +92,8 @@ class Obstacles:
         if self.laser.current:
             reading, view = self.laser.current
             radius = reading.scan.range_max - math.dist(position, view.placement.translation[:2])
-            now = configuration.pose_in(state)
-            turned = now.yaw - reading.pose.yaw if now and reading.pose else 0.0
+            now, then = configuration.pose_in(state), self.laser.pose_at(reading.moment)
+            turned = now.yaw - then[0].yaw if now and then else 0.0
             surroundings.blind_sectors = view.blind_sectors + np.array([turned, 0])
         if self.map:
             placement = self._map_placement(self.map)
@@ -119,17 +119,31 @@ class Obstacles:
         return self._frames.place(self._map_anchor, "map").after(grid.origin)
 
     def _view_of(self, configuration: Configuration, reading: Reading) -> View:
-        placement = self._laser_placement(configuration, reading)
-        centre = (reading.pose or placement).translation[:2]
+        pose, _ = self.laser.pose_at(reading.moment) or (None, None)
+        placement = self._laser_placement(configuration, reading, pose)
+        centre = (pose or placement).translation[:2]
         return reading.scan.view(placement, centre, configuration.parameters.scan_ignore_radius)
 
-    def _laser_placement(self, configuration: Configuration, reading: Reading) -> Transform:
+    def _laser_placement(
+        self, configuration: Configuration, reading: Reading, pose: Transform | None
+    ) -> Transform:
         """By /tf where it has the laser's frame, however stale that is, and else by the pose."""
         frames, frame, mount = self._frames, reading.frame, configuration.parameters.scan_mount
+        is_on_body = frame and self.body_frame and frames.are_joined(frame, self.body_frame)
         self.guessed_frame = None
         if frame and frames.are_joined(frame, frames.ours):
-            return frames.lookup(frame, "scan", moment=reading.moment)
-        if frame and self.body_frame and frames.are_joined(frame, self.body_frame):
+            placement = frames.lookup(frame, "scan", moment=reading.moment)
+            if not (is_on_body and pose):
+                return placement
+            # Plans start from the state's pose, from which a filter's on /tf may have drifted.
+            body = frames.lookup(self.body_frame, "scan", moment=reading.moment)
+            (x, y), yaw = (
+                pose.translation[:2],
+                pose.yaw if configuration.heading_columns else body.yaw,
+            )
+            by_tf = Transform.planar(body.translation[0], body.translation[1], body.yaw)
+            return Transform.planar(x, y, yaw).after(by_tf.inverse).after(placement)
+        if is_on_body:
             on_robot = frames.lookup(frame, "scan", self.body_frame, reading.moment)
         elif not isinstance(mount, str):
             on_robot, self.guessed_frame = Transform.planar(*mount), frame
@@ -142,9 +156,9 @@ class Obstacles:
             raise InputError(
                 "To place a scan by the robot's pose, set path_x, path_y, path_heading."
             )
-        if reading.pose is None:
+        if pose is None:
             raise InputError("No state has come by which to place the scan.")
-        return reading.pose.after(on_robot)
+        return pose.after(on_robot)
 
 
 def _position(
@@ -153,5 +167,5 @@ def _position(
     """Return the point [2] whose clearance is asked first."""
     info, variables = configuration.info, {**settings.variables, **configuration.variables}
     formula = settings.formula_for(info)
-    assert formula and info.profile
+    assert formula
     return Sensitivity(formula, info.profile, state, Scene(variables)).position("clearance")[0]

@@ -26,7 +26,8 @@ class OccupancyMap:
         if not 0 < info.width * info.height <= MAX_MAP_CELLS:
             raise InputError(
                 f"A map must have from 1 to {MAX_MAP_CELLS:,} cells, not {info.width} by "
-                f"{info.height}. For a larger area, publish a coarser one or a local costmap."
+                f"{info.height}. For a larger area, publish a coarser one or a local costmap. "
+                "To go by the laser alone, set map_topic to ''."
             )
         if len(grid.data) != info.width * info.height:
             raise InputError(f"A map of {info.width} by {info.height} has {len(grid.data)} cells.")

@@ -10,6 +10,7 @@ from beamplan_ros.errors import InputError
 
 MAX_BEAMS = 100_000
 _BLIND = math.radians(10)  # A narrower gap between two valid beams is a dropout.
+_LEAST_VALID = 0.4  # Of the beams in such a gap's width. With fewer, they may miss a whole post.
 _THICKNESS = 0.04  # Metres. A point so near to the floor, or to the scan's plane, lies in it.
 _LOWEST_FLOOR = -0.15  # Metres. Odometry may count heights from the axle.
 
@@ -19,7 +20,7 @@ class View(NamedTuple):
 
     placement: Transform  # Of the laser.
     hits: np.ndarray  # [K, 3]
-    sees: np.ndarray  # [beams] bool
+    on_body: np.ndarray  # [beams] bool
     blind_sectors: np.ndarray  # [S, 2]: the first direction and the width of each.
 
 
@@ -35,7 +36,7 @@ class Scan:
         if not (math.isfinite(message.angle_min) and 1e-9 < abs(step) < math.inf):
             raise InputError("A scan's angle_min must be finite, and its angle_increment not 0.")
         ranges = np.array(message.ranges, float)
-        # Beyond range_max there was no echo, which some drivers report as a finite number.
+        # From range_max on there was no echo, which some drivers report as a finite number.
         measured = (ranges >= low) & (ranges > 0)
         if not measured.any():
             raise InputError("A scan has no valid range, so it says nothing of what is near.")
@@ -46,7 +47,7 @@ class Scan:
         self._first_angle = message.angle_min
         self._step = step
         self._is_valid = measured | too_close | invalid_is_free
-        self._is_hit = too_close | (measured & (ranges <= high) & np.isfinite(ranges))
+        self._is_hit = too_close | (measured & (ranges < high))
 
     def view(self, placement: Transform, centre: np.ndarray, body_radius: float) -> View:
         """Hits within `body_radius` of the robot's `centre` [2] are on the robot itself."""
@@ -58,17 +59,21 @@ class Scan:
         # Only a ray that goes down meets the floor: a level laser may be said to be at height 0.
         height = points[:, 2]
         on_floor = (rays[:, 2] < -_THICKNESS) & (height > _LOWEST_FLOOR) & (height < _THICKNESS)
-        sees = self._is_valid & ~on_body
+        half = min(int(_BLIND / abs(self._step) / 2), len(angles))
+        counts = np.pad(self._is_valid, (half + 1, half), "edge").cumsum()
+        is_dense = counts[2 * half + 1 :] - counts[: len(angles)] >= _LEAST_VALID * (2 * half + 1)
+        sees = self._is_valid & is_dense & ~on_body
         hits = points[self._is_hit & ~on_body & ~on_floor]
-        return View(placement, hits, sees, self._gaps(directions[sees]))
+        return View(placement, hits, on_body, self._gaps(directions[sees]))
 
     def misses(self, view: View, points: np.ndarray) -> np.ndarray:
-        """Return whether [K] this scan says nothing of each of the points [K, 3]."""
+        """Return whether [K] each of the points [K, 3] lies where the laser does not look."""
         x, y, z = view.placement.inverse.apply(points).T
         turned = (np.arctan2(y, x) - self._first_angle) * np.sign(self._step)
         beams = ((turned + abs(self._step) / 2) % math.tau / abs(self._step)).astype(int)
-        in_view = np.append(view.sees, False)[beams.clip(max=len(view.sees))]
-        return ~in_view | (np.abs(z) > _THICKNESS) | (np.hypot(x, y) < self.range_min)
+        is_hidden = np.append(view.on_body, True)[beams.clip(max=len(view.on_body))]
+        # A hit that was too close to measure lies at range_min itself, and is in view.
+        return is_hidden | (np.abs(z) > _THICKNESS) | (np.hypot(x, y) < 0.9 * self.range_min)
 
     def _gaps(self, directions: np.ndarray) -> np.ndarray:
         if not len(directions):

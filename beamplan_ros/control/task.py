@@ -62,6 +62,8 @@ class Task:
             self._start_anew()
         elif path is not before:
             self._nearest = None  # Another way to the same place is no progress in itself.
+        if self.configuration.settings.objective == AUTO:
+            self.goal = self._pose = None
         self._accept()
         self.place(None)
 
@@ -74,7 +76,7 @@ class Task:
     def reset(self) -> None:
         """Begin an episode. The goal stays."""
         if self.surroundings.path and self.configuration.settings.objective == AUTO:
-            self.is_cancelled |= self.goal is None  # Or the robot would turn to imitating its logs.
+            self.is_cancelled = True  # Or the robot would turn to imitating its logs.
         self._drop_path()
         self._start_anew()
 

@@ -11,6 +11,7 @@ from toys import random_model
 from beamplan_ros.control.clocks import ReceiptClock
 from beamplan_ros.control.diagnostics import Level, status_of
 from beamplan_ros.control.state_machine import State
+from beamplan_ros.models.profile import RobotProfile
 
 JOINT = random_model(state_dim=1, relative=[0], width=4).info
 TWO_INPUTS = {
@@ -132,7 +133,13 @@ def test_the_repeats_end_at_once_when_another_controller_speaks():
 
 
 def test_no_signal_from_before_a_reset_enters_the_new_episode():
-    info = replace(INFO, state_names=["a", "b"], state_min=[-9.0] * 2, state_max=[9.0] * 2)
+    info = replace(
+        INFO,
+        state_names=["a", "b"],
+        state_min=[-9.0] * 2,
+        state_max=[9.0] * 2,
+        profile=RobotProfile.of_bins([-9.0] * 2, [9.0] * 2, 1),
+    )
     rig = Rig(info=info, autostart=False, fallback=0.0, **TWO_INPUTS)
 
     def report(**values):

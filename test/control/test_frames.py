@@ -13,7 +13,7 @@ from beamplan_ros.control.geometry import Transform
 from beamplan_ros.control.scans import Scan
 from beamplan_ros.errors import InputError
 
-POST = [(0.7, 0.0, 0.15)]
+POST = [(0.7, 0.08, 0.15)]
 
 
 def with_tf(posts=POST, **values):
@@ -58,6 +58,25 @@ def test_tf_places_the_laser_whatever_scan_mount_says(has_odometry):
     if not has_odometry:
         rig.each_tick = lambda: None
     assert rig.started(1.4, 0).run(13).is_at(1.4, 0) and rig.gap > 0.06
+
+
+@pytest.mark.parametrize(
+    "pose", [lambda it: it + 0.2, lambda it: it * 0], ids=["drifted", "frozen"]
+)
+def test_hits_lie_where_the_states_own_pose_puts_them(pose):
+    rig = with_tf()
+    rig.each_tick = lambda: rig.publish(
+        transform("odom", "base_link", *pose(rig.base.pose), stamp_ns=rig.now_ns)
+    )
+    assert rig.started(1.4, 0).run(13).is_at(1.4, 0) and rig.gap > 0.06
+
+
+def test_a_scan_with_no_stamp_stays_where_the_robot_then_was():
+    rig = BaseRig()
+    for x in range(3):
+        rig.run(0.1).publish(transform("odom", "base_link", x, stamp_ns=rig.now_ns))
+    then = Moment(0, rig.now_ns - TICK_NS)
+    assert rig.controller.frames.lookup("base_link", "scan", moment=then).translation[0] == 1
 
 
 @pytest.mark.parametrize("fault", ["stops", "repeats", "jumps back"])

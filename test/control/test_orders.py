@@ -44,6 +44,8 @@ def test_by_default_a_base_stands_still_and_follows_the_newest_goal_or_path():
     assert rig.run(4).is_at(0.4, 0) and rig.controller.has_reached
     rig.controller.task.set_path(np.array([[0.4, 0], [0.8, 0.2]]))
     assert not rig.controller.has_reached and rig.run(6).is_at(0.8, 0.2)
+    rig.controller.reset(rig.now_ns)
+    assert rig.run(2).is_at(0.8, 0.2)  # The goal before the path does not return.
     rig.goal(1.2, 0.4, 0.4)
     assert rig.run(6).is_at(1.2, 0.4)
     assert np.abs(np.diff(rig.sent, axis=0))[:, 0].max() < 0.15  # As the logs' joystick.

@@ -7,7 +7,7 @@ import pytest
 from base_rig import BaseRig, grid
 from builtin_interfaces.msg import Time
 
-POST = [(0.7, 0.0, 0.15)]
+POST = [(0.7, 0.08, 0.15)]
 ROOM = grid(np.zeros((80, 80)), 0.05, (-2, -2))
 
 
@@ -53,7 +53,7 @@ def test_a_laser_that_repeats_a_scan_is_stale(stamps):
 
 
 @pytest.mark.parametrize("stamps", ["repeated", "new", "zero"])
-@pytest.mark.parametrize(("moving_s", "noticed_s"), [(1.0, 0.8), (0.0, 11.0)])
+@pytest.mark.parametrize(("moving_s", "noticed_s"), [(1.0, 0.8), (0.0, 2.4)])
 def test_odometry_that_repeats_a_pose_is_stale(stamps, moving_s, noticed_s):
     rig = BaseRig(beam_width=16).started(9, 0).run(moving_s)
     frozen = rig.messages()[0]
@@ -62,9 +62,65 @@ def test_odometry_that_repeats_a_pose_is_stale(stamps, moving_s, noticed_s):
     assert rig.run(noticed_s).has_stopped("the state is stale")
 
 
+def test_encoders_that_die_beside_a_working_gyroscope_are_stale():
+    rig = BaseRig(beam_width=16).started(9, 0).run(1)
+    position = rig.observation[:2].copy()
+    rig.each_tick = lambda: rig.observation.put([0, 1, 4, 6, 7], [*position, 0, 0, 0])
+    assert rig.run(2.5).has_stopped("the state is stale")
+
+
+def delayed(make, ticks):
+    waiting = [None] * ticks
+    return lambda: waiting.append(make()) or waiting.pop(0)
+
+
+def test_a_late_scan_is_placed_by_its_stamp_and_a_very_late_one_is_stale():
+    rig = BaseRig(POST)
+    rig.laser = delayed(rig.scan, 7)
+    assert rig.run(1).started(1.4, 0).run(1.5).position[0] > 0.2
+    assert rig.situation.scene.obstacles[:, 0].min() == pytest.approx(0.55, abs=0.01)
+    rig = BaseRig(POST)
+    rig.laser = delayed(rig.scan, 30)
+    assert "3.0 s behind" in rig.run(4).controller.activation_blocker()
+
+
+@pytest.mark.parametrize("no_echo", [3.5, 4.5])
+def test_an_open_field_may_read_as_range_max_or_more(no_echo):
+    rig = BaseRig(beam_width=16)
+    rig.laser = lambda: changed(rig.scan(), ranges=[no_echo] * 360)
+    assert rig.started(9, 0).run(4).position[0] > 0.7
+
+
+def test_a_scan_with_few_valid_beams_is_blind():
+    rig = BaseRig(POST)
+    rig.laser = lambda: changed(rig.scan(), ranges=[math.inf, *[math.nan] * 8] * 40)
+    assert rig.started(1.4, 0).run(2).position[0] < 0.01
+
+
+@pytest.mark.parametrize("was", [-math.inf, 0.15])
+def test_what_was_near_for_a_moment_does_not_hold_it_for_ever(was):
+    rig, is_left = BaseRig(), np.abs(np.arange(360) - 270) < 20
+    rig.laser = lambda: changed(rig.scan(), ranges=np.where(is_left, was, np.inf).tolist())
+    rig.started(1, 0)
+    rig.laser = lambda: changed(rig.scan(), ranges=np.where(is_left, 0, np.inf).tolist())
+    assert rig.run(2).position[0] > 0.2
+
+
+def test_a_gyroscope_that_drifts_does_not_make_a_still_laser_frozen():
+    rig = BaseRig([(3, 0, 0.3)]).started()
+
+    def drift():
+        yaw = math.radians(rig.now_ns / 1e10)
+        rig.observation[2:4] = math.cos(yaw), math.sin(yaw)
+
+    rig.each_tick = drift
+    rig.controller.reset(rig.now_ns)
+    assert rig.run(20).machine.is_active
+
+
 @pytest.mark.parametrize("posts", [[], POST], ids=["open field", "post"])
 def test_a_base_that_stands_still_with_no_stamps_and_no_noise_keeps_working(posts):
-    rig = BaseRig(posts, progress_timeout=1.0)
+    rig = BaseRig(posts)
     at_rest = [changed(it, stamp=Time()) for it in rig.messages()]
     rig.odometry, rig.laser = lambda: at_rest, lambda: changed(rig.scan(), stamp=Time())
     rig.started().run(3)

@@ -34,6 +34,13 @@ class Answer(NamedTuple):
     stride: int = 1
     reached: bool = False
     feasible: bool = True
+    first_step: np.ndarray | None = None  # [N]: the state's predicted change in a tick, at first.
+
+    @staticmethod
+    def of(plan: Plan, plan_ms: float, *, details: bool) -> "Answer":
+        extra = {"states": plan.states, "beam_states": plan.beam_states} if details else None
+        step = (plan.states[:2][-1] - plan.states[0]) / plan.stride
+        return Answer(plan.commands, plan_ms, extra, plan.stride, plan.reached, plan.feasible, step)
 
     @property
     def actions(self) -> np.ndarray:
@@ -84,9 +91,7 @@ def decode_situation(message: dict[str, Any]) -> Situation:
 
 
 def encode_answer(plan: Plan, plan_ms: float, *, details: bool) -> bytes:
-    extra = {"states": plan.states, "beam_states": plan.beam_states} if details else None
-    answer = Answer(plan.commands, plan_ms, extra, plan.stride, plan.reached, plan.feasible)
-    return encode("answer", answer=answer)
+    return encode("answer", answer=Answer.of(plan, plan_ms, details=details))
 
 
 def decode_answer(message: dict[str, Any]) -> Answer:
