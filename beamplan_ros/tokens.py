@@ -105,10 +105,10 @@ class Tokenizer:
         return np.pad(np.isfinite(self.edges), ((0, 0), (1, 0)), constant_values=True)
 
     def scaled(self, values: np.ndarray, slots: slice = slice(None)) -> np.ndarray:
-        """Return values [..., slots] at the scale where the bins have mean 0 and spread 1."""
+        """Return values [..., slots] standardized by the bins' mean and standard deviation."""
         centres, in_use = self.centres[slots].astype(np.float64), self.in_use[slots]
-        spread = centres.std(axis=1, where=in_use)
-        return (values - centres.mean(axis=1, where=in_use)) / np.where(spread > 0, spread, 1)
+        std = centres.std(axis=1, where=in_use)
+        return (values - centres.mean(axis=1, where=in_use)) / np.where(std > 0, std, 1)
 
     def encode(self, values: np.ndarray, slots: slice = slice(None)) -> np.ndarray:
         """Map values [..., slots] to tokens. A value beyond the logs lands in an end bin."""

@@ -65,7 +65,7 @@ def _with_largest_change(info: ModelInfo, tensors: dict[str, np.ndarray]) -> Mod
     if profile.largest_change or profile.binned_states:
         return info
     of_positions = np.abs(tensors["bins.centres"][info.layout.action_slots]).max(axis=1)
-    of_others = _PEAK_TO_RMS * tensors["weights.usual_move_change"]
+    of_others = _PEAK_TO_RMS * tensors["weights.typical_action_change"]
     largest = np.where(profile.relative, of_positions, of_others).astype(float).clip(min=1e-9)
     return replace(info, profile=replace(profile, largest_change=largest.tolist()))
 

@@ -40,7 +40,7 @@ class OdometryCheck:
         profile = info.profile
         least = _MOVING * np.maximum(np.negative(info.action_min), info.action_max)
         least[profile.relative] = np.inf
-        least_step = _MOVING * np.hypot(*np.take(profile.usual_travel, columns))
+        least_step = _MOVING * np.hypot(*np.take(profile.typical_step, columns))
         contradictions = {
             "speed": same_pose and (np.abs(profile.paired_command(sample.state)) > least).any(),
             "command": same_pose and command is not None and (np.abs(command) > least).any(),

@@ -142,7 +142,7 @@ class _Checker:
         shown_real = np.array([longest.states[t:][: ticks + 1] for t in shown])
         shown_predicted = predict(self._situation(longest, t, ticks) for t in shown).states
 
-        # Format 1 rounds each value to a bin, and format 2 only its change in a tick.
+        # `gpt` rounds each value to a bin, and `compact` only its change in a tick.
         slots, rounded = model.layout.state_slots, real[:, 1] - real[:, 0] * bool(info.profile)
         binned = model.tokenizer.decode(model.tokenizer.encode(rounded, slots), slots)
         outside = (real[:, 0] < info.state_min) | (real[:, 0] > info.state_max)
@@ -167,7 +167,7 @@ class _Checker:
         return logged_situation(self._model.info, episode, step, context_size, committed)
 
     def _swapped(self, situations: list[Situation], which: np.ndarray) -> list[Situation]:
-        """Give each start another's moves in the commands `which` [M]."""
+        """Give each start another's actions in the commands `which` [M]."""
         commands = np.array([it.committed for it in situations])  # [starts, T, M]
         origins = np.array([it.last_command for it in situations])[:, None] * self.relative
         others = np.random.default_rng(0).permutation(commands - origins) + origins
@@ -191,7 +191,7 @@ class _Checker:
         return self._plans
 
     def _reward_ratio(self, starts: list[Start], predicted: np.ndarray) -> float | None:
-        """Return the error of predicted rewards [starts, T] over the real ones' spread."""
+        """Return the error of predicted rewards [starts, T], in the real ones' deviations."""
         logged = [
             it.rewards[t:][: predicted.shape[1]] for it, t in starts if it.rewards is not None
         ]

@@ -34,8 +34,10 @@ class Errors:
     outside: np.ndarray  # [N]: the share of states outside the training range.
     action_names: list[str]
     planned: np.ndarray  # [M], between the action of `likelihood` and the logged one.
-    constant: np.ndarray  # [M], the same for always making the mean move.
-    reward: float | None  # The predicted rewards' error over their spread; None with no rewards.
+    constant: np.ndarray  # [M], the same for always making the mean action.
+    reward: (
+        float | None
+    )  # The predicted rewards' error over their standard deviation; None with no rewards.
     binned_values: bool  # A state token is a bin of the value, and not of its change.
 
     @property
@@ -144,7 +146,9 @@ def _mean_ratio(ratios: np.ndarray) -> float:
 def _own_ratio(objective: str, errors: Errors) -> tuple[float, str, str]:
     """Return the error of what only this objective relies on, a sentence on it, and a remedy."""
     if objective == "reward" and errors.reward is not None:
-        sentence = f"The predicted rewards' error is {errors.reward:.2f} times their spread."
+        sentence = (
+            f"The predicted rewards' error is {errors.reward:.2f} times their standard deviation."
+        )
         return errors.reward, sentence, "Add what the reward depends on to the state."
     varied = errors.constant > 0
     ratio = _mean_ratio(errors.planned[varied] / errors.constant[varied]) if varied.any() else 0.0

@@ -18,8 +18,8 @@ class BinTable(nn.Module):
 
     cosines: Tensor
 
-    def __init__(self, in_use: np.ndarray, width: int, spread: float = 0.0) -> None:
-        """in_use: [dims, V]. `spread` is the size of the first, random cosine weights."""
+    def __init__(self, in_use: np.ndarray, width: int, std: float = 0.0) -> None:
+        """in_use: [dims, V]. `std` is the size of the first, random cosine weights."""
         super().__init__()
         dims, bins = in_use.shape
         used = torch.from_numpy(in_use)
@@ -27,7 +27,7 @@ class BinTable(nn.Module):
         wave = torch.arange(1, _WAVES + 1)
         cosines = torch.cos(math.pi * position[..., None] * wave) * 2 / wave * used[..., None]
         self.register_buffer("cosines", cosines, persistent=False)  # [dims, V, waves]
-        self.smooth = nn.Parameter(torch.randn(dims, _WAVES, width) * spread)
+        self.smooth = nn.Parameter(torch.randn(dims, _WAVES, width) * std)
         self.own = nn.Parameter(torch.zeros(dims, bins, width))
 
     def forward(self) -> Tensor:

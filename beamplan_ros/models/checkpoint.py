@@ -13,6 +13,7 @@ from safetensors.torch import save
 from beamplan_ros.models.info import (
     CHECKSUM,
     ModelInfo,
+    as_stored,
     checksum,
     find_model,
     read_info,
@@ -40,6 +41,7 @@ def save_model(model: Model, path: Path, extra: dict[str, torch.Tensor] | None =
         **{f"weights.{name}": weight for name, weight in model.state_dict().items()},
         **(extra or {}),
     }
+    tensors = as_stored(tensors)
     header = model.info.to_header()
     arrays = {name: tensor.numpy(force=True) for name, tensor in tensors.items()}
     tensors[CHECKSUM] = torch.from_numpy(checksum(header, arrays))

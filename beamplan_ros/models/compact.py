@@ -73,7 +73,7 @@ class Compact(Model, kind="compact"):
         self.outcome = RewardHead(self.window, outcome_width, tokenizer.edges[layout.reward_slot :])
         features = self.window.observed + layout.action_dim
         self.error_net = mlp(features, error_width, error_width, 1) if error_width else None
-        for name in ("logged_moves", "usual_move_change"):  # Training measures these.
+        for name in ("logged_actions", "typical_action_change"):  # Training measures these.
             self.register_buffer(name, getattr(self, name), persistent=True)
 
     def window_of(
@@ -116,7 +116,7 @@ class Compact(Model, kind="compact"):
 
     @property
     def reward_std(self) -> float:
-        return self.profile.td_spread
+        return self.profile.td_std
 
     def caution(self, setting: float | None) -> Caution:
         action = super().caution(setting).action
@@ -135,25 +135,25 @@ class Compact(Model, kind="compact"):
         state, action, rest = asked.split([layout.state_dim, layout.action_dim, 2], dim=2)
         changes = dynamics(batch.windows, batch.commands)
         hidden = policy.net(policy.features(batch.windows[:, : self.window.observed]) + batch.noise)
-        absolute, moves = policy(hidden, batch.targets[:, layout.action_slots])
+        absolute, actions = policy(hidden, batch.targets[:, layout.action_slots])
         absolute = absolute.gather(2, action.transpose(0, 2)).transpose(0, 2)
         outcomes, end_logits = self.outcome(batch.windows, batch.commands).split([2, 1], dim=1)
         log_probs = [
             dynamics.bins.log_prob(changes, state),
-            policy.bins.log_prob(moves, action).where(self.relative, absolute),
+            policy.bins.log_prob(actions, action).where(self.relative, absolute),
             self.outcome.bins.log_prob(outcomes, rest),
         ]
 
-        mean, spread = policy.normal(hidden)
-        normal_loss = ((batch.moves - mean) / spread).square() / 2
-        normal_loss = (normal_loss + (spread / policy.move_scale).log()) * self.info.has_reward
+        mean, std = policy.normal(hidden)
+        normal_loss = ((batch.actions - mean) / std).square() / 2
+        normal_loss = (normal_loss + (std / policy.action_scale).log()) * self.info.has_reward
         # Its plain gradient gives up on the mean wherever that is hard to fit, as where the logs
         # switch sides. This is the β-NLL of Seitzer and others (2022), with its value unchanged.
-        normal_loss = normal_loss.detach().lerp(normal_loss, (spread / spread.mean(dim=0)).detach())
+        normal_loss = normal_loss.detach().lerp(normal_loss, (std / std.mean(dim=0)).detach())
         # An absolute error places a peak at the median, which outliers and rare waits leave alone.
         losses = [
             (changes - batch.changes).abs() / dynamics.residual_scale,
-            (moves - batch.moves).abs() / policy.move_scale * self.relative + normal_loss,
+            (actions - batch.actions).abs() / policy.action_scale * self.relative + normal_loss,
             ((outcomes - batch.outcomes) / self.outcome.scale[:2]).square(),
             functional.binary_cross_entropy_with_logits(end_logits, batch.ends, reduction="none"),
         ]
@@ -213,7 +213,7 @@ class CompactRollouts(Rollouts):
     def propose(self, parents: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         model, caution = self.model, self.options.caution
         mean, std = model.policy.normal(self.heads.begin_action(self.windows))
-        unusual = std.log().mean(dim=1) - model.profile.usual_log_spread
+        unusual = std.log().mean(dim=1) - model.profile.typical_log_std
         costs = unusual.clamp_(-LOG_STD_BOUND, LOG_STD_BOUND).mul_(caution.std)
         mean, std, costs = (it.index_select(0, parents) for it in (mean, std, costs))
         offsets, penalties = normal_offsets(noise, caution)
@@ -254,12 +254,12 @@ class Heads:
         self.tables = torch.cat(
             [it.bins.tables() for it in (model.dynamics, policy, model.outcome)]
         ).detach()
-        self.token_inputs = policy.scaled_moves[..., None] * policy.token_inputs.detach()[:, None]
+        self.token_inputs = policy.scaled_actions[..., None] * policy.token_inputs.detach()[:, None]
         # For each action token, the weight and the bias of its logits, or of a relative one's peak.
         self.layers = policy.heads.frozen()
         for index in np.flatnonzero(model.profile.relative):
             peak = (
-                it.detach()[index, None] * policy.move_scale[index]
+                it.detach()[index, None] * policy.action_scale[index]
                 for it in policy.peaks.parameters()
             )
             self.layers[index] = next(peak), next(peak)

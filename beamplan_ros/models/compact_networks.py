@@ -1,6 +1,6 @@
 """The networks of `compact`, which read numbers and predict tokens.
 
-A state token is a bin of a value's change. An action token is a bin of a *move*: the command
+A state token is a bin of a value's change. An action token is a bin of an *action*: the command
 itself or, for a relative command, its change from the last one.
 """
 
@@ -19,7 +19,7 @@ from beamplan_ros.tokens import Tokenizer
 
 ACTION_WIDTH = 64
 _RARE = -6.0  # A logit.
-LOG_SPREADS = (-4.0, 1.0)  # The bounds of a move's, at unit scale.
+LOG_STDS = (-4.0, 1.0)  # The bounds of an action's, at unit scale.
 
 
 class Batch(NamedTuple):
@@ -29,9 +29,9 @@ class Batch(NamedTuple):
     commands: Tensor  # [rows, M]
     changes: Tensor  # [rows, N]: of the state, after the command.
     noise: Tensor  # [rows, observed]: added to the policy's features.
-    moves: Tensor  # [rows, M]: what the policy is to imitate.
+    actions: Tensor  # [rows, M]: what the policy is to imitate.
     outcomes: Tensor  # [rows, 2]: the reward and the reward-to-go.
-    targets: Tensor  # [rows, D] tokens: of the changes, the moves, the reward, the reward-to-go.
+    targets: Tensor  # [rows, D] tokens: of the changes, the actions, the reward, the reward-to-go.
     weights: Tensor  # [rows, D]: how much each target counts.
     ends: Tensor  # [rows, 1]: 1.0 where the task ended.
 
@@ -68,19 +68,19 @@ class Dynamics(nn.Module):
 
 
 class Policy(nn.Module):
-    """Predicts the logs' moves from the state, each token given those before it.
+    """Predicts the logs' actions from the state, each token given those before it.
 
     It reads no past command, or it would only copy the last one. An absolute command may have any
     distribution. A relative one has one peak of a fixed width: otherwise "no change", being exact,
     would be likelier than any one of the many ways to move on.
 
-    It also predicts a normal distribution of the whole move, from which `reward` draws. Its mean is
-    free of the noise in the logs, which the likeliest token is not.
+    It also predicts a normal distribution of the whole action, from which `reward` draws. Its mean
+    is free of the noise in the logs, which the likeliest token is not.
     """
 
-    scaled_moves: Tensor  # [M, V]: each token's move, at unit scale.
-    move_mean: Tensor  # [M]
-    move_scale: Tensor  # [M]
+    scaled_actions: Tensor  # [M, V]: each token's action, at unit scale.
+    action_mean: Tensor  # [M]
+    action_scale: Tensor  # [M]
 
     def __init__(self, window: WindowLayout, width: int, tokenizer: Tokenizer, slots: slice):
         super().__init__()
@@ -95,32 +95,32 @@ class Policy(nn.Module):
         scale = centres.std(dim=1, correction=0)
         scale = torch.where(scale > 0, scale, 1)
         scaled = (centres - centres.mean(dim=1, keepdim=True)) / scale[:, None]
-        self.register_buffer("scaled_moves", scaled, persistent=False)
-        self.register_buffer("move_mean", centres.mean(dim=1), persistent=False)
-        self.register_buffer("move_scale", scale, persistent=False)
+        self.register_buffer("scaled_actions", scaled, persistent=False)
+        self.register_buffer("action_mean", centres.mean(dim=1), persistent=False)
+        self.register_buffer("action_scale", scale, persistent=False)
 
     def normal(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        """Map the network's output [rows, 64] to the moves' mean and spread [rows, M]."""
-        mean, log_spread = self.normal_head(hidden.relu()).chunk(2, dim=1)
-        spread = log_spread.clamp(*LOG_SPREADS).exp()
-        return self.move_mean.addcmul(mean, self.move_scale), spread * self.move_scale
+        """Map the hidden state [rows, 64] to the actions' mean and standard deviation [rows, M]."""
+        mean, log_std = self.normal_head(hidden.relu()).chunk(2, dim=1)
+        std = log_std.clamp(*LOG_STDS).exp()
+        return self.action_mean.addcmul(mean, self.action_scale), std * self.action_scale
 
     def forward(self, hidden: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """Given each token [rows, M] before it, predict each move as absolute and as relative.
+        """Given each token [rows, M] before it, predict each action as absolute and as relative.
 
-        Return log-probabilities [M, rows, V], and the likeliest moves [rows, M].
+        Return log-probabilities [M, rows, V], and the likeliest actions [rows, M].
         """
-        inputs = self.scaled_moves.gather(1, tokens.T)[..., None] * self.token_inputs[:, None]
+        inputs = self.scaled_actions.gather(1, tokens.T)[..., None] * self.token_inputs[:, None]
         hidden = (hidden + inputs.cumsum(dim=0) - inputs).relu()  # [M, rows, 64]
         peaks = torch.baddbmm(self.peaks.bias[:, None, None], hidden, self.peaks.weight[..., None])
-        return self.heads(hidden), peaks[..., 0].T * self.move_scale
+        return self.heads(hidden), peaks[..., 0].T * self.action_scale
 
 
 class RewardHead(nn.Module):
     """Predicts the mean reward and reward-to-go, and whether the episode ends."""
 
     mean: Tensor  # [3]: of what it predicts,
-    scale: Tensor  # and its spread.
+    scale: Tensor  # and its standard deviation.
 
     def __init__(self, window: WindowLayout, width: int, edges: np.ndarray) -> None:
         super().__init__()

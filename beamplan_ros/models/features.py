@@ -27,8 +27,8 @@ class Features(nn.Module):
     def fit(self, combinations: Tensor, values: Tensor) -> None:
         """Scale the `combinations` [inputs, features] of logged `values` [rows, inputs]."""
         raw = values.double() @ combinations.double()
-        spread, mean = torch.std_mean(raw, dim=0, correction=0)
-        scale = torch.where(spread > 0, 1 / spread, 0)
+        std, mean = torch.std_mean(raw, dim=0, correction=0)
+        scale = torch.where(std > 0, 1 / std, 0)
         low, high = ((raw - mean) * scale).aminmax(dim=0)
         self.weight.copy_(combinations * scale)
         self.bias.copy_(-mean * scale)

@@ -50,7 +50,7 @@ class Gpt(TokenModel, kind="gpt"):
         self.add_drift_net()
         self.width, self.head_count = width, heads
         self.learning_rate = min(0.25 / width, 8e-3)
-        self.bin_embeddings = BinTable(tokenizer.in_use, width, spread=0.2)
+        self.bin_embeddings = BinTable(tokenizer.in_use, width, std=0.2)
         self.positions = nn.Parameter(torch.randn(info.context_size * self.layout.size, width) / 4)
         self.blocks = nn.ModuleList(Block(width, heads) for _ in range(layers))
         self.norm = nn.LayerNorm(width)

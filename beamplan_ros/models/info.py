@@ -27,6 +27,15 @@ DEFAULT_ARCHITECTURES = {
 }
 CHECKSUM = "checksum"  # A tensor, since the order of two keys in the header is not repeatable.
 _HEADER_KEY = "beamplan_ros"
+# The names that a file has for keys of the profile and for tensors, where the code's differ.
+_STORED_NAMES = {
+    "typical_step": "usual_travel",
+    "typical_errors": "usual_errors",
+    "td_std": "td_spread",
+    "typical_log_std": "usual_log_spread",
+    "logged_actions": "logged_moves",
+    "typical_action_change": "usual_move_change",
+}
 _DAMAGE = (SafetensorError, OSError, KeyError, TypeError, ValueError, OverflowError, RuntimeError)
 
 
@@ -95,9 +104,22 @@ class ModelInfo:
 
     def to_header(self) -> dict[str, str]:
         fields = asdict(self)
+        fields["profile"] = as_stored(fields["profile"])
         if self.format_version == 1:
             del fields["profile"]
         return {_HEADER_KEY: json.dumps(fields)}
+
+
+def as_stored(values: dict[str, Any]) -> dict[str, Any]:
+    return _renamed(values, _STORED_NAMES)
+
+
+def _as_named(values: dict[str, Any]) -> dict[str, Any]:
+    return _renamed(values, {stored: name for name, stored in _STORED_NAMES.items()})
+
+
+def _renamed(values: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
+    return {".".join(names.get(it, it) for it in key.split(".")): values[key] for key in values}
 
 
 def shipped_models() -> list[str]:
@@ -151,7 +173,7 @@ def read_info(model: str | Path) -> ModelInfo:
             ranges = fields["state_min"], fields["state_max"]
             profile = RobotProfile.of_bins(*ranges, len(fields["action_names"]))
         else:
-            profile = RobotProfile(**fields.pop("profile"))
+            profile = RobotProfile(**_as_named(dict(fields.pop("profile"))))
         return ModelInfo(**fields, profile=profile)
 
 
@@ -174,7 +196,7 @@ def read_tensors(path: str | Path) -> dict[str, np.ndarray]:
     stored = tensors.pop(CHECKSUM, None)  # Files of earlier releases have none.
     if stored is not None and not np.array_equal(stored, checksum(header, tensors)):
         raise ValueError("its checksum does not match")
-    return tensors
+    return _as_named(tensors)
 
 
 def _check_header_size(path: Path) -> None:

@@ -40,8 +40,8 @@ class BinLaplace(NamedTuple):
 class PeakedBins(nn.Module):
     """For each of k dimensions, a peak on the bin of a predicted value.
 
-    A dimension's spread is learned, but is the same in every state. If rest were predicted more
-    sharply than motion, the likeliest plan would be to rest.
+    A dimension's standard deviation is learned, but is the same in every state. If rest were
+    predicted more sharply than motion, the likeliest plan would be to rest.
     """
 
     edges: Tensor  # [k, V - 1]

@@ -35,8 +35,8 @@ class Model(nn.Module, ABC):
     centres: Tensor  # [D, V]
     relative: Tensor  # [M] bool
     action_std: Tensor  # [M]: of the bins.
-    logged_moves: Tensor  # [PROPOSAL_POOL, M]: actions from wherever the robot was driven.
-    usual_move_change: Tensor  # [M]: how much the logs' actions differed from tick to tick.
+    logged_actions: Tensor  # [PROPOSAL_POOL, M]: actions from wherever the robot was driven.
+    typical_action_change: Tensor  # [M]: how much the logs' actions differed from tick to tick.
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
         if kind:
@@ -58,8 +58,8 @@ class Model(nn.Module, ABC):
             "centres": centres,
             "relative": torch.tensor(info.profile.relative),
             "action_std": std,
-            "logged_moves": actions.gather(1, torch.from_numpy(bins).long()).T.contiguous(),
-            "usual_move_change": std.clone(),
+            "logged_actions": actions.gather(1, torch.from_numpy(bins).long()).T.contiguous(),
+            "typical_action_change": std.clone(),
         }.items():
             self.register_buffer(name, value, persistent=False)
 
@@ -97,9 +97,7 @@ class Model(nn.Module, ABC):
     @property
     def reward_std(self) -> float:
         """The unit of `caution`: of the temporal-difference error, or else of the reward."""
-        return self.profile.td_spread or float(
-            self.tokenizer.centres[self.layout.reward_slot].std()
-        )
+        return self.profile.td_std or float(self.tokenizer.centres[self.layout.reward_slot].std())
 
     def caution(self, setting: float | None) -> Caution:
         return Caution((self.profile.caution if setting is None else setting) * self.reward_std)

@@ -17,16 +17,16 @@ class RobotProfile:
     relative: list[bool]  # [M]: a position command, which is binned as its change.
     pairing: list[list[float]]  # [N + 1, M]: from a state and a 1 to the command that led to it.
     pairing_error: list[float]  # [M]: how far the logged commands lay from that.
-    usual_travel: list[float]  # [N]: how far each value moves in a tick, when it moves.
+    typical_step: list[float]  # [N]: how far each value moves in a tick, when it moves.
     dynamics_inputs: list[bool]  # [N]: the values that affect how the robot moves.
     stride: int
     has_ends: bool  # Some logged episode ended by itself.
-    td_spread: float  # Of one step's temporal-difference error, in the reward's unit.
+    td_std: float  # Of one step's temporal-difference error, in the reward's unit.
     caution: float  # What `auto` means.
     stop_ticks: int = 0  # In which it comes to rest once it is told to; 0 if it never does.
-    usual_errors: list[float] | None = None  # [N]: the `error_sizes` on held-out logs.
+    typical_errors: list[float] | None = None  # [N]: the `error_sizes` on held-out logs.
     value_weight: float = 1.0  # How much `reward` counts the reward-to-go.
-    usual_log_spread: float = 0.0  # The policy's, as a mean over moves and held-out logs.
+    typical_log_std: float = 0.0  # The policy's, as a mean over moves and held-out logs.
     largest_change: list[float] | None = None  # [M]: of each command in a tick, outliers aside.
     origin: list[float] | float = 0.0  # [N]: from which the networks and `pairing` count states.
     binned_states: bool = False  # The model reads tokens, so a state moves by whole bins.
@@ -41,11 +41,11 @@ class RobotProfile:
             relative=[False] * actions,
             pairing=np.zeros((len(ranges) + 1, actions)).tolist(),
             pairing_error=[0.0] * actions,
-            usual_travel=(_BINNED_STEP * np.where(ranges > 0, ranges, 1)).tolist(),
+            typical_step=(_BINNED_STEP * np.where(ranges > 0, ranges, 1)).tolist(),
             dynamics_inputs=[True] * len(ranges),
             stride=1,
             has_ends=True,
-            td_spread=0.0,
+            td_std=0.0,
             caution=0.0,
             binned_states=True,
         )
@@ -55,10 +55,10 @@ class RobotProfile:
             (self.relative, (action_dim,)),
             (self.pairing, (state_dim + 1, action_dim)),
             (self.pairing_error, (action_dim,)),
-            (self.usual_travel, (state_dim,)),
+            (self.typical_step, (state_dim,)),
             (self.dynamics_inputs, (state_dim,)),
-            (self.usual_errors or self.usual_travel, (state_dim,)),
-            (self.origin or self.usual_travel, (state_dim,)),
+            (self.typical_errors or self.typical_step, (state_dim,)),
+            (self.origin or self.typical_step, (state_dim,)),
             (self.largest_change or self.pairing_error, (action_dim,)),
         ):
             if np.shape(values) != shape or not np.isfinite(values).all():
@@ -67,18 +67,19 @@ class RobotProfile:
             raise ValueError("its robot profile has a flag that is neither true nor false")
         whole = isinstance(self.stride, int) and 1 <= self.stride <= MAX_STRIDE
         whole &= isinstance(self.stop_ticks, int) and 0 <= self.stop_ticks <= MAX_STOP_TICKS
-        weights = self.td_spread, self.caution, self.value_weight, abs(self.usual_log_spread)
+        weights = self.td_std, self.caution, self.value_weight, abs(self.typical_log_std)
         sizes = np.array([*self.pairing_error, *weights])
         if not (
             whole
-            and min(self.usual_travel + (self.usual_errors or []) + (self.largest_change or [])) > 0
+            and min(self.typical_step + (self.typical_errors or []) + (self.largest_change or []))
+            > 0
             and (np.isfinite(sizes) & (sizes >= 0)).all()
         ):
             raise ValueError("its robot profile is out of range")
 
     @property
     def tolerance_ticks(self) -> float:
-        """The usual travel of so many ticks is the default tolerance of a goal."""
+        """The typical step, times this, is the default tolerance of a goal."""
         return self.stride / 3
 
     def paired_command(self, states: np.ndarray) -> np.ndarray:
@@ -87,13 +88,13 @@ class RobotProfile:
         return (states - self.origin) @ pairing[:-1] + pairing[-1]
 
     def error_sizes(self, errors: np.ndarray) -> np.ndarray:
-        """Sum up errors [ticks, N] in the next state as root mean squares [N], in usual travels."""
+        """Sum up errors [ticks, N] in the next state as root mean squares [N], in typical steps."""
         # Capped, or an angle that wraps round would outweigh all else.
-        return np.sqrt(np.square(errors / self.usual_travel).clip(_NO_ERROR**2, 1).mean(axis=0))
+        return np.sqrt(np.square(errors / self.typical_step).clip(_NO_ERROR**2, 1).mean(axis=0))
 
     def error_ratio(self, errors: np.ndarray) -> float:
         """Return the greatest factor by which errors [ticks, N] exceed those in training."""
-        return float(np.max(self.error_sizes(errors) / (self.usual_errors or 1)))
+        return float(np.max(self.error_sizes(errors) / (self.typical_errors or 1)))
 
     def held_command(self, state: np.ndarray, last: np.ndarray | None) -> np.ndarray:
         """Return the command [M] that a robot in `state` [N] holds, if `last` may be out of date.

@@ -43,11 +43,11 @@ def random_model(
             relative=is_relative,
             pairing=(np.eye(state_dim + 1, action_dim) * is_relative).tolist(),
             pairing_error=[_STEP] * action_dim,
-            usual_travel=[_STEP / 2] * state_dim,
+            typical_step=[_STEP / 2] * state_dim,
             dynamics_inputs=[True] * state_dim,
             stride=4,
             has_ends=has_reward,
-            td_spread=_STEP,
+            td_std=_STEP,
             caution=0.3,
             stop_ticks=3,
         )
@@ -90,4 +90,4 @@ def _calibrate_at_random(model: Compact) -> None:
     model.dynamics.line.normal_(std=_STEP / 10)
     model.dynamics.factors.normal_(std=_STEP / 2)
     model.dynamics.residual_scale.fill_(_STEP)
-    model.logged_moves.uniform_(-1, 1).mul_(model.centres[model.layout.action_slots, -1])
+    model.logged_actions.uniform_(-1, 1).mul_(model.centres[model.layout.action_slots, -1])

@@ -1,4 +1,4 @@
-"""The rolling window as format 2 carries it: one row of numbers."""
+"""The rolling window as `compact` carries it: one row of numbers."""
 
 from dataclasses import dataclass
 

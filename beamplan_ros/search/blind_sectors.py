@@ -26,7 +26,7 @@ class BlindSectors:
         """position: the indices of x and y in the state."""
         self._model = model
         self._position = position
-        pool, info = model.logged_moves, model.info
+        pool, info = model.logged_actions, model.info
         # [2 * M + 1, M]: each action at its least, then each at its greatest, and last none.
         least, greatest = pool.amin(dim=0).clamp(max=0), pool.amax(dim=0).clamp(min=0)
         self._actions = torch.vstack([least.diag(), greatest.diag(), torch.zeros_like(least)])

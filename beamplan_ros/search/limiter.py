@@ -13,7 +13,7 @@ _LEAD_MARGIN = 1.5  # Of the logs' largest change in one tick.
 
 
 class Limiter:
-    """Applies, in turn: the bounds on moves, a position's lead over its joint, rate and range."""
+    """Applies, in turn: the bounds on actions, a position's lead over its joint, rate and range."""
 
     def __init__(self, model: Model, action_range: ActionRange) -> None:
         self._model, profile = model, model.profile
@@ -33,7 +33,7 @@ class Limiter:
         self, request: Request[Tensor], states: Tensor, last: Tensor, actions: Tensor
     ) -> Tensor:
         """Map actions [rows, M] to commands, at states [rows, N] after the commands `last`."""
-        wanted, step = actions.clamp(*request.move_bounds), request.max_change
+        wanted, step = actions.clamp(*request.action_bounds), request.max_change
         if any(self._model.profile.relative):
             bounds = (bound.addmm(states, self.pairing) for bound in self.lead_bounds)
             wanted = self._model.commands_of(last, wanted).clamp_(*bounds)

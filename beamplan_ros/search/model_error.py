@@ -29,7 +29,7 @@ class ModelErrorMonitor:
         """Return the greatest of any state value's, or None where it cannot be told."""
         situations = [it for it in self._waiting if len(it.history) == model.info.context_size - 1]
         self._waiting.clear()
-        if not isinstance(model, Compact) or model.profile.usual_errors is None:
+        if not isinstance(model, Compact) or model.profile.typical_errors is None:
             return None
         if situations:
             self._errors += [*_errors(model, situations)]

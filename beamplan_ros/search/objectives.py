@@ -84,7 +84,9 @@ class CostObjective:
         size = model.layout.action_dim
         smoothness = 1.0 if settings.smoothness is None else settings.smoothness
         self.effort = constants.EFFORT / model.action_std / size  # [M]
-        self.roughness = smoothness * constants.ROUGHNESS / model.usual_move_change**2 / size  # [M]
+        self.roughness = (
+            smoothness * constants.ROUGHNESS / model.typical_action_change**2 / size
+        )  # [M]
 
     def score(self, step: Step, request: Request[Tensor]) -> Score:
         costs = step.costs

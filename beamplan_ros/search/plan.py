@@ -47,7 +47,7 @@ class Plan:
     actions: np.ndarray  # [horizon, M], from the committed actions on.
     rewards: np.ndarray  # [horizon]
     score: float  # By the objective's own measure.
-    beam_states: np.ndarray  # [a few, horizon, N]: a spread of the surviving beams, best first.
+    beam_states: np.ndarray  # [a few, horizon, N]: a sample of the surviving beams, best first.
     commands: np.ndarray  # [horizon * stride, M]: the action at every tick.
     violation: float = 0.0  # By how much it fails the constraints, summed over its ticks.
     reached: bool = (

@@ -16,7 +16,7 @@ class WideProposals:
     """
 
     def __init__(self, model: Model, beam_width: int) -> None:
-        self._pool = pool = model.logged_moves
+        self._pool = pool = model.logged_actions
         self.bounds = pool.amin(dim=0).clamp(max=0), pool.amax(dim=0).clamp(min=0)
         self.protected = beam_width // 4
         self.noise_per_row = model.layout.action_dim + 3

@@ -30,10 +30,10 @@ class Request(Generic[Array]):
     """The parts in `_FLOAT64` are that. The others are float32, and count from an origin."""
 
     max_change: Array  # [M]
-    move_bounds: Array  # [2, M]: the least and the greatest move.
+    action_bounds: Array  # [2, M]: the least and the greatest action.
     committed: Array  # [delay_steps, M]
     last_action: Array  # [M], at the last committed tick.
-    last_plan: Array  # [steps, M]: its moves, as the steps fall now.
+    last_plan: Array  # [steps, M]: its actions, as the steps fall now.
     goal: Array  # [N]
     goal_scale: Array  # [N]: turns a distance into ticks of travel; 0 where a value is free.
     obstacles: Array  # [NEAR_OBSTACLES or 0, 2], from the circle's centre. The spare are far away.
@@ -88,7 +88,7 @@ class RequestBuilder:
         self._shapes = Request(  # type: ignore[type-var]
             window=(-1,),
             max_change=(actions,),
-            move_bounds=(2, actions),
+            action_bounds=(2, actions),
             committed=(delay_steps, actions),
             last_action=(actions,),
             last_plan=(len(step_ticks), actions),
@@ -130,38 +130,38 @@ class RequestBuilder:
         request = self.unpack(flat, flat)
         with np.errstate(over="ignore"):  # A huge limit becomes infinite, as it was meant.
             request.origin[:] = origin
-            request.move_bounds[:] = [[-np.inf], [np.inf]]
+            request.action_bounds[:] = [[-np.inf], [np.inf]]
             if self._blind and len(sectors := situation.scene.blind_sectors):
-                request.move_bounds[:] = self._blind.action_bounds(
+                request.action_bounds[:] = self._blind.action_bounds(
                     situation.state - origin, sectors
                 )
             request.max_change[:] = np.inf if situation.max_change is None else situation.max_change
             request.committed[:] = np.reshape(situation.committed, request.committed.shape)
             if self._settings.proposes_widely:
-                self._fill_moves(request, situation)
+                self._fill_actions(request, situation)
             if self._settings.objective == "goal":
                 self._fill_goal(request, situation)
             if self._formula:
                 self._fill_scene(request, situation, self._formula)
         return flat
 
-    def _fill_moves(self, request: Request[np.ndarray], situation: Situation) -> None:
+    def _fill_actions(self, request: Request[np.ndarray], situation: Situation) -> None:
         actions, delay, step_ticks = len(self._relative), self._delay_steps, self._step_ticks
         rest_of_plan = np.reshape(situation.last_plan, (-1, actions))[delay:]
         commands = np.vstack(
             [*_recent_commands(self._model, situation), request.committed, rest_of_plan]
         )
-        moves = (commands[1:] - commands[:-1] * self._relative)[delay:]
-        # The last plan's moves are averaged over each step; its last move goes on.
-        ticks = np.minimum(np.arange(1, step_ticks.sum() + 1), len(moves) - 1)
-        sums = np.add.reduceat(moves[ticks], step_ticks.cumsum() - step_ticks)
-        request.last_action[:], request.last_plan[:] = moves[0], sums / step_ticks[:, None]
+        chosen = (commands[1:] - commands[:-1] * self._relative)[delay:]
+        # The last plan's actions are averaged over each step; its last action goes on.
+        ticks = np.minimum(np.arange(1, step_ticks.sum() + 1), len(chosen) - 1)
+        sums = np.add.reduceat(chosen[ticks], step_ticks.cumsum() - step_ticks)
+        request.last_action[:], request.last_plan[:] = chosen[0], sums / step_ticks[:, None]
 
     def _fill_goal(self, request: Request[np.ndarray], situation: Situation) -> None:
         state = situation.state
         offset = goal_vector(situation.goal, len(state)) - state
         named, offset = ~np.isnan(offset), np.nan_to_num(offset).clip(-1e100, 1e100)
-        travel = np.array(self._model.profile.usual_travel)
+        travel = np.array(self._model.profile.typical_step)
         least = travel[named].min()
         # Values keep their own units, unless one moves so much faster that its unit must differ.
         weights = named * np.where(travel > SAME_UNIT * least, least / travel, 1)
@@ -176,7 +176,7 @@ class RequestBuilder:
         model, formula = self._model, self._formula
         if formula is None or formula.cost is None:
             return 1.0
-        travel = np.append(model.profile.usual_travel, model.usual_move_change.cpu())
+        travel = np.append(model.profile.typical_step, model.typical_action_change.cpu())
         return 1 / (float(np.linalg.norm(travel[formula.signals_of(formula.cost)])) or 1.0)
 
     def _fill_scene(
@@ -211,7 +211,7 @@ def _near_logs(model: Model) -> tuple[np.ndarray, np.ndarray]:
     """
     info, profile = model.info, model.profile
     low, high = np.array(info.state_min), np.array(info.state_max)
-    reach = high - low + MAX_PLANNED_TICKS * np.array(profile.usual_travel)
+    reach = high - low + MAX_PLANNED_TICKS * np.array(profile.typical_step)
     # A position command is compared with its joint as it stands.
     reach[np.array(profile.pairing)[:-1, profile.relative].any(axis=1)] = np.inf
     return low - reach, high + reach

@@ -141,7 +141,7 @@ class SearchSettings:
 
     @property
     def proposes_widely(self) -> bool:
-        """Whether the aim is the user's own, which the logs' driver did not have."""
+        """Whether the aim is the user's own, which the behaviour policy did not have."""
         return self.objective in ("goal", "cost")
 
     @property
@@ -164,7 +164,7 @@ class SearchSettings:
         """How far [N] each value may be from a goal that counts as reached."""
         if self.goal_tolerance is not None:
             return np.full(len(info.state_names), self.goal_tolerance)
-        return np.multiply(info.profile.usual_travel, info.profile.tolerance_ticks)
+        return np.multiply(info.profile.typical_step, info.profile.tolerance_ticks)
 
     def formula_for(self, info: ModelInfo) -> Formula | None:
         """The cost in use and the constraints, compiled for this model's signals."""

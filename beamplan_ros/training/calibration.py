@@ -1,4 +1,4 @@
-"""The parts of a new format 2 model that are computed from the logs, and not trained."""
+"""The parts of a new `compact` model that are computed from the logs, and not trained."""
 
 import numpy as np
 import torch
@@ -16,7 +16,9 @@ from beamplan_ros.training.transitions import logged_windows
 
 _UNUSED_SCALE = 1e-9
 _STILL, _DRIFT = 0.03, 0.15
-_LEAST_MOVE_CHANGE = 0.07  # Of a move's spread, or very smooth logs would make `goal` sluggish.
+_LEAST_ACTION_CHANGE = (
+    0.07  # Of an action's standard deviation, or very smooth logs would make `goal` sluggish.
+)
 
 
 @torch.no_grad()
@@ -26,11 +28,11 @@ def calibrate(model: Compact, steps: Steps, rewards_to_go: np.ndarray) -> None:
     rows = rows if 2 * len(rows) > len(steps.sample()) else steps.sample(after=1)
     inputs = torch.from_numpy(_inputs(steps, rows, window, profile))
     observed = np.eye(inputs.shape[1], window.observed)
-    commands, move = _command_combinations(window, profile)
+    commands, action = _command_combinations(window, profile)
     reads = np.r_[profile.dynamics_inputs, np.ones(window.observed - window.state_dim)]
 
     model.dynamics.features.fit(torch.from_numpy(np.hstack([observed * reads, commands])), inputs)
-    model.outcome.features.fit(torch.from_numpy(np.hstack([observed, move])), inputs)
+    model.outcome.features.fit(torch.from_numpy(np.hstack([observed, action])), inputs)
     model.policy.features.fit(torch.eye(window.observed), inputs[:, : window.observed])
     fit_lines(
         model.dynamics, inputs, torch.from_numpy(steps.changes()[rows]), torch.ones(len(rows))
@@ -39,24 +41,24 @@ def calibrate(model: Compact, steps: Steps, rewards_to_go: np.ndarray) -> None:
         model.outcome.mean[index] = float(values.mean(dtype=float))
         model.outcome.scale[index] = float(values.std(dtype=float)) or _UNUSED_SCALE
 
-    moves = steps.actions - steps.previous_actions() * profile.relative
-    usual = np.sqrt(np.mean(np.square(moves[rows] - moves[np.maximum(rows - 1, 0)]), axis=0))
-    least = _LEAST_MOVE_CHANGE * model.policy.move_scale
-    model.usual_move_change.copy_(least.maximum(torch.from_numpy(usual)))
+    actions = steps.actions - steps.previous_actions() * profile.relative
+    usual = np.sqrt(np.mean(np.square(actions[rows] - actions[np.maximum(rows - 1, 0)]), axis=0))
+    least = _LEAST_ACTION_CHANGE * model.policy.action_scale
+    model.typical_action_change.copy_(least.maximum(torch.from_numpy(usual)))
     # In proportion to their size, so that logs which mostly rest still fill the pool with motion.
-    sizes = np.abs(moves / model.policy.move_scale.numpy()).max(axis=1).clip(1e-9, 1)
+    sizes = np.abs(actions / model.policy.action_scale.numpy()).max(axis=1).clip(1e-9, 1)
     shares = (np.arange(PROPOSAL_POOL) + 0.5) / PROPOSAL_POOL
     chosen = sizes.cumsum(dtype=float).searchsorted(shares * sizes.sum(dtype=float))
-    model.logged_moves.copy_(torch.from_numpy(moves[chosen]))
+    model.logged_actions.copy_(torch.from_numpy(actions[chosen]))
 
 
 @torch.no_grad()
 def measure_trained(model: Compact, batch: Batch) -> None:
     """Add to the profile what only the trained dynamics can tell. `batch` is held out."""
-    travel = batch.windows.new_tensor(model.profile.usual_travel)
+    travel = batch.windows.new_tensor(model.profile.typical_step)
     errors = (model.dynamics(batch.windows, batch.commands) - batch.changes).cpu().numpy()
     taught = batch.weights[:, 0].cpu().numpy() > 0.5  # Not logs from before the robot changed.
-    usual_errors = model.profile.error_sizes(errors[taught]).tolist() if taught.any() else None
+    typical_errors = model.profile.error_sizes(errors[taught]).tolist() if taught.any() else None
 
     if model.info.has_reward:
         choose_caution(model, batch)
@@ -69,13 +71,13 @@ def measure_trained(model: Compact, batch: Batch) -> None:
         rollouts.advance()
         states.append(rollouts.states)
     speeds = (torch.stack(states).diff(dim=0) / travel).abs().amax(dim=2)
-    speeds = speeds.quantile(0.9, dim=1)  # [ticks], in usual travels.
+    speeds = speeds.quantile(0.9, dim=1)  # [ticks], in typical steps.
     # A model keeps a slight drift at rest. A pendulum or a hopper never comes near rest.
     still = speeds <= max(_STILL, 2 * float(speeds[-1]))
     stops = bool(speeds[MAX_STOP_TICKS // 2 :].max() < _DRIFT or speeds[-1] < _STILL)
     # Runs seldom rest, so a model trained on from them may drift though the robot still stops.
     stop_ticks = int(still.int().argmax()) + 1 if stops or model.profile.stop_ticks else 0
-    model.update_profile(stop_ticks=stop_ticks, usual_errors=usual_errors)
+    model.update_profile(stop_ticks=stop_ticks, typical_errors=typical_errors)
 
 
 def command_inputs(steps: Steps, profile: RobotProfile, context_size: int) -> np.ndarray:
@@ -95,7 +97,7 @@ def _inputs(
 def _command_combinations(
     window: WindowLayout, profile: RobotProfile
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return matrices from those inputs to the commands' features [W + M, k], and to the move.
+    """Return matrices from those inputs to the commands' features [W + M, k], and to the action.
 
     An absolute command and those before it are read as they are. Of a relative one, the dynamics
     read the last changes and its lead over the joint, which are alike wherever the joint is.
@@ -104,9 +106,9 @@ def _command_combinations(
     past = np.split(unit[:, window.observed : window.size], window.commands, axis=1)
     newest_first = [unit[:, window.size :], *past]
     paired = unit[:, : window.state_dim] @ np.array(profile.pairing)[:-1]
-    moves = [new - old * profile.relative for new, old in zip(newest_first, past, strict=False)]
+    actions = [new - old * profile.relative for new, old in zip(newest_first, past, strict=False)]
     lead_or_oldest = np.where(profile.relative, newest_first[0] - paired, past[-1])
-    return np.hstack([*moves, lead_or_oldest]), moves[0]
+    return np.hstack([*actions, lead_or_oldest]), actions[0]
 
 
 @torch.no_grad()

@@ -18,7 +18,7 @@ _SPAN = 5  # Ticks over which motion is measured, so that it stands out from a s
 _FEWEST_ROWS = 50
 _FOLLOWS = 0.85  # A correlation.
 _EXPLAINS = 0.5  # A share of a signal's motion, or of its variance.
-_AT_REST = 0.05  # Of the greatest move.
+_AT_REST = 0.05  # Of the greatest action.
 _JUMP = 0.25  # Of its range. A position that moves in such steps is better binned as it is.
 _HELD = 0.2  # Of a command's typical step. Less is the jitter of a hand or an encoder.
 _NEAR_ZERO = 0.01  # Of a signal's range.
@@ -28,7 +28,7 @@ _OFTEN = 0.02  # Of the steps.
 class CommandKinds(NamedTuple):
     relative: np.ndarray  # [M] bool: a position that moves in small steps.
     velocity: np.ndarray  # [M] bool
-    rates: np.ndarray  # [N] bool: state values that only repeat the last moves, such as a speed.
+    rates: np.ndarray  # [N] bool: state values that only repeat the last actions, such as a speed.
     driven: np.ndarray  # [N] bool: state values that a velocity moves.
     ambiguous: np.ndarray  # [M] bool: absolute, though the logs would fit a position as well.
 
@@ -65,8 +65,8 @@ def command_kinds(steps: Steps, chosen: dict[int, bool]) -> CommandKinds:
         recent = np.hstack([move[:, relative | velocity] for move in moves])
         is_joint = (follows[relative] > _FOLLOWS).any(axis=0)
         rates = (explained_share(recent, states[rows + 1]) > _EXPLAINS) & ~is_joint
-        # A gripper that is open on the way out and closed on the way back goes with the moves too,
-        # but unlike a speed it has no one value at rest.
+        # A gripper that is open on the way out and closed on the way back goes with the actions
+        # too, but unlike a speed it has no one value at rest.
         at_rest = rows[(np.abs(recent) <= _AT_REST * np.abs(recent).max(axis=0)).all(axis=1)]
         if len(at_rest):
             rates &= states[at_rest + 1].var(axis=0) < _EXPLAINS * states[rows + 1].var(axis=0)

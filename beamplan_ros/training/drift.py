@@ -1,7 +1,7 @@
 """Where the robot tends to go from each state, which lets `goal` see past its horizon.
 
-The mean and the mean square of the coming move give the expected squared distance to any goal, on
-any of the state's values. So one small network serves every goal, and needs no reward.
+The mean and the mean square of the coming change give the expected squared distance to any goal, on
+any of the state's values. So one MLP serves every goal, and needs no reward.
 """
 
 import numpy as np
@@ -31,9 +31,9 @@ def fit_drift(model: TokenModel, episodes: list[Episode], updates: int) -> None:
             )
         return means
 
-    move = coming_mean(states) - states
-    squared_move = coming_mean(states**2) - 2 * states * move - states**2
-    targets = torch.cat([move, squared_move], dim=1)
+    change = coming_mean(states) - states
+    squared_change = coming_mean(states**2) - 2 * states * change - states**2
+    targets = torch.cat([change, squared_change], dim=1)
     drift = Regression(steps, states, memory=0, outputs=targets.shape[1])
     for rate in (5e-3, 2e-3, 3e-4):
         drift.fit(np.arange(len(steps)), targets, -(-updates // 3), rate)

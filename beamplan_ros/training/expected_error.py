@@ -5,7 +5,7 @@ import torch
 from beamplan_ros.models.compact import Compact
 from beamplan_ros.models.compact_networks import Batch
 
-# In usual travels. Without it, a nearly exact model would avoid errors that do no harm.
+# In typical steps. Without it, a nearly exact model would avoid errors that do no harm.
 _LEAST_UNIT = 0.05
 _LEARNING_RATE = 1e-2
 
@@ -16,7 +16,7 @@ def fit_expected_error(model: Compact, batch: Batch, updates: int) -> None:
     with torch.no_grad():
         errors = model.dynamics(batch.windows, batch.commands) - batch.changes
         # Capped, or an angle that wraps round would outweigh all else.
-        sizes = (errors / errors.new_tensor(model.profile.usual_travel)).abs().clamp(max=1)
+        sizes = (errors / errors.new_tensor(model.profile.typical_step)).abs().clamp(max=1)
         sizes, weights = sizes.mean(dim=1), batch.weights[:, 0]
         usual = float(sizes @ weights / weights.sum().clamp(min=1))
         # Centred, since a cost at every step would make an ending look like a relief.

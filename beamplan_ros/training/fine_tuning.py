@@ -1,4 +1,4 @@
-"""Making a trained format 2 model ready for logs that go beyond its own."""
+"""Making a trained `compact` model ready for logs that go beyond its own."""
 
 from dataclasses import replace
 
@@ -60,7 +60,7 @@ def trust_in_logs(model: Compact, steps: Steps, own: np.ndarray) -> float:
     If the robot has changed, they contradict the runs, and should only fill in where those are not.
     """
     rows = own[steps.has_next[own] & (own - steps.first[own] >= model.window.past)]
-    if len(rows) == 0 or model.profile.usual_errors is None:
+    if len(rows) == 0 or model.profile.typical_errors is None:
         return 1.0
     windows = torch.from_numpy(logged_windows(steps, rows, model.window, model.profile))
     predicted = model.dynamics(windows, torch.from_numpy(steps.actions[rows])).numpy()

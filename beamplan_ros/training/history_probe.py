@@ -45,7 +45,7 @@ def gain_from_past(steps: Steps, memory: int, updates: int) -> float:
 def probe_dynamics(
     steps: Steps, commands: np.ndarray, most_memory: int, updates: int
 ) -> tuple[int, np.ndarray]:
-    """Return how many past changes format 2 should read, and which state values [N] matter.
+    """Return how many past changes `compact` should read, and which state values [N] matter.
 
     commands: [S, k], what its dynamics are told of the present and the last commands. The memory is
     as short as will do, since a longer one also tells which controller made the log.

@@ -1,4 +1,4 @@
-"""The part of format 2's dynamics that is fitted, and not trained."""
+"""The part of `compact`'s dynamics that is fitted, and not trained."""
 
 import torch
 from torch import Tensor

@@ -1,4 +1,4 @@
-"""What format 2's policy imitates: progress, and not the pauses between.
+"""What `compact`'s policy imitates: progress, and not the pauses between.
 
 A driver's pause has no cause that the state shows, so a model that imitated it would never leave.
 """
@@ -17,17 +17,17 @@ _AT_REST = 0.05  # Of a velocity's greatest size.
 _NOISE_SPREADS = 6.0
 _LOOK_AHEAD = 50  # Ticks over which a slow drift may add up to progress.
 _REST_TICKS = 20  # A shorter rest at the end of a task counts as much as one this long.
-_STILL = 0.15  # Of a signal's spread over the logs.
+_STILL = 0.15  # Of a signal's standard deviation over the logs.
 _SHORTEST_PAUSE = 2
 
 
 class Labels(NamedTuple):
-    moves: np.ndarray  # [S, M]
+    actions: np.ndarray  # [S, M]
     weights: np.ndarray  # [S]
 
 
 def progress_labels(steps: Steps, kinds: CommandKinds) -> Labels:
-    """Label each step with the move to the first command, from then on, that makes progress.
+    """Label each step with the action to the first command, from then on, that makes progress.
 
     A wait during which some signal changes, as while a gripper closes, is progress too, unless
     that is only the robot coming to a stop. The pause that ends an episode is kept: there it rests.

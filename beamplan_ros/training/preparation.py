@@ -34,7 +34,7 @@ from beamplan_ros.training.windows import Windows
 _FEWEST_STEPS = 20
 _DRIFT_EFFORT = 5  # A rough fit has false peaks, on which `goal` then stands still.
 _FEW_SIGNALS = 12
-_UNUSED_WIDTH = 8  # Of an outcome network that has neither rewards nor endings to learn.
+_UNUSED_WIDTH = 8  # Of a reward and value head that has neither rewards nor endings to learn.
 
 
 class Prepared(NamedTuple):
@@ -86,7 +86,8 @@ def prepare(logs: Logs, settings: TrainingSettings, start: Model | None) -> Prep
     else:
         model, batches, memory = _prepare_token_model(logs, steps, settings, start)
         torch.manual_seed(settings.seed)
-        fit_drift(model, training, _DRIFT_EFFORT * settings.study_updates)
+        if model.drift_net:
+            fit_drift(model, training, _DRIFT_EFFORT * settings.study_updates)
     seen = {*model.info.training.get("episodes", "").split(), *map(fingerprint, training)}
     record = {
         "logged_episodes": len(logs.episodes),
@@ -116,7 +117,7 @@ def _prepare_compact(
         profile = robot_profile(steps, kinds.relative, inputs)
     targets = _value_targets(logs, steps, settings, start, memory)
     labels = progress_labels(steps, kinds)
-    columns = [*steps.changes()[steps.has_next].T, *labels.moves.T]
+    columns = [*steps.changes()[steps.has_next].T, *labels.actions.T]
     columns += [steps.rewards, targets.rewards_to_go]
 
     if isinstance(start, Compact):
@@ -137,7 +138,7 @@ def _prepare_compact(
         info = replace(_info(logs, steps, settings, architecture), profile=profile)
         model = build_model(info, Tokenizer.fit(columns, settings.bins, settings.spacing))
     assert isinstance(model, Compact)
-    model.update_profile(td_spread=float(targets.td_spread))
+    model.update_profile(td_std=float(targets.td_std))
     transitions = Transitions(model, steps, kinds, labels, targets)
     if start is None:
         calibrate(model, steps, targets.rewards_to_go)
@@ -166,7 +167,7 @@ def _prepare_token_model(
     changes = largest_change(steps, np.zeros(len(logs.action_names), bool))
     model.update_profile(
         largest_change=changes.clip(model.profile.largest_change or 0).tolist(),
-        td_spread=float(targets.td_spread),
+        td_std=float(targets.td_std),
     )
     weights = exponential_weights(targets.advantages) * ~opening_pauses(steps) * steps.imitated
     return model, Windows(model, steps, targets.rewards_to_go, weights), memory

@@ -5,11 +5,10 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor
 
 from beamplan_ros.models.checkpoint import save_model, with_prefix
-from beamplan_ros.models.info import reading_model
+from beamplan_ros.models.info import read_tensors, reading_model
 from beamplan_ros.models.model import LOSS_NAMES, Model
 
 
@@ -58,7 +57,8 @@ def restore_progress(
 ) -> tuple[Progress, dict[str, Tensor]]:
     """Restore the optimizer of `model`, loaded from `path`. Return progress and best weights."""
     with reading_model(path):
-        tensors, saved = load_file(path), optimizer.state_dict()
+        tensors = {name: torch.from_numpy(it) for name, it in read_tensors(path).items()}
+        saved = optimizer.state_dict()
         states = {
             i: with_prefix(tensors, f"optimizer.{i}.") for i, _ in enumerate(model.parameters())
         }

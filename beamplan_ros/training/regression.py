@@ -13,10 +13,10 @@ _CHUNK = 4096
 
 
 def standardized(values: np.ndarray) -> Tensor:
-    """Return values [S, k] with each column at zero mean and unit spread."""
-    spread = values.std(axis=0, dtype=np.float64).astype(np.float32)
+    """Return values [S, k] with each column at zero mean and unit standard deviation."""
+    std = values.std(axis=0, dtype=np.float64).astype(np.float32)
     centred = values - values.mean(axis=0, dtype=np.float64).astype(np.float32)
-    centred /= np.where(spread > 0, spread, 1)
+    centred /= np.where(std > 0, std, 1)
     return torch.from_numpy(centred)
 
 

@@ -13,10 +13,10 @@ def usual_size(changes: np.ndarray) -> np.ndarray:
 
 
 def unit_scale(columns: np.ndarray) -> np.ndarray:
-    """Return the columns with mean 0 and spread 1; a constant one is all zeros."""
+    """Return the columns with mean 0 and standard deviation 1; a constant one is all zeros."""
     centred = columns - columns.mean(axis=0, dtype=float)
-    spread = centred.std(axis=0)
-    return centred / np.where(spread > 0, spread, np.inf)
+    std = centred.std(axis=0)
+    return centred / np.where(std > 0, std, np.inf)
 
 
 def correlations(first: np.ndarray, second: np.ndarray) -> np.ndarray:

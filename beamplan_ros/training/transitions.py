@@ -1,4 +1,4 @@
-"""Format 2's training batches."""
+"""The training batches of `compact`."""
 
 import numpy as np
 import torch
@@ -13,8 +13,8 @@ from beamplan_ros.training.split import Rows
 from beamplan_ros.training.steps import Steps
 from beamplan_ros.training.value_targets import ValueTargets
 
-# Of a feature's spread. Given its exact speed, a policy would only copy that; given its exact
-# place, it would not learn the way back to the logs' path.
+# Of a feature's standard deviation. Given its exact speed, a policy would only copy that; given its
+# exact place, it would not learn the way back to the logs' path.
 _RATE_NOISE, _PLACE_NOISE = 0.3, 0.05
 
 
@@ -41,7 +41,7 @@ class Transitions:
     ) -> None:
         self._model, self._steps, self._labels = model, steps, labels
         self._changes = steps.changes()
-        values = [self._changes, labels.moves, steps.rewards, targets.rewards_to_go]
+        values = [self._changes, labels.actions, steps.rewards, targets.rewards_to_go]
         self._outcomes = np.column_stack(values[2:]).astype(np.float32)
         self._tokens = model.tokenizer.encode(np.column_stack(values))
         # An episode's first commands before it are guessed, which would teach the wrong lag.
@@ -86,7 +86,7 @@ class Transitions:
             steps.actions[drawn],
             self._changes[drawn],
             random.standard_normal((len(drawn), len(self._noise)), np.float32) * self._noise,
-            self._labels.moves[drawn],
+            self._labels.actions[drawn],
             self._outcomes[drawn],
             self._tokens[drawn].astype(np.int64),
             weights,

@@ -49,7 +49,7 @@ class ValueTargets(NamedTuple):
     returns: np.ndarray  # [S]
     rewards_to_go: np.ndarray  # [S]
     advantages: np.ndarray  # [S]: how much better than expected each step turned out.
-    td_spread: float
+    td_std: float
 
     def imitation_weights(self) -> np.ndarray:
         """Return weights [S], 1 on average, that are high for a high return or advantage.
@@ -67,12 +67,12 @@ def value_targets(steps: Steps, discount: float, memory: int, updates: int) -> V
     every_step = np.arange(len(steps))
     values = np.full(len(steps), steps.rewards.mean(dtype=np.float64) / (1 - discount))
     returns = discounted_returns(steps, values, discount)
-    mean, spread = returns.mean(), returns.std() or 1.0
+    mean, std = returns.mean(), returns.std() or 1.0
     critic = Regression(steps, standardized(steps.states), memory, outputs=1)
     for sweep in range(_SWEEPS):
-        targets = torch.from_numpy((returns - mean) / spread).float()[:, None]
+        targets = torch.from_numpy((returns - mean) / std).float()[:, None]
         critic.fit(every_step, targets, -(-updates // _SWEEPS), rate=5e-3 * (1 - sweep / _SWEEPS))
-        values = critic.predict(every_step)[:, 0].numpy() * spread + mean
+        values = critic.predict(every_step)[:, 0].numpy() * std + mean
         returns = discounted_returns(steps, values, discount)
     return ValueTargets(
         returns,

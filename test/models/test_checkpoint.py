@@ -43,7 +43,7 @@ DAMAGE = {
     "cut short": lambda path: path.write_bytes(path.read_bytes()[:-100]),
     "a pickle": lambda path: torch.save({"weights": 1}, path),
     "someone else's": lambda path: save_file({"weight": torch.zeros(1)}, path),
-    "NaN": lambda path: rewrite(path, {"weights.usual_move_change": torch.tensor([torch.nan])}),
+    "NaN": lambda path: rewrite(path, {"weights.typical_action_change": torch.tensor([torch.nan])}),
     "too few bins": lambda path: rewrite(path, {"bins.edges": torch.zeros(6, 3)}),
     "unknown kind": lambda path: rewrite(path, kind="lstm"),
     "another width": lambda path: rewrite(path, architecture={"width": 16, "memory": 0}),

@@ -29,7 +29,7 @@ def bad_states_are_named_once_and_autostart_resumes_but_not_after_stop(robot):
     robot.stop_publisher.publish(Empty())
     robot.await_silence()
     assert robot.commands[-1] == FALLBACK and robot.lifecycle() == "inactive"
-    assert robot.logged("Planning goes on without rewards") == 0, "format 2 reads none"
+    assert robot.logged("Planning goes on without rewards") == 0, "compact reads none"
 
 
 @scenario(autostart=False, state_max=[9.0, 9.0, 5.0])

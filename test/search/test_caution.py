@@ -15,7 +15,7 @@ def indifferent_model():
     for layer in (model.outcome.net[-1], model.error_net[-1], model.policy.normal_head):
         layer.weight.zero_()
         layer.bias.zero_()
-    model.update_profile(usual_log_spread=float(model.policy.move_scale.log()))
+    model.update_profile(typical_log_std=float(model.policy.action_scale.log()))
     return model
 
 
@@ -51,10 +51,10 @@ def test_a_step_pays_for_its_expected_error_unless_there_is_no_caution(error):
     assert score_of(model, caution=0) == pytest.approx(usual, abs=1e-5)
 
 
-@pytest.mark.parametrize(("log_spread", "counted"), [(0.5, 0.5), (-0.5, -0.5), (-3.5, -1)])
-def test_a_step_pays_for_the_policys_spread_within_a_bound(log_spread, counted):
+@pytest.mark.parametrize(("log_std", "counted"), [(0.5, 0.5), (-0.5, -0.5), (-3.5, -1)])
+def test_a_step_pays_for_the_policys_spread_within_a_bound(log_std, counted):
     model = indifferent_model()
     usual = score_of(model)
-    model.policy.normal_head.bias[1:] = torch.tensor(log_spread)
+    model.policy.normal_head.bias[1:] = torch.tensor(log_std)
     cost = counted * model.caution(None).std
     assert usual - score_of(model) == pytest.approx(cost, abs=1e-5)

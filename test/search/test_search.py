@@ -142,7 +142,7 @@ def test_the_benchmark_notices_a_back_end_that_is_wrong(objective, monkeypatch):
 @torch.no_grad()
 def test_the_error_ratio_is_the_worst_values_error_over_that_in_training():
     model, monitor = random_model(width=8), ModelErrorMonitor()
-    model.update_profile(usual_errors=[0.1] * 3)  # Of a usual travel, which is 0.05.
+    model.update_profile(typical_errors=[0.1] * 3)  # Of a usual travel, which is 0.05.
     model.dynamics.line.zero_()
     model.dynamics.factors.zero_()
     model.dynamics.residual_scale.zero_()

@@ -90,7 +90,7 @@ def test_a_base_whose_lag_has_doubled_is_learned_again_from_its_runs(base_model,
         return monitor.ratio(load_model(model))
 
     assert error_ratio(base_model) > CHANGED_ROBOT > error_ratio(out)
-    errors = [read_info(it).profile.usual_errors for it in (base_model, out)]
+    errors = [read_info(it).profile.typical_errors for it in (base_model, out)]
     assert (np.divide(*errors[::-1]) < CHANGED_ROBOT).all()
 
 

@@ -100,6 +100,6 @@ def test_a_pause_is_skipped_but_a_wait_for_a_gripper_and_the_last_rest_are_kept(
     states = np.c_[joint, gripper] - moves
     steps = steps_of(zip(states, joint[:, None], strict=True))
     labels = progress_labels(steps, command_kinds(steps, {0: True}))
-    found = dict(zip(phases, labels.moves.reshape(6, 20)[:, 1:], strict=True))
+    found = dict(zip(phases, labels.actions.reshape(6, 20)[:, 1:], strict=True))
     for name, move in {"out": 0.01, "pause": 0.01, "grip": 0, "back": -0.01, "rest": 0}.items():
         assert found[name] == pytest.approx(move, abs=1e-6), name

@@ -55,7 +55,7 @@ def test_the_reward_to_go_counts_only_where_the_driver_tried_other_actions(
 
 
 @pytest.mark.parametrize(
-    ("td_spread", "changes", "own_ticks", "value_weight"),
+    ("td_std", "changes", "own_ticks", "value_weight"),
     [
         (5, {}, 0, 1),
         (0.01, {}, 0, 0),
@@ -66,10 +66,10 @@ def test_the_reward_to_go_counts_only_where_the_driver_tried_other_actions(
     ],
 )
 def test_the_reward_to_go_fades_if_untried_or_noisy_unless_the_robot_can_fall(
-    td_spread, changes, own_ticks, value_weight
+    td_std, changes, own_ticks, value_weight
 ):
     model = random_model(width=12).requires_grad_(False)  # Its rewards have a spread of 1.
-    model.update_profile(**{"has_ends": False, "td_spread": td_spread, **changes})
+    model.update_profile(**{"has_ends": False, "td_std": td_std, **changes})
     model.info.training["steps_of_own_runs"] = own_ticks
     windows = torch.randn(200, model.window.size, generator=torch.Generator().manual_seed(0))
     policy, weights = model.policy, torch.ones(200, model.layout.size)
@@ -77,9 +77,7 @@ def test_the_reward_to_go_fades_if_untried_or_noisy_unless_the_robot_can_fall(
     choose_caution(model, Batch(windows, *[None] * 3, moves, None, None, weights, None))
     assert model.profile.value_weight == value_weight
     # Without the reward-to-go, a caution of a TD error's size would leave the rewards no say.
-    assert model.profile.caution * td_spread == pytest.approx(
-        1.5 * td_spread if value_weight else 0.6
-    )
+    assert model.profile.caution * td_std == pytest.approx(1.5 * td_std if value_weight else 0.6)
 
 
 def test_the_policys_mean_is_fitted_where_its_spread_is_wide_too():
@@ -162,6 +160,6 @@ def test_logs_in_utm_coordinates_teach_what_local_ones_do(tmp_path):
         assert not main(["train", str(log), *signals, "--steps", "60", "--out", str(model)])
         planner = Planner.load(model, SearchSettings(1, 2, "cost", cost="0"))
         plans.append(planner.step(rows[rows[:, 4].argmax(), :8] + origin).states - origin)
-        steps.append(read_info(model).profile.usual_travel[:2])
+        steps.append(read_info(model).profile.typical_step[:2])
     np.testing.assert_allclose(steps, 0.01, rtol=0.3)
     np.testing.assert_allclose(plans[0][:, :2], plans[1][:, :2], atol=1e-3)

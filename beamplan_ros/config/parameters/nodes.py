@@ -99,7 +99,7 @@ class PlannerParameters(Table):
     goal_tolerance: Numbers | str = parameter(
         AUTO,
         "How near each state value must be to the goal for `~/reached`, in its own unit. auto is "
-        "its usual travel in a third of a planned step.",
+        "its typical step in a tick, times a third of the stride.",
         kind=Numbers,
         words=(AUTO,),
         live=True,

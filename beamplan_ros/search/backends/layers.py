@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from beamplan_ros.models.compact import Compact
-from beamplan_ros.models.compact_networks import LOG_SPREADS
+from beamplan_ros.models.compact_networks import LOG_STDS
 from beamplan_ros.models.features import Features
 
 
@@ -49,13 +49,15 @@ class Layers:
         self.error = [self.outcome[0], *_of_mlp(model.error_net)] if model.error_net else []
         self.policy_hidden = [_of_features(policy.features), *_of_mlp(policy.net)]
 
-        # The moves' means, and then the logarithms of their spreads.
+        # The actions' means, and then the logarithms of their standard deviations.
         head, scale = (
             Affine.of(policy.normal_head.weight, policy.normal_head.bias),
-            policy.move_scale,
+            policy.action_scale,
         )
-        head.low[len(scale) :], head.high[len(scale) :] = LOG_SPREADS
-        head = head.scaled(torch.cat([scale, scale**0]), torch.cat([policy.move_mean, scale.log()]))
+        head.low[len(scale) :], head.high[len(scale) :] = LOG_STDS
+        head = head.scaled(
+            torch.cat([scale, scale**0]), torch.cat([policy.action_mean, scale.log()])
+        )
         *hidden, last = self.policy_hidden
         self.policy_normal = [*hidden, last._replace(low=torch.zeros_like(last.low)), head]
 

@@ -12,7 +12,7 @@ from beamplan_ros.search.costs.scene import FREE_SPACE, MAX_COORDINATE, Scene, p
 
 
 class Sensitivity:
-    """A formula's results at one state, and how far a tick of usual travel moves each."""
+    """A formula's results at one state, and how far a typical step moves each."""
 
     def __init__(
         self, formula: Formula, profile: RobotProfile, state: np.ndarray, scene: Scene
@@ -20,7 +20,7 @@ class Sensitivity:
         self._formula = formula
         self._scene = scene
         signals = np.append(state, profile.paired_command(state))
-        steps = np.eye(len(signals), len(profile.usual_travel)) * profile.usual_travel
+        steps = np.eye(len(signals), len(profile.typical_step)) * profile.typical_step
         tried = signals[:, None] + np.column_stack([np.zeros(len(signals)), steps, -steps])
         scalars = np.outer(formula.scalars(scene.variables), np.ones(tried.shape[1]))
         distances: dict[str, Any] = {

@@ -20,7 +20,7 @@ _TORCH: dict[str, Any] = {
 
 
 class Evaluation(NamedTuple):
-    costs: Tensor  # [ticks, rows], scaled to ticks of usual travel.
+    costs: Tensor  # [ticks, rows], scaled to typical steps.
     nearness: Tensor  # [ticks, rows]: the squared share of each constraint's band that is entered.
     # [rows, 2], summed over the ticks: the violation, and its severity. That is the eighth power of
     # the depth times the priority, so that waiting at a wall is better than passing through it.

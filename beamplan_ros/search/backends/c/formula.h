@@ -124,6 +124,6 @@ static void tick(Tile *t) {
 }
 
 static void add_violation_in_stopping(Tile *t) {
-  memset(t->moves, 0, t->program->actions * sizeof(Column));
+  memset(t->wanted, 0, t->program->actions * sizeof(Column));
   for (int i = 0; i < t->program->stop_ticks; i++) limit(t), tick(t);
 }

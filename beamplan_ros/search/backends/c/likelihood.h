@@ -88,7 +88,7 @@ static void finish_action(Tile *t, Decoder *d) {
   const Program *p = t->program;
   int size = p->states + p->actions + 2;
   for (int first = 0; first < d->count; first += TILE) {
-    load_tile(t, d, first, p->states, p->actions, t->moves);
+    load_tile(t, d, first, p->states, p->actions, t->wanted);
     limit(t), predict_change(t);
     Column *outcome = run(t, p->outcome, t->x);
     for (int r = 0, row = first; row < smaller(first + TILE, d->count); r++, row++) {
@@ -231,7 +231,7 @@ static int likeliest_sequences(Tile *t, Start start, Chosen *shown, int most_sho
       int step = (made - 1) / size, slot = (p->states + made - 1) % size;
       if (slot < p->states) decode(t, &d, made, row, slot, 1, shown[count].changes + step * p->states + slot, 1);
       else if (slot < size - 2)
-        decode(t, &d, made, row, slot, 1, shown[count].moves + step * p->actions + slot - p->states, 1);
+        decode(t, &d, made, row, slot, 1, shown[count].wanted + step * p->actions + slot - p->states, 1);
       row = prefix(t, &d, made, row)->parent;
     }
   }

@@ -41,7 +41,7 @@ static void replay(Tile *t, Chosen *plans, int count, float *answer, size_t stri
   step_committed(t, answer, stride, count);
   answer += p->delay_steps * size;
   for (int step = 0; step < p->steps; step++) {
-    EACH_ROW load(t->moves, r, plans[smaller(r, count - 1)].moves + step * p->actions, p->actions);
+    EACH_ROW load(t->wanted, r, plans[smaller(r, count - 1)].wanted + step * p->actions, p->actions);
     for (int i = 0; i < p->step_ticks[step]; i++, answer += size) {
       limit(t);
       write_tick(t, answer, stride, count);
@@ -60,7 +60,7 @@ static void replay(Tile *t, Chosen *plans, int count, float *answer, size_t stri
 int ENTRY(search)(const Program *p, const Request *request, float *answer, size_t stride) {
   Tile tile = {.program = p, .request = request, .observed = p->states * (1 + p->memory)}, *t = &tile;
   t->window_size = t->observed + p->commands * p->actions, t->row_size = t->window_size + p->actions;
-  Column **buffers[] = {&t->x, &t->moves, &t->features, &t->change, t->scratch, t->scratch + 1};
+  Column **buffers[] = {&t->x, &t->wanted, &t->features, &t->change, t->scratch, t->scratch + 1};
   for (int i = 0; i < 6; i++) *buffers[i] = allocate(t, p->widest, sizeof(Column));
   t->results = allocate(t, p->instruction_count, sizeof(Precise));
   Start start = {.window = allocate(t, t->row_size, sizeof(float))};
@@ -71,7 +71,7 @@ int ENTRY(search)(const Program *p, const Request *request, float *answer, size_
   if (!t->out_of_memory) {
     Chosen shown[SHOWN];
     for (int i = 0; i < SHOWN; i++, plans += plan_size)
-      shown[i] = (Chosen){.moves = plans, .changes = plans + p->steps * p->actions};
+      shown[i] = (Chosen){.wanted = plans, .changes = plans + p->steps * p->actions};
     step_committed(t, answer, stride, 0);
     store(t->x, 0, start.window, t->row_size), start.progress = t->progress[0];
     count = p->objective == LIKELIHOOD ? likeliest_sequences(t, start, shown, SHOWN) : best_rollouts(t, start, shown);

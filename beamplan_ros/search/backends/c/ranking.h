@@ -43,7 +43,7 @@ static inline Entry winner(Ranking ranking) { return ranking.entries[1]; }
 
 /* A plan as a search leaves it, to be stepped through once more for its states and rewards. */
 typedef struct {
-  float *moves;   /* [steps, M], as wanted. */
+  float *wanted;   /* [steps, M] actions, before the limits. */
   float *changes; /* [steps, N] of the state, from `likelihood` alone. */
   float score, violation;
 } Chosen;

@@ -35,16 +35,16 @@ typedef struct {
   Network heads; /* One layer for each action token: its logits, or a relative one's peak. */
   const int *relative, *step_ticks, *instructions, *margins;
   const float *pairing, *lead_low, *lead_high, *action_low, *action_high;
-  const float *move_low, *move_high, *effort, *roughness;
+  const float *proposal_low, *proposal_high, *effort, *roughness;
   const float *edges, *centres, *tables, *token_inputs;
   double discount, td_lambda, nearness_cost, ticks_after_plan, ending_cost, unlikely_ending;
   double infeasible, per_violation, largest_cost, free_space, later_segment;
-  double value_weight, error_cost, spread_cost, usual_log_spread, log_spread_bound;
+  double value_weight, error_cost, std_cost, typical_log_std, log_std_bound;
   double per_severity, least_log, deepest;
 } Program;
 
 typedef struct {
-  const float *max_change, *move_bounds, *committed, *last_action, *last_plan;
+  const float *max_change, *action_bounds, *committed, *last_action, *last_plan;
   const float *goal, *goal_scale, *obstacles, *path;
   const double *origin, *cost_now, *cost_scale, *scalars, *bands, *priorities;
   const double *known_circle, *path_origin;

@@ -2,9 +2,9 @@
 
 typedef struct {
   double earned, weight, score, violation, severity;
-  float unusual_spread; /* The policy's, at this beam's state. */
+  float excess_log_std; /* The policy's, at this beam's state. */
   int progress, has_policy;
-  float values[]; /* The window [W], the command [M], then a move's centre [M] and spread [M]. */
+  float values[]; /* The window [W], the command [M], then an action's centre [M] and std [M]. */
 } Beam;
 
 static Beam *beam_at(Tile *t, void *beams, int index) {
@@ -21,13 +21,13 @@ static void ask_policy(Tile *t, Beam **beams, int count, int is_first) {
     EACH_ROW load(t->x, r, beams[smaller(first + r, count - 1)]->values, t->row_size);
     if (steps_late(p) && !is_first) predict_change(t), slide(t);
     Column *normal = run(t, p->policy, t->x);
-    Column log_spread = {0};
+    Column log_std = {0};
     for (int m = p->actions; m < 2 * p->actions; m++)
-      EACH_ROW log_spread[r] += normal[m][r] / p->actions, normal[m][r] = exponential(normal[m][r]);
+      EACH_ROW log_std[r] += normal[m][r] / p->actions, normal[m][r] = exponential(normal[m][r]);
     for (int r = 0; r < smaller(TILE, count - first); r++) {
       Beam *beam = beams[first + r];
       if (beam->has_policy++) continue; /* A protected beam may be kept twice, and steps once. */
-      beam->unusual_spread = clamp(log_spread[r] - p->usual_log_spread, -p->log_spread_bound, p->log_spread_bound);
+      beam->excess_log_std = clamp(log_std[r] - p->typical_log_std, -p->log_std_bound, p->log_std_bound);
       store(t->x, r, beam->values, t->window_size);
       store(normal, r, beam->values + t->row_size, 2 * p->actions);
     }
@@ -43,7 +43,7 @@ static void set_distances(Tile *t) {
   EACH_ROW t->costs[r] = sqrtf(squares[r]);
 }
 
-/* Continue each of `parents` by the tile's moves for one planned step, into `children`. */
+/* Continue each of `parents` by the tile's actions for one planned step, into `children`. */
 static void extend(Tile *t, Beam **parents, Beam **children, const float *penalties, int ticks, int ticks_left) {
   const Program *p = t->program;
   double stage[TILE], terminal[TILE], discount[TILE], to_come = ticks_left + p->ticks_after_plan;
@@ -54,15 +54,15 @@ static void extend(Tile *t, Beam **parents, Beam **children, const float *penalt
       Column *outcome = run(t, p->outcome, t->x);
       EACH_ROW stage[r] += outcome[0][r], terminal[r] = p->value_weight * outcome[1][r];
       EACH_ROW discount[r] = p->discount / (1 + exponential(outcome[2][r]));
-      EACH_ROW stage[r] -= p->spread_cost * parents[r]->unusual_spread;
+      EACH_ROW stage[r] -= p->std_cost * parents[r]->excess_log_std;
       Column *error = p->error_cost ? run(t, p->error, t->x) : NULL;
       if (error) EACH_ROW stage[r] -= p->error_cost * error[0][r];
     } else if (tick_index == ticks) {
       for (int m = 0; m < p->actions; m++) EACH_ROW {
-        float move = t->x[t->window_size + m][r] - p->relative[m] * t->x[t->observed + m][r];
-        float change = move - parents[r]->values[t->row_size + m];
-        stage[r] -= change * change * p->roughness[m] + ticks * fabsf(move) * p->effort[m];
-        children[r]->values[t->row_size + m] = move, children[r]->values[t->row_size + p->actions + m] = 1;
+        float action = t->x[t->window_size + m][r] - p->relative[m] * t->x[t->observed + m][r];
+        float change = action - parents[r]->values[t->row_size + m];
+        stage[r] -= change * change * p->roughness[m] + ticks * fabsf(action) * p->effort[m];
+        children[r]->values[t->row_size + m] = action, children[r]->values[t->row_size + p->actions + m] = 1;
       }
       Column *outcome = p->has_ends ? run(t, p->outcome, t->x) : NULL;
       if (outcome) EACH_ROW {
@@ -126,10 +126,10 @@ static int best_rollouts(Tile *t, Start start, Chosen *shown) {
         int row = smaller(first + r, rows - 1);
         size_t draw = (size_t)step * rows + row;
         Beam *parent = parents[r] = beams[parent_of(p, step, row)];
-        const float *centre = parent->values + t->row_size, *spread = centre + actions;
+        const float *centre = parent->values + t->row_size, *std = centre + actions;
         for (size_t m = 0, at = draw * actions; m < (size_t)actions; m++, at++) {
-          float move = q->gains[at] * centre[m] + q->offsets[at] * spread[m];
-          t->moves[m][r] = wanted[at] = clamp(move, p->move_low[m], p->move_high[m]);
+          float action = q->gains[at] * centre[m] + q->offsets[at] * std[m];
+          t->wanted[m][r] = wanted[at] = clamp(action, p->proposal_low[m], p->proposal_high[m]);
         }
         load(t->x, r, parent->values, t->window_size);
         t->progress[r] = parent->progress, t->violations[r] = parent->violation, t->severities[r] = parent->severity;
@@ -157,7 +157,7 @@ static int best_rollouts(Tile *t, Start start, Chosen *shown) {
     shown[count].score = beams[last]->score, shown[count].violation = beams[last]->violation;
     for (int step = p->steps - 1, place = last; step >= 0; step--) {
       int row = kept[(size_t)step * width + place];
-      memcpy(shown[count].moves + step * actions, wanted + ((size_t)step * rows + row) * actions, actions * sizeof(float));
+      memcpy(shown[count].wanted + step * actions, wanted + ((size_t)step * rows + row) * actions, actions * sizeof(float));
       place = parent_of(p, step, row);
     }
   }

@@ -21,7 +21,7 @@ typedef struct {
   const Request *request;
   int observed, window_size, row_size;
   Column *x;                /* [W + M]: the window, and then the command. */
-  Column *moves;            /* [M] */
+  Column *wanted;            /* [M] */
   Column *features, *change, *scratch[2];
   Precise *results;         /* Of the formula's instructions. */
   int progress[TILE];       /* Along the path, at the start of the planned step. */
@@ -88,15 +88,15 @@ static void store(Column *columns, int r, float *row, int size) {
   for (int i = 0; i < size; i++) row[i] = columns[i][r];
 }
 
-/* limiter.py: from the wanted moves to the command. */
+/* limiter.py: from the wanted actions to the command. */
 static void limit(Tile *t) {
   const Program *p = t->program;
   for (int m = 0; m < p->actions; m++) {
     float *last = t->x[t->observed + m], step = t->request->max_change[m];
     float low = p->action_low[m], high = p->action_high[m];
     Column wanted, paired = {0};
-    const float *bounds = t->request->move_bounds + m;
-    EACH_ROW wanted[r] = clamp(t->moves[m][r], bounds[0], bounds[p->actions]);
+    const float *bounds = t->request->action_bounds + m;
+    EACH_ROW wanted[r] = clamp(t->wanted[m][r], bounds[0], bounds[p->actions]);
     if (p->relative[m]) {
       for (int n = 0; n < p->states; n++) EACH_ROW paired[r] += t->x[n][r] * p->pairing[n * p->actions + m];
       EACH_ROW wanted[r] = clamp(wanted[r] + last[r], paired[r] + p->lead_low[m], paired[r] + p->lead_high[m]);
