@@ -58,7 +58,7 @@ class Predictor:
         rollouts.start(tensor(windows).squeeze(0), model.unlimited)
         states, rewards = [rollouts.states], []
         for commands in tensor(np.array([it.committed for it in situations])).unbind(dim=1):
-            rewards.append(rollouts.act(commands).outcome(None).reward)
+            rewards.append(rollouts.outcome(rollouts.act(commands)).reward)
             rollouts.advance()
             states.append(rollouts.states)
         found_states, found_rewards = (torch.stack(it, dim=1).cpu() for it in (states, rewards))

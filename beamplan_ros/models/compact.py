@@ -221,19 +221,19 @@ class CompactRollouts(Rollouts):
         return mean.addcmul_(offsets, std), penalties + costs
 
     def act(self, commands: Tensor) -> Tick:
-        model, windows, error_cost = self.model, self.windows, self.options.caution.error
         self.commands = commands
         self._has_acted = True
+        return Tick(self.states, commands, self.windows)
 
-        def outcome(rows: Tensor | None) -> Outcome:
-            given = (windows, commands) if rows is None else (windows[rows], commands[rows])
-            reward, value, end_logit = model.outcome(*given).unbind(dim=1)
-            penalty = (
-                error_cost * model.expected_error(*given) if error_cost and rows is None else 0
-            )
-            return Outcome(reward, value, end_logit.sigmoid(), penalty)
-
-        return Tick(self.states, commands, outcome)
+    def outcome(self, tick: Tick) -> Outcome:
+        model, error_cost, given = (
+            self.model,
+            self.options.caution.error,
+            (tick.context, tick.commands),
+        )
+        reward, value, end_logit = model.outcome(*given).unbind(dim=1)
+        penalty = error_cost * model.expected_error(*given) if error_cost else 0.0
+        return Outcome(reward, value, end_logit.sigmoid(), penalty)
 
     def advance(self, changes: Tensor | None = None) -> None:
         """`changes` [rows, N] take the place of the dynamics' own."""

@@ -48,8 +48,10 @@ class Outcome(NamedTuple):
 class Tick(NamedTuple):
     states: Tensor  # [rows, N], before the command.
     commands: Tensor  # [rows, M]
-    # Of the rows given, or with None of all. It is a function, since few ticks need it.
-    outcome: Callable[[Tensor | None], Outcome]
+    context: Tensor  # [rows, k]: whatever else the model's `outcome` needs.
+
+    def select(self, rows: Tensor) -> "Tick":
+        return Tick(*(part.index_select(0, rows) for part in self))
 
 
 class PlanDecoder(Continuations):
@@ -88,6 +90,10 @@ class Rollouts(ABC):
     @abstractmethod
     def act(self, commands: Tensor) -> Tick:
         """Send commands [rows, M]."""
+
+    @abstractmethod
+    def outcome(self, tick: Tick) -> Outcome:
+        """Return that of any rows of earlier ticks. Few ticks need one, so `act` leaves it out."""
 
     @abstractmethod
     def advance(self) -> None:

@@ -192,7 +192,10 @@ class TokenRollouts(Rollouts):
         for slot in (layout.reward_slot, layout.value_slot):
             means.append(decoder.logits().softmax(dim=1) @ model.centres[slot])
             decoder.append(torch.full_like(ending, model.tokenizer.blank, dtype=torch.long))
-        return _tick(self.states, commands, means[0], means[1], ending)
+        return Tick(self.states, commands, torch.stack([*means, ending], dim=1))
+
+    def outcome(self, tick: Tick) -> Outcome:
+        return Outcome(*tick.context.unbind(dim=1))
 
     def advance(self) -> None:
         layout = self.model.layout
@@ -273,17 +276,10 @@ class _MaskedDecoder(PlanDecoder):
             commands = rollouts.limit(states, commands, actions)
             if step < len(self._forced):
                 commands = self._forced[step].expand_as(commands)
-            reward, value = transition[:, layout.reward_slot :].unbind(dim=1)
-            found.append(_tick(states, commands, reward, value, value * 0))
+            outcomes = functional.pad(transition[:, layout.reward_slot :], (0, 1))
+            found.append(Tick(states, commands, outcomes))
         if self._violates:  # Nothing else reads the last state, and it takes N tokens more.
             rollouts.tokens.select(rows)
             rollouts.commands = commands
             rollouts.advance()
         return found
-
-
-def _tick(states: Tensor, commands: Tensor, reward: Tensor, value: Tensor, ending: Tensor) -> Tick:
-    def outcome(rows: Tensor | None) -> Outcome:
-        return Outcome(*(it if rows is None else it[rows] for it in (reward, value, ending)))
-
-    return Tick(states, commands, outcome)

@@ -1,12 +1,13 @@
 """How a planned step is scored. An objective only reads what the rollouts have predicted."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
 from beamplan_ros.models.model import Model
-from beamplan_ros.models.rollouts import Tick
+from beamplan_ros.models.rollouts import Outcome
 from beamplan_ros.models.token_model import DRIFT_DISCOUNT, TokenModel
 from beamplan_ros.search import constants
 from beamplan_ros.search.request import Request
@@ -16,7 +17,7 @@ from beamplan_ros.search.settings import SearchSettings
 class Step(NamedTuple):
     """One planned step in each row."""
 
-    last_tick: Tick
+    outcome: Callable[[], Outcome]  # Of its last tick.
     states: list[Tensor]  # [rows, N] after each of its ticks; none unless they are read.
     actions: Tensor  # [rows, M]: as they came out of the limits at its last tick,
     last_actions: Tensor  # and at the tick before it began.
@@ -61,7 +62,7 @@ class RewardObjective:
         self.nearness_cost = model.reward_std
 
     def score(self, step: Step, request: Request[Tensor]) -> Score:
-        reward, value, ending, penalty = step.last_tick.outcome(None)
+        reward, value, ending, penalty = step.outcome()
         value = self._info.profile.value_weight * value
         return Score(reward - penalty, value, self._info.discount * (1 - ending))
 
@@ -97,7 +98,7 @@ class CostObjective:
         own = own.addmv_(step.actions.abs(), self.effort, alpha=len(costs))
         ticks_to_come = step.ticks_left + constants.TICKS_AFTER_PLAN
         if self._has_ends:
-            ending = step.last_tick.outcome(None).ending - constants.UNLIKELY_ENDING
+            ending = step.outcome().ending - constants.UNLIKELY_ENDING
             own += ending.relu_() * (constants.ENDING_COST * ticks_to_come)
         # A long path's remainder is large beside the differences between two beams.
         costs = costs.double()
@@ -131,5 +132,5 @@ class DriftObjective:
         # Nearness is counted from the furthest state, so that ending the episode never pays.
         nearness = (torch.maximum(high - goal, goal - low).square() - error.square()) @ shares
         later = nearness - (2 * error * change + squared_change) @ shares
-        going_on = 1 - step.last_tick.outcome(None).ending
+        going_on = 1 - step.outcome().ending
         return Score(nearness, later / (1 - DRIFT_DISCOUNT), DRIFT_DISCOUNT * going_on)

@@ -38,7 +38,7 @@ class Problem(NamedTuple):
 class Beams(NamedTuple):
     """A few of the plans, best first."""
 
-    ticks: list[Tensor]  # [shown, N + M + 1] each: the state, the command and the reward.
+    ticks: list[Tick]  # Of [shown] rows each.
     scores: Tensor  # [shown]
     violations: Tensor  # [shown]
 
@@ -116,8 +116,15 @@ class SearchProgram:
         else:
             beams = self._by_sampling(problem, progress, noise)
         first_row = torch.zeros_like(beams.scores, dtype=torch.long)
-        ticks = [self._shown(it, first_row) for it in known] + beams.ticks
-        return torch.column_stack([*ticks, beams.violations + violation, beams.scores])
+        ticks = [it.select(first_row) for it in known] + beams.ticks
+        every = Tick(
+            *(torch.stack(parts, dim=1).flatten(0, 1) for parts in zip(*ticks, strict=True))
+        )
+        rewards = (
+            rollouts.outcome(every).reward if self.model.info.has_reward else every.states[:, 0] * 0
+        )
+        rows = torch.column_stack([every.states, every.commands, rewards]).view(len(first_row), -1)
+        return torch.column_stack([rows, beams.violations + violation, beams.scores])
 
     def read(self, live: np.ndarray, situation: Situation) -> Plan:
         """Return the plan in the answer's live rows."""
@@ -151,7 +158,7 @@ class SearchProgram:
             states = [*(it.states for it in ticks[1:]), self.rollouts.states]
             planned = evaluate(states, [it.commands for it in ticks], progress).violation
             violations = (planned + self._violation_in_stopping(problem, progress))[:, 0].float()
-        return Beams([self._shown(it, None) for it in ticks], scores[shown], violations)
+        return Beams(ticks, scores[shown], violations)
 
     def _by_sampling(self, problem: Problem, progress: Tensor, noise: Tensor) -> Beams:
         (request, _, evaluate), rollouts, objective = problem, self.rollouts, self.objective
@@ -185,7 +192,8 @@ class SearchProgram:
                 violations = violations[parents] + violation
                 if not ticks_left:
                     violations = violations + self._violation_in_stopping(problem, progress)
-            planned = Step(ticks[-1], states, actions, last_actions, costs, ticks_left)
+            outcome = partial(rollouts.outcome, ticks[-1])
+            planned = Step(outcome, states, actions, last_actions, costs, ticks_left)
             score = objective.score(planned, request)
 
             # The step's terminal value completes an estimate, and TD(λ) averages the estimates.
@@ -201,7 +209,9 @@ class SearchProgram:
             best = best_entries(ranks[:, None], beam_width - unpruned)[1]
             kept = torch.cat([later_parents[:unpruned], best])
             trail.append((ticks, kept, parents))
-            earned, weight, last_actions = earned[kept], weight[kept], actions[kept]
+            earned, weight, last_actions = (
+                it.index_select(0, kept) for it in (earned, weight, actions)
+            )
             if evaluate:
                 violations, progress = violations[kept], progress[kept]
             if ticks_left:
@@ -212,7 +222,7 @@ class SearchProgram:
 
         shown = shown_rows(beam_width, noise.device)
         violations = violations[:, 0].float().expand(beam_width)[shown]
-        return Beams(self._traced_back(trail, shown), scores[kept[shown]].float(), violations)
+        return Beams(_traced_back(trail, shown), scores[kept[shown]].float(), violations)
 
     def _hold(
         self, problem: Problem, actions: Tensor, count: int, steps_late: bool = False
@@ -237,22 +247,15 @@ class SearchProgram:
         ticks, states, _ = self._hold(problem, self.rollouts.commands * 0, self.stop_ticks)
         return problem.evaluate(states, [it.commands for it in ticks], progress).violation
 
-    def _traced_back(
-        self, trail: Sequence[tuple[list[Tick], Tensor, Tensor]], beams: Tensor
-    ) -> list[Tensor]:
-        """Return the ticks of the last step's `beams` [shown] and of their ancestors."""
-        found = []
-        for ticks, kept, parents in reversed(trail):
-            rows = kept[beams]
-            found += [self._shown(tick, rows) for tick in reversed(ticks)]
-            beams = parents[rows]
-        return found[::-1]
 
-    def _shown(self, tick: Tick, rows: Tensor | None) -> Tensor:
-        both = torch.cat([tick.states, tick.commands], dim=1)
-        both = both if rows is None else both[rows]
-        rewards = tick.outcome(rows).reward if self.model.info.has_reward else both[:, 0] * 0
-        return torch.column_stack([both, rewards])
+def _traced_back(trail: Sequence[tuple[list[Tick], Tensor, Tensor]], beams: Tensor) -> list[Tick]:
+    """Return the ticks of the last step's `beams` [shown] and of their ancestors."""
+    found = []
+    for ticks, kept, parents in reversed(trail):
+        rows = kept.take(beams)
+        found += [tick.select(rows) for tick in reversed(ticks)]
+        beams = parents.take(rows)
+    return found[::-1]
 
 
 def _parents_of_rows(beam_width: int, protected: int, device: torch.device) -> Tensor:
