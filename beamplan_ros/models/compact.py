@@ -69,6 +69,7 @@ class Compact(Model, kind="compact"):
         self._dynamics_layers, widths = dynamics_layers, [dynamics_width] * dynamics_layers
         self.window = WindowLayout(layout.state_dim, layout.action_dim, memory, info.context_size)
         self.dynamics = Dynamics(self.window, widths, tokenizer.edges[layout.state_slots])
+        self.correction_size = len(self.dynamics.line) + 1
         self.policy = Policy(self.window, width, tokenizer, layout.action_slots)
         self.outcome = RewardHead(self.window, outcome_width, tokenizer.edges[layout.reward_slot :])
         features = self.window.observed + layout.action_dim
@@ -196,7 +197,12 @@ class CompactRollouts(Rollouts):
     def start(self, window: Tensor, limit: Limit) -> None:
         """It also takes a window for each of several rows [rows, W]."""
         self.limit = limit
+        self.linear: tuple[Tensor, Tensor] | None = None
         self.move_to(window.view(-1, window.shape[-1]))
+
+    def correct(self, correction: Tensor) -> None:
+        dynamics = self.model.dynamics
+        self.linear = dynamics.line + correction[:-1], dynamics.intercept + correction[-1]
 
     def move_to(self, windows: Tensor) -> None:
         self.windows = windows
@@ -238,7 +244,7 @@ class CompactRollouts(Rollouts):
     def advance(self, changes: Tensor | None = None) -> None:
         """`changes` [rows, N] take the place of the dynamics' own."""
         model, given = self.model, (self.windows, self.commands)
-        changes = model.dynamics(*given) if changes is None else changes
+        changes = model.dynamics(*given, self.linear) if changes is None else changes
         self.move_to(model.window.slide(*given, changes, self.options.context_size))
 
     def decoder(self, forced: Tensor, violates: Violates | None) -> PlanDecoder:
@@ -346,7 +352,7 @@ class CompactDecoder(PlanDecoder):
         actions = model.decode(self._tokens, self._layout.action_slots)
         states, last = model.window.state(self._windows), model.window.last_command(self._windows)
         self._commands = self._rollouts.limit(states, last, actions)
-        changes = model.dynamics(self._windows, self._commands)
+        changes = model.dynamics(self._windows, self._commands, self._rollouts.linear)
         outcomes = model.outcome(self._windows, self._commands)[:, :2]
         self._peaks = [*model.dynamics.bins.peaks(changes), *model.outcome.bins.peaks(outcomes)]
 

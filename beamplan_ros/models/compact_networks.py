@@ -59,10 +59,16 @@ class Dynamics(nn.Module):
         self.register_buffer("factors", torch.zeros(size, 2 * state_dim))
         self.register_buffer("residual_scale", torch.ones(state_dim))
 
-    def forward(self, windows: Tensor, commands: Tensor) -> Tensor:
-        """Map windows [rows, W] and commands [rows, M] to the state's change [rows, N]."""
+    def forward(
+        self, windows: Tensor, commands: Tensor, linear: tuple[Tensor, Tensor] | None = None
+    ) -> Tensor:
+        """Map windows [rows, W] and commands [rows, M] to the state's change [rows, N].
+
+        `linear` takes the place of `line` and `intercept`.
+        """
+        weights, intercept = linear or (self.line, self.intercept)
         features = self.features(torch.cat([windows, commands], dim=1))
-        line = torch.addmm(self.intercept, features, self.line)
+        line = torch.addmm(intercept, features, weights)
         line = line.addcmul(*(features @ self.factors).chunk(2, dim=1))
         return torch.addcmul(line, self.net(features), self.residual_scale)
 

@@ -27,6 +27,7 @@ class Model(nn.Module, ABC):
 
     # Whether its windows have one length, however short the past. One recording then serves all.
     one_shape: ClassVar[bool] = True
+    correction_size = 0  # The rows of what `Rollouts.correct` takes; none if it cannot adapt.
     batch_size: ClassVar[int]
     # For each separately trained network: how its weights' names begin, and the losses it has.
     networks: ClassVar[dict[tuple[str, ...], tuple[str, ...]]] = {("",): LOSS_NAMES}

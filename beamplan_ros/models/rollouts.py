@@ -75,6 +75,10 @@ class Rollouts(ABC):
     def start(self, window: Tensor, limit: Limit) -> None:
         """Become one row, at the end of a window from `Model.window_of`."""
 
+    def correct(self, correction: Tensor) -> None:
+        """Add weights [Model.correction_size, N] to the dynamics, until the next `start`."""
+        return
+
     @abstractmethod
     def select(self, rows: Tensor) -> None:
         """Keep `rows` [kept], in that order, at any moment. A row may be named many times."""

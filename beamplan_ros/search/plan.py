@@ -34,6 +34,7 @@ class Situation:
     max_change: np.ndarray | None = None  # [M]: the rate limit, for one tick.
     last_plan: Sequence[np.ndarray] = ()  # Its commands [M], from this tick on.
     scene: Scene = field(default_factory=Scene)
+    correction: np.ndarray | None = None  # Of the dynamics, from `Adaptation`.
 
 
 @dataclass(frozen=True)

@@ -97,6 +97,7 @@ class SearchProgram:
         evaluate = Evaluator(self.formula, request) if self.formula else None
         problem = Problem(request, partial(self.limiter, request), evaluate)
         rollouts.start(request.window, problem.limit)
+        rollouts.correct(request.correction)
 
         by_likelihood = self.settings.objective == "likelihood"
         # Where states are tokens, the beam search also chooses those between committed commands.

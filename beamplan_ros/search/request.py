@@ -46,6 +46,7 @@ class Request(Generic[Array]):
     priorities: Array  # [constraints]
     known_circle: Array  # [3]
     path_origin: Array  # [3]
+    correction: Array  # [F + 1 or 0, N]: of the dynamics.
     window: Array  # The model's own, ending on the measured state. Its length may vary.
 
 
@@ -86,6 +87,7 @@ class RequestBuilder:
         position = settings.position_for(model.info)
         self._blind = BlindSectors(model, position) if position and "clearance" in uses else None
         self._shapes = Request(  # type: ignore[type-var]
+            correction=(model.correction_size, states),
             window=(-1,),
             max_change=(actions,),
             action_bounds=(2, actions),
@@ -130,6 +132,8 @@ class RequestBuilder:
         request = self.unpack(flat, flat)
         with np.errstate(over="ignore"):  # A huge limit becomes infinite, as it was meant.
             request.origin[:] = origin
+            if situation.correction is not None:
+                request.correction[:] = situation.correction
             request.action_bounds[:] = [[-np.inf], [np.inf]]
             if self._blind and len(sectors := situation.scene.blind_sectors):
                 request.action_bounds[:] = self._blind.action_bounds(

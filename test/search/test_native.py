@@ -74,6 +74,7 @@ def test_it_finds_the_references_best_plan(objective, random):
         search.example(random.randrange(5), seed=random.randrange(100)),
         max_change=random.choice([None, np.full(actions, 0.3)]),
         last_plan=list(np.random.default_rng(0).uniform(-1, 1, (random.choice([0, 5]), actions))),
+        correction=np.random.default_rng(1).normal(0, 0.01, (model.correction_size, states)),
     )
     request = search.program.request(situation)
     noise, expected = reference(search, request)

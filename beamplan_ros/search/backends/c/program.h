@@ -56,8 +56,28 @@ static void replay(Tile *t, Chosen *plans, int count, float *answer, size_t stri
     answer[0] = t->violations[r] + plans[r].violation, answer[1] = plans[r].score;
 }
 
+/* The dynamics' linear part with the request's correction added, so that no row pays for it. */
+static Layer corrected_line(Tile *t) {
+  Layer line = *t->program->line.layers;
+  size_t size = (size_t)line.inputs * line.outputs, states = t->program->states;
+  float *weights = allocate(t, size + line.outputs, sizeof(float)), *bias = weights + size;
+  if (t->out_of_memory) return line;
+  memcpy(weights, line.weights, size * sizeof(float));
+  memcpy(bias, line.bias, line.outputs * sizeof(float));
+  for (size_t n = 0; n < states; n++) {
+    const float *column = t->request->correction + n;
+    float *block = weights + (n - n % BLOCK) * line.inputs + n % BLOCK;
+    for (int i = 0; i < line.inputs; i++) block[i * BLOCK] += column[i * states];
+    bias[n] += column[line.inputs * states];
+  }
+  line.weights = weights, line.bias = bias;
+  return line;
+}
+
 /* answer: [SHOWN, stride]. Return how many of its rows are filled, or 0 if memory ran out. */
 int ENTRY(search)(const Program *p, const Request *request, float *answer, size_t stride) {
+  Program corrected = *p;
+  p = &corrected;
   Tile tile = {.program = p, .request = request, .observed = p->states * (1 + p->memory)}, *t = &tile;
   t->window_size = t->observed + p->commands * p->actions, t->row_size = t->window_size + p->actions;
   Column **buffers[] = {&t->x, &t->wanted, &t->features, &t->change, t->scratch, t->scratch + 1};
@@ -66,6 +86,9 @@ int ENTRY(search)(const Program *p, const Request *request, float *answer, size_
   Start start = {.window = allocate(t, t->row_size, sizeof(float))};
   size_t plan_size = (size_t)p->steps * (p->actions + p->states);
   float *plans = allocate(t, SHOWN * plan_size, sizeof(float));
+
+  Layer line = corrected_line(t);
+  corrected.line.layers = &line;
 
   int count = 0;
   if (!t->out_of_memory) {

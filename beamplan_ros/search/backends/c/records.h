@@ -48,6 +48,6 @@ typedef struct {
   const float *goal, *goal_scale, *obstacles, *path;
   const double *origin, *cost_now, *cost_scale, *scalars, *bands, *priorities;
   const double *known_circle, *path_origin;
-  const float *window, *gains, *offsets, *penalties;
+  const float *correction, *window, *gains, *offsets, *penalties;
   int obstacle_count;
 } Request;
