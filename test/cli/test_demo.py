@@ -7,15 +7,37 @@ import pytest
 from beamplan_ros.cli.main import main
 from beamplan_ros.ros.client import PlannerClient
 
+SMALL_SEARCH = ["--beam-width", "8", "--horizon", "5"]
+
+
+def one_episode(*flags):
+    """Return the demo's result, and what it showed."""
+    command = [sys.executable, "-m", "beamplan_ros.cli.main", "demo", "--episodes", "1", "--json"]
+    ended = subprocess.run(
+        [*command, *flags], capture_output=True, text=True, timeout=300, check=True
+    )
+    return json.loads(ended.stdout), ended.stderr
+
 
 def test_the_demo_runs_in_real_time_and_prints_one_json_object():
-    flags = ["--episodes", "1", "--beam-width", "8", "--horizon", "5", "--json"]
-    command = [sys.executable, "-m", "beamplan_ros.cli.main", "demo", *flags]
-    ended = subprocess.run(command, capture_output=True, text=True, timeout=300, check=True)
-    result = json.loads(ended.stdout)
+    result, shown = one_episode(*SMALL_SEARCH)
     assert len(result["returns"]) == 1 and result["steps"] == 200
-    assert 0 <= result["missed_ticks"] <= result["ticks"] and result["ticks"] >= 190
-    assert result["plan_ms_p99"] > 0 and "Missed ticks" in ended.stderr
+    # How many plans come in time depends on the machine's load, so only a few must.
+    assert 0 <= result["missed_ticks"] < 0.9 * result["ticks"] and result["ticks"] >= 190
+    assert result["plan_ms_p99"] > 0 and "Missed ticks" in shown
+
+
+def test_in_lockstep_the_ticks_get_their_plans_and_the_pendulum_swings_up():
+    result, _ = one_episode("--lockstep", *SMALL_SEARCH)
+    # The watchdog keeps real time, so it may still take a few ticks from a stalled process.
+    assert result["missed_ticks"] <= 10 and result["ticks"] >= 200
+    assert result["mean_return"] > -400  # About -120; with no torque, -980.
+
+
+def test_the_base_of_make_demo_passes_the_posts_and_rests_at_its_goal():
+    result, shown = one_episode("--task", "navigation", "--lockstep")
+    assert result["returns"] == [1] and result["finished"] == 1  # Touching anything earns 0.
+    assert "1 of 1" in shown
 
 
 def test_the_robot_starts_only_once_the_planner_is_heard(monkeypatch, capsys):
