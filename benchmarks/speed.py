@@ -89,7 +89,7 @@ def busy():
 def scene():
     from nav_msgs.msg import OccupancyGrid
 
-    from beamplan_ros.control.geometry import Map, Transform
+    from beamplan_ros.control.occupancy import OccupancyMap
     from beamplan_ros.sim.base import Navigation
 
     room, random = Navigation(), np.random.default_rng(0)
@@ -103,9 +103,16 @@ def scene():
     blocks = random.random((50, 50)) < 0.2
     blocks[23:27, 19:24] = False  # Round the robot.
     grid.data = (100 * blocks.repeat(8, axis=0).repeat(8, axis=1)).ravel().tolist()
+
+    def map_outline():
+        occupancy = OccupancyMap(grid)
+        position = occupancy.origin.inverse.apply(state[:2])
+        outline, _ = occupancy.outline(position, unknown_is_free=False)
+        return occupancy.origin.apply(outline)
+
     for name, points in (
         ("a scan of 360 points", lambda: scan),
-        ("a new 400 x 400 map", lambda: Map(grid, True).points(Transform.planar(), state[:2])),
+        ("a new 400 x 400 map", map_outline),
     ):
         given = {"state": state, "goal": [1.5, 0, *[None] * 6]}
         found = times_ms(lambda: planner.step(**given, obstacles=points()))  # noqa: B023
@@ -126,7 +133,7 @@ def multiplies():
         layers = (it for net in networks for it in net.modules() if isinstance(it, torch.nn.Linear))
         return 2 * sum(it.weight.numel() for it in layers)
 
-    # The policy and the dynamics run once a beam, and the outcome once a proposal.
+    # The policy and the dynamics run once a beam, and the reward and value head once a proposal.
     once_a_beam = flop(model.policy.net, model.policy.normal_head, model.dynamics.net)
     gflop = ((steps - 1) * beams * once_a_beam + steps * rows * flop(model.outcome.net)) / 1e9
     ms, rate = plan_ms("hopper", "reward"), matmul_gflops(torch.device("cpu"), 2)
