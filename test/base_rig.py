@@ -12,12 +12,13 @@ from sensor_msgs.msg import LaserScan
 from beamplan_ros.config.parameter_file import read_parameters
 from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.control.controller import Controller
-from beamplan_ros.control.diagnostics import status_of
+from beamplan_ros.control.diagnostics import has_reached, status_of
 from beamplan_ros.control.frames import Anchor
 from beamplan_ros.control.geometry import Transform
 from beamplan_ros.control.state_machine import StateMachine
+from beamplan_ros.control.stepped import LocalSearcher
 from beamplan_ros.control.worker.process import search_for
-from beamplan_ros.control.worker.protocol import Answer
+from beamplan_ros.control.worker.protocol import Job
 from beamplan_ros.models.checkpoint import load_model
 from beamplan_ros.ros.demo_tasks import find_config
 from beamplan_ros.ros.simulated_robot import Sensors
@@ -52,18 +53,22 @@ class BaseRig:
     `laser` and `odometry` may be replaced, and `each_tick` is called before they are.
     """
 
-    problem, busy = None, False
-
     def __init__(self, posts=(), **values):
         shipped = read_parameters(find_config("navigation.yaml"))
         kept = {name: it for name, it in shipped.items() if name not in DEFAULTS}
         values = {**kept, "beam_width": 64, "scan_mount": [0.0, 0.0, 0.0], **values}
         self.configuration = configuration = Configuration.from_values(values)
-        self.searches = search_for(configuration.job, load_model(configuration.model.path))
-        self.serving = configuration.job.settings
-        self.now_ns, self.answer, self.sent = 1000 * TICK_NS, None, [np.zeros(2)]
+        searches = search_for(Job.of(configuration), load_model(configuration.model.path))
+        self.now_ns = 1000 * TICK_NS
+        self.sent = [np.zeros(2)]
         self.machine = StateMachine(lambda: self.now_ns)
-        self.controller = Controller(configuration, self, self, self.machine, lambda: self.now_ns)
+        self.controller = Controller(
+            configuration,
+            LocalSearcher(searches),
+            self.sent.append,
+            self.machine,
+            lambda: self.now_ns,
+        )
         self.base, self.posts, self.gap = Base(), posts, math.inf
         self.observation, _ = self.base.reset(seed=0)
         self.sensors = Sensors(configuration.mapping, self.observation)
@@ -72,23 +77,13 @@ class BaseRig:
     def each_tick(self):
         pass
 
-    def submit(self, situation):
-        plan = self.searches.for_situation(situation).plan(situation)
-        self.answer = Answer.of(plan, 0.0, details=False)
-        self.situation, self.busy = situation, True
+    @property
+    def situation(self):
+        return self.controller.follower.source.situation
 
-    def poll(self):
-        answer, self.answer, self.busy = self.answer, None, False
-        return answer
-
-    def command(self, action):
-        self.sent.append(action)
-
-    def state(self, state):
-        pass
-
-    def plan(self, answer, request):
-        pass
+    @property
+    def has_reached(self):
+        return has_reached(self.controller)
 
     @property
     def stamp(self):

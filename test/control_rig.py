@@ -56,7 +56,7 @@ class Rig:
         self.controller = Controller(
             configuration(info, **values),
             self,
-            self,
+            self.command,
             self.machine,
             lambda: self.now_ms * MS,
             self.clock,
@@ -81,12 +81,6 @@ class Rig:
 
     def command(self, action):
         self.sent.append((self.now_ms, round(action.item(), 6)))
-
-    def state(self, state):
-        pass
-
-    def plan(self, answer, request):
-        pass
 
     @property
     def values(self):

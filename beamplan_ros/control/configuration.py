@@ -4,23 +4,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
-from math import atan2, ceil, isclose
+from math import isclose
 from typing import Any
 
 import numpy as np
 
-from beamplan_ros.config.mapping import Mapping, check_signals
+from beamplan_ros.config.mapping import Mapping
 from beamplan_ros.config.parameters.nodes import VARIABLES, PlannerParameters, variables_in
 from beamplan_ros.config.topics import ARRAY, Input
-from beamplan_ros.control.geometry import Transform
-from beamplan_ros.control.limits import ActionLimits, Box, Fallback, training_box
-from beamplan_ros.control.model_file import ModelFile
-from beamplan_ros.control.worker.protocol import Job
+from beamplan_ros.control.limits import ActionLimits, Box
+from beamplan_ros.control.model_file import SAME_RATE, ModelFile
 from beamplan_ros.errors import InputError
 from beamplan_ros.models.info import ModelInfo
-from beamplan_ros.models.profile import MAX_STOP_TICKS
-from beamplan_ros.names import numbered, suggest
-from beamplan_ros.search.plan import Limits
+from beamplan_ros.names import suggest
 from beamplan_ros.search.settings import AUTO
 
 # With no delay, the share of a period that a command waits for its search. The rest is for DDS.
@@ -75,15 +71,9 @@ class Configuration:
                 f"The command {cause}, so fallback must be named: a number for all actions, a list "
                 "of numbers, hold or silence. docs/safety.md says which."
             )
-        self.fallback = Fallback(parameters.fallback, info.action_names)
         self.bounds = Box.checked(
             "state", info.state_names, parameters.state_min, parameters.state_max
         )
-        self._boxes = {
-            (it.objective, far): training_box(info, it, far=far)
-            for it in self.settings.alternatives(info)
-            for far in (False, True)
-        }
         self.path_columns = self.settings.position_for(info) if parameters.path_x else []
         self.heading_columns = _heading_columns(parameters.path_heading, info.state_names)
         mount = parameters.scan_mount
@@ -118,45 +108,14 @@ class Configuration:
         self, values: dict[str, Any], model: ModelFile | None = None
     ) -> "Configuration":
         """The same mapping under other parameters, and perhaps another model of the same robot."""
-        parameters, variables = PlannerParameters.from_values(values), variables_in(values)
-        if model is None or model == self.model:
-            return replace(self, parameters=parameters, variables=variables)
-        check_signals(model.info, self.info.state_names, self.info.action_names)
-        self._refuse_a_guess(model)
-        old, new = (it.time_step or self.period_ns / 1e9 for it in (self.info, model.info))
-        if not isclose(old, new, rel_tol=0.01):
-            raise InputError(
-                f"'{model.name}' was trained at {1 / new:g} Hz, and the model in control at "
-                f"{1 / old:g} Hz. Deactivate the node to change the rate."
-            )
-        same = {
-            name: vars(self.info)[name] for name in ("state_names", "action_names", "time_step")
+        changes: dict[str, Any] = {
+            "parameters": PlannerParameters.from_values(values),
+            "variables": variables_in(values),
         }
-        return replace(
-            self,
-            parameters=parameters,
-            info=replace(model.info, **same),
-            variables=variables,
-            model=model,
-            logged=self.logged or self.info,
-        )
-
-    def _refuse_a_guess(self, model: ModelFile) -> None:
-        """Refuse a model that only has the right sizes, unless it learned from the same logs."""
-        old, new = self.info, model.info
-        episodes = [{*it.training.get("episodes", "").split()} for it in (old, new)]
-        lacks = {
-            f"names for its {kind}": theirs == numbered(kind, len(ours)) != ours
-            for kind, ours, theirs in (
-                ("state", old.state_names, new.state_names),
-                ("action", old.action_names, new.action_names),
-            )
-        } | {"time step": old.time_step and not new.time_step}
-        for what in filter(lacks.get, lacks if episodes[0].isdisjoint(episodes[1]) else ()):
-            raise InputError(
-                f"'{model.name}' has no {what}, so nothing shows that it is a model of this robot. "
-                "Deactivate the node to change to it."
-            )
+        if model is None or model == self.model:
+            return replace(self, **changes)
+        info = model.info_in_place_of(self.info, self.period_ns / 1e9)
+        return replace(self, info=info, model=model, logged=self.logged or self.info, **changes)
 
     def refuse_unread(self, names: Iterable[str]) -> None:
         """Refuse those of the parameters `names` that are variables which no expression reads."""
@@ -189,19 +148,11 @@ class Configuration:
         sources = (it for it in self.mapping.inputs if it.type != ARRAY)
         return next((it for it in sources if not it.signals.keys().isdisjoint(names)), None)
 
-    def pose_in(self, state: np.ndarray) -> Transform | None:
-        if not self.path_columns:
-            return None
-        heading = state[self.heading_columns]
-        yaw = atan2(*heading[::-1]) if len(heading) == 2 else heading.sum()
-        x, y = state[self.path_columns]
-        return Transform.planar(x, y, yaw)
-
     @property
     def warnings(self) -> list[str]:
-        parameters, found = self.parameters, []
-        for name in self.settings.unread_variables(self.info):
-            found.append(f"No expression reads the variable '{name}'.")
+        parameters = self.parameters
+        unread = self.settings.unread_variables(self.info)
+        found = [f"No expression reads the variable '{name}'." for name in unread]
         if self.budget_ticks < parameters.delay_steps:
             found.append(
                 f"A search may take {self.budget_ticks} ticks, not delay_steps "
@@ -209,89 +160,6 @@ class Configuration:
                 f"state_timeout each span {2 * parameters.delay_steps} ticks."
             )
         return found
-
-    def next_command(
-        self, planned: np.ndarray | None, previous: np.ndarray | None
-    ) -> np.ndarray | None:
-        """The planned command or, with none, a move toward the fallback; within the limits."""
-        wanted = self.fallback.command(previous) if planned is None else planned
-        return None if wanted is None else self.limits.apply(wanted, previous)
-
-    def stopping_command(self, previous: np.ndarray | None) -> np.ndarray | None:
-        """As `next_command` with no plan, but it ends at a fallback that lies outside the range."""
-        command, values = self.next_command(None, previous), self.fallback.values
-        if values is None or previous is None or command is None:
-            return command
-        at_edge = previous.clip(self.limits.box.low, self.limits.box.high) == command
-        return np.where(at_edge, values, command)
-
-    def held_command(self, state: np.ndarray, last: np.ndarray | None) -> np.ndarray | None:
-        """The command that a robot in `state` holds, where `last` is unknown or may be outdated."""
-        profile = self.info.profile
-        if not any(profile.relative):
-            return last
-        if last is None and self.fallback.values is not None:
-            last = np.where(profile.relative, profile.paired_command(state), self.fallback.values)
-        return profile.held_command(state, last)
-
-    def bounds_problem(self, state: np.ndarray) -> str | None:
-        outside = self.bounds.outside(state)
-        return f"the state is out of bounds: {outside[0]}" if outside else None
-
-    def outside_training(self, state: np.ndarray, objective: str, far: bool = False) -> list[str]:
-        return self._boxes[objective, far].outside(state)
-
-    def state_problem(self, state: np.ndarray, objective: str) -> str | None:
-        """Say why `state` [N] is a fault."""
-        choice = self.parameters.outside_training
-        if problem := self.bounds_problem(state):
-            return problem
-        if choice != "warn" and (
-            outside := self.outside_training(state, objective, choice == AUTO)
-        ):
-            return f"the state has left the training range: {outside[0]}"
-        return None
-
-    def start_problem(self, command: np.ndarray | None) -> str | None:
-        """Say why the rate limit cannot hold for a robot that now has `command` [M]."""
-        limits, profile = self.limits, self.info.profile
-        if command is None and limits.needs_start:
-            return (
-                "action_rate_limit has no command to start from: publish the one that the robot "
-                f"now holds on {self.mapping.command.topic}"
-            )
-        if command is not None:
-            nearest = command.clip(limits.box.low, limits.box.high)
-            jumps = profile.relative & (np.abs(nearest - command) > limits.step)
-            if outside := limits.box.outside(np.where(jumps, command, nearest)):
-                return f"a joint would jump into the range of its commands: {outside[0]}"
-        return None
-
-    @property
-    def job(self) -> Job:
-        parameters, limits, info = self.parameters, self.limits, self.info
-        is_the_models = parameters.action_min == parameters.action_max == AUTO and not self.logged
-        action_range = (
-            None if is_the_models else (limits.box.low.tolist(), limits.box.high.tolist())
-        )
-        braking_ticks = 0
-        if self.settings.constraints:
-            largest = np.maximum(-np.array(info.action_min), info.action_max)
-            ticks = np.where(info.profile.relative, 0, largest / limits.step).max()
-            braking_ticks = min(ceil(ticks), MAX_STOP_TICKS)
-        return Job(
-            names=[info.state_names, info.action_names],
-            device=parameters.device,
-            seed=parameters.seed,
-            limits=Limits(
-                action_range,
-                parameters.delay_steps,
-                braking_ticks,
-                bool(np.isfinite(limits.step).any()),
-            ),
-            # Their values come with each situation, so that changing one builds nothing.
-            settings=replace(self.settings, variables=dict.fromkeys(self.variables, 0.0)),
-        )
 
 
 def _heading_columns(name: str, state_names: list[str]) -> list[int]:
@@ -314,7 +182,7 @@ def _control_rate(parameters: PlannerParameters, info: ModelInfo) -> float:
         return parameters.control_rate
     trained = 1 / info.time_step
     rate = parameters.control_rate or trained
-    if not (parameters.allow_rate_mismatch or isclose(rate, trained, rel_tol=0.01)):
+    if not (parameters.allow_rate_mismatch or isclose(rate, trained, rel_tol=SAME_RATE)):
         raise InputError(
             f"control_rate is {rate:g} Hz, but the model was trained at {trained:g} Hz, so its "
             "predictions would be wrong. Use that rate, train again, or set allow_rate_mismatch."

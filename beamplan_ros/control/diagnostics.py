@@ -22,6 +22,13 @@ class Status(NamedTuple):
     message: str
 
 
+def has_reached(controller: Controller) -> bool:
+    """Never of a goal that has been replaced since, or whose replacement was refused."""
+    source = controller.follower.source
+    is_current = source is not None and source.task_revision == controller.task.revision
+    return is_current and controller.follower.reached and not controller.task.refusal
+
+
 def status_of(
     controller: Controller, *, recently_missed: bool = False, error_ratio: float | None = None
 ) -> Status:
@@ -36,7 +43,7 @@ def status_of(
     if problem and not machine.is_active:
         return Status(Level.WARN, f"Inactive: {'; '.join([problem, *warnings])}.")
     mode = "Active" if machine.is_active else "Inactive (shadow mode)"
-    if outside := controller.observations.outside_training:
+    if outside := controller.monitor.outside_training:
         warnings.append(f"outside the training range: {outside[0]}")
     if recently_missed:
         warnings.append("missing ticks: lower beam_width or horizon")
@@ -48,13 +55,11 @@ def status_of(
 
 def warnings_of(controller: Controller, error_ratio: float | None) -> list[str]:
     """Those that the log has too. What stands before a colon is the same while one lasts."""
-    parameters, recorder = controller.configuration.parameters, controller.observations.recorder
-    remedy = "sending the fallback" if parameters.on_infeasible == "fallback" else "violating least"
+    recorder = controller.recorder
+    remedy = "sending the fallback" if controller.rejects_plan else "violating least"
     changed = f"predictions are {error_ratio or 0:.1f} times as far off as in training"
     task, obstacles = controller.task, controller.obstacles
-    avoids = task.resolve(controller.configuration.settings).uses(
-        "clearance", controller.configuration.info
-    )
+    avoids = task.uses("clearance")
     why_stuck = "this is a local planner, and a dead end needs a path"
     if avoids and obstacles.blind_angle:
         degrees = math.degrees(obstacles.blind_angle)
@@ -65,7 +70,7 @@ def warnings_of(controller: Controller, error_ratio: float | None) -> list[str]:
         (task.refusal, f"the last goal or path was refused: {task.refusal}"),
         (task.ignored, f"{task.ignored}"),
         (avoids and obstacles.map_refusal, f"the last map was refused: {obstacles.map_refusal}"),
-        (not controller.is_feasible, f"no plan meets the constraints: {remedy}"),
+        (not controller.follower.feasible, f"no plan meets the constraints: {remedy}"),
         (task.is_stuck, f"making no progress: {why_stuck}"),
         (recorder and recorder.problem, f"not recording: {recorder and recorder.problem}"),
         (

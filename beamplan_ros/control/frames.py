@@ -12,7 +12,7 @@ from beamplan_ros.config.fields import stamp_ns
 from beamplan_ros.control.geometry import Transform, pose_numbers
 from beamplan_ros.errors import InputError
 
-_HISTORY = 1000  # Transforms kept of each link.
+_HISTORY = 1000  # Transforms kept of each link: seconds of a fast one, to place late scans by.
 # A link's newest transform also serves this long after it, or for twice its interval if that is
 # longer. Any later, the robot may have moved too far for a scan to be placed by it.
 _LEAST_EXTRAPOLATION_NS = 100_000_000
@@ -89,6 +89,8 @@ class Frames:
     def __init__(self, now_ns: Callable[[], int]) -> None:
         self.ours = ""
         self.timeout_ns = 0
+        self.pose_frame = ""  # In which the state gives the robot's pose, if its message says.
+        self.body_frame = ""  # The frame whose pose that is.
         self.why_unknown = "/tf has no transform between them"
         self._now_ns = now_ns
         self._links: dict[str, _Link] = {}
@@ -107,6 +109,20 @@ class Frames:
                     parent, is_static=static, is_namespaced=namespaced
                 )
             link.add(stamp_ns(stamped), pose, received_ns)
+
+    def note_robot(self, message: Any) -> None:
+        """Read the frames of the message with the robot's pose, or of None if there is no such."""
+        self.pose_frame = message.header.frame_id.lstrip("/") if hasattr(message, "header") else ""
+        self.body_frame = getattr(message, "child_frame_id", "")
+
+    @property
+    def problem(self) -> str | None:
+        if self.pose_frame in ("", self.ours) or not self.are_joined(self.pose_frame, ""):
+            return None
+        return (
+            f"the robot's position comes in the frame '{self.pose_frame[:80]}', and "
+            f"path_frame is '{self.ours}'"
+        )
 
     def rewind(self, now_ns: int) -> None:
         for link in self._links.values():

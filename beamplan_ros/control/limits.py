@@ -1,4 +1,4 @@
-"""What may be commanded, which states are acceptable, and what is sent when all else fails."""
+"""What may be commanded, and what is sent when there is no plan to follow."""
 
 from dataclasses import dataclass
 
@@ -9,15 +9,10 @@ from beamplan_ros.config.parameters.table import Numbers
 from beamplan_ros.errors import InputError
 from beamplan_ros.models.info import ModelInfo
 from beamplan_ros.names import listed
-from beamplan_ros.search.settings import SearchSettings
-
-# Logs only come near a signal's true extremes, so "outside" starts this share of the range beyond.
-TRAINING_MARGIN = 0.1
-FAR_MARGIN = 0.5
 
 
 def per_signal(name: str, values: Numbers | list[float], signals: list[str]) -> np.ndarray:
-    """Spread the parameter `name` over the signals: [len(signals)]."""
+    """Give the parameter `name` a value for each signal: [len(signals)]."""
     if len(values) not in (1, len(signals)):
         raise InputError(
             f"{name} has {len(values)} values. Give one for all, or one for each of: "
@@ -61,38 +56,18 @@ class Box:
         ]
 
 
-def training_box(info: ModelInfo, settings: SearchSettings, *, far: bool = False) -> Box:
-    """The states that the model knows, as far as this objective relies on it.
-
-    `far` gives the box beyond which it knows nothing.
-    """
-    low, high = np.array(info.state_min), np.array(info.state_max)
-    margin = (FAR_MARGIN if far else TRAINING_MARGIN) * (high - low)
-    margin += 1e-6 * np.abs(high - info.profile.origin)  # Logs are float32.
-    if settings.proposes_widely:  # These read only the dynamics.
-        margin[np.logical_not(info.profile.dynamics_inputs)] = np.inf
-    if far:
-        margin[low == high] = np.inf  # The model cannot have learned to read a constant.
-    if far or settings.proposes_widely:
-        margin[settings.position_for(info) if settings.path_x else []] = (
-            np.inf
-        )  # A base is anywhere.
-    return Box(info.state_names, low - margin, high + margin)
-
-
 class ActionLimits:
-    """The range of each action and how far it may move in one tick."""
+    """The range of each action, how far it may change in one tick, and the fallback."""
 
     def __init__(
         self, parameters: PlannerParameters, names: list[str], logged: ModelInfo, period_s: float
     ) -> None:
         """`logged` says what `auto` means."""
-        low, high = parameters.action_min, parameters.action_max
         self.box = Box.checked(
             "action",
             names,
-            logged.action_min if isinstance(low, str) else low,
-            logged.action_max if isinstance(high, str) else high,
+            logged.action_min if isinstance(parameters.action_min, str) else parameters.action_min,
+            logged.action_max if isinstance(parameters.action_max, str) else parameters.action_max,
         )
         rate: np.ndarray
         if isinstance(parameters.action_rate_limit, str):
@@ -105,27 +80,33 @@ class ActionLimits:
         self.step = rate * period_s
         # A limit that the user chose holds for the first command too.
         self.needs_start = parameters.action_rate_limit != AUTO and bool(np.isfinite(rate).any())
-
-    def apply(self, action: np.ndarray, previous: np.ndarray | None) -> np.ndarray:
-        """The allowed command nearest to `action` [M]. The range wins over the rate."""
-        if previous is not None:
-            action = np.minimum(np.maximum(action, previous - self.step), previous + self.step)
-        return np.minimum(np.maximum(action, self.box.low), self.box.high)
-
-
-class Fallback:
-    """The user's choice of command for when there is no plan to follow."""
-
-    def __init__(self, choice: Numbers | str, action_names: list[str]) -> None:
-        self.holds = choice == "hold"
-        self.values: np.ndarray | None = None
-        if choice == AUTO:
-            choice = (0.0,)
+        choice = (0.0,) if parameters.fallback == AUTO else parameters.fallback
+        self._holds = choice == "hold"
+        self.fixed_fallback: np.ndarray | None = None
         if not isinstance(choice, str):
-            self.values = per_signal("fallback", choice, action_names)
-            if not np.isfinite(self.values).all():
+            self.fixed_fallback = per_signal("fallback", choice, names)
+            if not np.isfinite(self.fixed_fallback).all():
                 raise InputError("The values of fallback must be finite.")
 
-    def command(self, last: np.ndarray | None) -> np.ndarray | None:
-        """What to send after the command `last`; None is silence."""
-        return last if self.holds else self.values
+    def fallback(self, previous: np.ndarray | None) -> np.ndarray | None:
+        """What to send after the command `previous` [M], whatever the limits. None is silence."""
+        return previous if self._holds else self.fixed_fallback
+
+    def next_command(
+        self, planned: np.ndarray | None, previous: np.ndarray | None
+    ) -> np.ndarray | None:
+        """The allowed command [M] that is nearest to the planned one or else to the fallback."""
+        action = self.fallback(previous) if planned is None else planned
+        if action is None:
+            return None
+        if previous is not None:
+            action = np.minimum(np.maximum(action, previous - self.step), previous + self.step)
+        return np.minimum(np.maximum(action, self.box.low), self.box.high)  # The range wins.
+
+    def stopping_command(self, previous: np.ndarray | None) -> np.ndarray | None:
+        """As `next_command` with no plan, but it ends at a fallback that lies outside the range."""
+        command = self.next_command(None, previous)
+        if self.fixed_fallback is None or previous is None or command is None:
+            return command
+        at_edge = previous.clip(self.box.low, self.box.high) == command
+        return np.where(at_edge, self.fixed_fallback, command)

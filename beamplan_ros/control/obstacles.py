@@ -1,15 +1,16 @@
 """What the laser and the map say is in the way, and whether that can be relied on."""
 
 import math
-from functools import partial
 from typing import Any
 
 import numpy as np
 
+from beamplan_ros.config.fields import stamp_ns
 from beamplan_ros.control.configuration import Configuration
-from beamplan_ros.control.frames import Anchor, Frames, UnknownFrameError
+from beamplan_ros.control.frames import Anchor, Frames, Moment, UnknownFrameError
 from beamplan_ros.control.geometry import Transform
 from beamplan_ros.control.laser import Laser, Reading
+from beamplan_ros.control.observation_buffer import ObservationBuffer
 from beamplan_ros.control.occupancy import OccupancyMap
 from beamplan_ros.control.scans import View
 from beamplan_ros.errors import InputError, as_clause
@@ -20,32 +21,44 @@ from beamplan_ros.search.settings import AUTO, SearchSettings
 
 
 class Obstacles:
-    def __init__(self, frames: Frames) -> None:
+    def __init__(self, configuration: Configuration, frames: Frames) -> None:
+        self.configuration = configuration
+        self.are_sensed = True  # Or else the caller puts them into the surroundings itself.
+        self.problem: str | None = None  # As of the last tick, scan or map.
         self.laser = Laser()
         self.map: OccupancyMap | None = None
         self.map_refusal: str | None = None  # Of the newest map. The one before it stays.
         self.guessed_frame: str | None = None  # A scan's that /tf lacks, placed by scan_mount.
-        self.body_frame = ""  # The frame whose pose the state holds, if its message says.
         self._frames = frames
         self._map_anchor: Anchor | None = None
 
-    def inherit(self, old: "Obstacles", *, same_scans: bool, same_maps: bool) -> None:
-        self.laser.is_expected = same_scans and old.laser.is_expected
-        if same_maps:  # It may never be sent again.
+    def inherit(self, old: "Obstacles") -> None:
+        ours, theirs = (it.configuration.parameters.sensor_topics for it in (self, old))
+        self.laser.is_expected = ours.get("scan") == theirs.get("scan") and old.laser.is_expected
+        if ours.get("map") == theirs.get("map"):  # It may never be sent again.
             self.map = old.map
             self.map_refusal = old.map_refusal
             self._map_anchor = old._map_anchor
 
     def receive_map(self, grid: Any) -> None:
         try:
-            self.map, self._map_anchor, self.map_refusal = OccupancyMap(grid), None, None
+            self.map = OccupancyMap(grid)
+            self._map_anchor = self.map_refusal = None
         except InputError as error:
             self.map_refusal = as_clause(error)
 
-    def place_scan(self, configuration: Configuration) -> None:
-        self.laser.update(partial(self._view_of, configuration))
+    def note_pose(self, observations: ObservationBuffer, message: Any, received_ns: int) -> None:
+        """Keep the robot's pose as of this message, to place scans by."""
+        sample = observations.newest_sample() if self.laser.is_expected else None
+        if sample and (pose := self._pose_in(sample.state)):
+            self.laser.note_pose(Moment(stamp_ns(message), received_ns), pose)
 
-    def problem(
+    def update(self, settings: SearchSettings, state: np.ndarray | None, now_ns: int) -> None:
+        """Place the newest scan, as the frames stand now."""
+        self.laser.update(self._view_of)
+        self.problem = self.shortfall(self.configuration, settings, state, now_ns)
+
+    def shortfall(
         self,
         configuration: Configuration,
         settings: SearchSettings,
@@ -54,7 +67,7 @@ class Obstacles:
     ) -> str | None:
         """Say why a search with these settings would not know of every obstacle."""
         parameters, laser = configuration.parameters, self.laser
-        if not settings.uses("clearance", configuration.info):
+        if not (self.are_sensed and settings.uses("clearance", configuration.info)):
             return None
         needs_scan = laser.is_expected or parameters.scan_topic not in (AUTO, "")
         needs_map = self.map or self.map_refusal or parameters.map_topic not in (AUTO, "")
@@ -80,19 +93,23 @@ class Obstacles:
         return self.laser.current[1].blind_sectors[:, 1].sum() if self.laser.current else 0.0
 
     def describe(
-        self,
-        surroundings: Surroundings,
-        configuration: Configuration,
-        settings: SearchSettings,
-        state: np.ndarray,
-    ) -> None:
-        """Fill in `surroundings` for a plan from `state` [N], where there is no `problem`."""
-        position, points = _position(configuration, settings, state), [self.laser.hits[:, :2]]
+        self, surroundings: Surroundings, settings: SearchSettings, state: np.ndarray, now_ns: int
+    ) -> bool:
+        """Fill in `surroundings` for a plan from `state` [N], and say whether that was possible."""
+        configuration = self.configuration
+        if not (self.are_sensed and settings.uses("clearance", configuration.info)):
+            return True
+        # The search, or a transform's age, may have changed since the tick began.
+        self.problem = self.shortfall(configuration, settings, state, now_ns)
+        if self.problem or (self.laser.usable_ns is not None and self.laser.current is None):
+            return False
+        position = _position(configuration, settings, state)
+        points = [self.laser.hits[:, :2]]
         radius = np.inf
         if self.laser.current:
             reading, view = self.laser.current
             radius = reading.scan.range_max - math.dist(position, view.placement.translation[:2])
-            now, then = configuration.pose_in(state), self.laser.pose_at(reading.moment)
+            now, then = self._pose_in(state), self.laser.pose_at(reading.moment)
             turned = now.yaw - then[0].yaw if now and then else 0.0
             surroundings.blind_sectors = view.blind_sectors + np.array([turned, 0])
         if self.map:
@@ -103,6 +120,15 @@ class Obstacles:
             radius = min(radius, whole)
         surroundings.obstacles = np.vstack(points)
         surroundings.known_radius = max(radius, 0.0)
+        return True
+
+    def _pose_in(self, state: np.ndarray) -> Transform | None:
+        if not self.configuration.path_columns:
+            return None
+        heading = state[self.configuration.heading_columns]
+        yaw = math.atan2(*heading[::-1]) if len(heading) == 2 else heading.sum()
+        x, y = state[self.configuration.path_columns]
+        return Transform.planar(x, y, yaw)
 
     def _map_problem(self, configuration: Configuration, position: np.ndarray) -> str | None:
         assert self.map
@@ -118,34 +144,34 @@ class Obstacles:
         self._map_anchor = self._map_anchor or self._frames.anchor(grid.frame, "map")
         return self._frames.place(self._map_anchor, "map").after(grid.origin)
 
-    def _view_of(self, configuration: Configuration, reading: Reading) -> View:
+    def _view_of(self, reading: Reading) -> View:
         pose, _ = self.laser.pose_at(reading.moment) or (None, None)
-        placement = self._laser_placement(configuration, reading, pose)
+        placement = self._laser_placement(reading, pose)
         centre = (pose or placement).translation[:2]
-        return reading.scan.view(placement, centre, configuration.parameters.scan_ignore_radius)
+        return reading.scan.view(
+            placement, centre, self.configuration.parameters.scan_ignore_radius
+        )
 
-    def _laser_placement(
-        self, configuration: Configuration, reading: Reading, pose: Transform | None
-    ) -> Transform:
+    def _laser_placement(self, reading: Reading, pose: Transform | None) -> Transform:
         """By /tf where it has the laser's frame, however stale that is, and else by the pose."""
-        frames, frame, mount = self._frames, reading.frame, configuration.parameters.scan_mount
-        is_on_body = frame and self.body_frame and frames.are_joined(frame, self.body_frame)
+        configuration = self.configuration
+        frames = self._frames
+        frame = reading.frame
+        is_on_body = frame and frames.body_frame and frames.are_joined(frame, frames.body_frame)
         self.guessed_frame = None
         if frame and frames.are_joined(frame, frames.ours):
             placement = frames.lookup(frame, "scan", moment=reading.moment)
             if not (is_on_body and pose):
                 return placement
             # Plans start from the state's pose, from which a filter's on /tf may have drifted.
-            body = frames.lookup(self.body_frame, "scan", moment=reading.moment)
-            (x, y), yaw = (
-                pose.translation[:2],
-                pose.yaw if configuration.heading_columns else body.yaw,
-            )
+            body = frames.lookup(frames.body_frame, "scan", moment=reading.moment)
+            x, y = pose.translation[:2]
+            yaw = pose.yaw if configuration.heading_columns else body.yaw
             by_tf = Transform.planar(body.translation[0], body.translation[1], body.yaw)
             return Transform.planar(x, y, yaw).after(by_tf.inverse).after(placement)
         if is_on_body:
-            on_robot = frames.lookup(frame, "scan", self.body_frame, reading.moment)
-        elif not isinstance(mount, str):
+            on_robot = frames.lookup(frame, "scan", frames.body_frame, reading.moment)
+        elif not isinstance(mount := configuration.parameters.scan_mount, str):
             on_robot, self.guessed_frame = Transform.planar(*mount), frame
         else:
             raise UnknownFrameError(
@@ -165,7 +191,8 @@ def _position(
     configuration: Configuration, settings: SearchSettings, state: np.ndarray
 ) -> np.ndarray:
     """Return the point [2] whose clearance is asked first."""
-    info, variables = configuration.info, {**settings.variables, **configuration.variables}
+    info = configuration.info
+    variables = {**settings.variables, **configuration.variables}
     formula = settings.formula_for(info)
     assert formula
     return Sensitivity(formula, info.profile, state, Scene(variables)).position("clearance")[0]

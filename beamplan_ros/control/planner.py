@@ -13,26 +13,28 @@ from beamplan_ros.config.parameter_file import read_parameters
 from beamplan_ros.config.parameters.nodes import VARIABLES
 from beamplan_ros.config.parameters.spelling import check_names, unknown_name
 from beamplan_ros.control.configuration import Configuration
+from beamplan_ros.control.frames import Frames
+from beamplan_ros.control.goals import Goal
+from beamplan_ros.control.stepped import SteppedController
+from beamplan_ros.control.task import Task
 from beamplan_ros.control.worker.process import search_for
+from beamplan_ros.control.worker.protocol import Job
 from beamplan_ros.errors import InputError
 from beamplan_ros.models.checkpoint import load_model
 from beamplan_ros.names import suggest
 from beamplan_ros.search.costs.scene import checked_points
-from beamplan_ros.search.costs.surroundings import Surroundings
-from beamplan_ros.search.plan import Plan, Situation, goal_vector
+from beamplan_ros.search.plan import Plan, Situation
 from beamplan_ros.search.search import Searches
 from beamplan_ros.search.settings import AUTO, SearchSettings, checked_variables
 from beamplan_ros.tokens import Transition, Window, checked_vector
 
 
 class Planner:
-    """A search together with the window of what has happened.
-
-    Make one with `load` or `from_config`.
-    """
+    """Plans from one state after another. Make one with `load` or `from_config`."""
 
     def __init__(self, search: Searches, configuration: Configuration | None = None) -> None:
-        self._search, self._configuration = search, configuration
+        self._search = search
+        self._configuration = configuration
         for message in search.warnings:
             warnings.warn(message, RuntimeWarning, stacklevel=3)
         self.reset()
@@ -65,16 +67,16 @@ class Planner:
         configuration.refuse_unread(given)
         configuration.check_complete()
         assert configuration.model
-        job = replace(configuration.job, settings=configuration.settings)
+        job = replace(Job.of(configuration), settings=configuration.settings)
         return cls(search_for(job, load_model(configuration.model.path)), configuration)
 
     def reset(self, seed: int | None = None) -> None:
         """Begin a new episode, with `seed` or else the first. A seed repeats its plans exactly."""
-        self._window = Window(self._search.settings.context_size)
-        self._last: tuple[np.ndarray, np.ndarray] | None = None  # A state and its command.
-        self._rest_of_plan: list[np.ndarray] = []
-        self._surroundings = Surroundings()
-        self._goal: bytes | None = None  # At the last step.
+        self._episode = (
+            SteppedController(self._configuration, self._search)
+            if self._configuration
+            else _BareSearch(self._search)
+        )
         self._search.reseed(seed)
 
     def step(
@@ -97,86 +99,74 @@ class Planner:
             An empty path stops the robot.
         variables: other values for some of the settings' variables, for this step.
         """
-        info = self._search.first.model.info
-        layout = info.layout
+        task = self._episode.task
+        layout = task.info.layout
         state = checked_vector(state, layout.state_dim, "state")
         if reward is not None:
             reward = float(checked_vector(reward, 1, "reward")[0])
-        last_command = self._last[1] if self._last else None
         if applied_action is not None:
-            last_command = checked_vector(applied_action, layout.action_dim, "applied action")
-        if goal is not None:
-            named = [0.0 if value is None or value != value else value for value in goal]
-            checked_vector(named, layout.state_dim, "goal")
-        settings, surroundings = self._search.settings, self._surroundings.copy()
-        for name in (variables := checked_variables(variables)).keys() - settings.variables.keys():
-            raise InputError(f"'{name}' is no variable. {suggest(name, settings.variables)}")
-        target = goal_vector(goal, layout.state_dim)
-        has_goal = not np.isnan(target).all()
-        if settings.objective == AUTO and has_goal and target.tobytes() != self._goal:
-            surroundings.path = None  # The newer of the two is followed.
-        if path is not None:
-            surroundings.follow(checked_points(path, "path"))
-        if obstacles is not None:
-            surroundings.obstacles = checked_points(obstacles, "obstacles")
-        settings = settings.for_task(info, has_goal=has_goal, has_path=bool(surroundings.path))
-        if path is not None and not settings.uses("project", info):
-            if self._search.settings.objective == AUTO:
-                raise InputError("To follow a path, name the robot's position: path_x and path_y.")
-            _warn("The path is not followed: no expression reads it.")
-        if has_goal and settings.objective != "goal" and not surroundings.path:
-            _warn(f"The goal is not followed: the objective is '{settings.objective}'.")
-        if obstacles is not None and not settings.uses("clearance", info):
-            _warn("The obstacles are not avoided: no expression reads `clearance`.")
-        scene = surroundings.scene(info, settings, state, {**settings.variables, **variables})
+            applied_action = checked_vector(applied_action, layout.action_dim, "applied action")
+        known = task.settings.variables
+        for name in (variables := checked_variables(variables)).keys() - known.keys():
+            raise InputError(f"'{name}' is no variable. {suggest(name, known)}")
+        goal = _checked_goal(goal, layout.state_dim)
 
+        with task.undone_on_error():
+            task.variables = {**known, **variables}
+            if goal and goal != task.goal:
+                task.set_goal(goal)
+            if path is not None:
+                task.follow(checked_points(path, "path"))
+            task.goal = goal  # Unlike the node's, it holds for one step.
+            if obstacles is not None:
+                task.surroundings.obstacles = checked_points(obstacles, "obstacles")
+            if ignored := task.ignored:
+                if path is not None and task.settings.objective == AUTO:
+                    raise InputError(
+                        "To follow a path, name the robot's position: path_x and path_y."
+                    )
+                _warn(f"{ignored.capitalize()}.")
+            if obstacles is not None and not task.uses("clearance"):
+                _warn("The obstacles are not avoided: no expression reads `clearance`.")
+            return self._episode.step(state, reward, applied_action)
+
+
+class _BareSearch:
+    """One episode of the search alone: no clock, no limits and no faults."""
+
+    def __init__(self, search: Searches) -> None:
+        self.task = Task(search.first.model.info, search.settings, Frames(lambda: 0))
+        self._search = search
+        self._window = Window(search.settings.context_size)
+        self._last_state: np.ndarray | None = None
+        self._commands: list[np.ndarray] = []  # Of the last plan.
+
+    def step(self, state: np.ndarray, reward: float | None, applied: np.ndarray | None) -> Plan:
+        task = self.task
+        if applied is None and self._commands:
+            applied = self._commands[0]
         finished = []
-        if self._last is not None and last_command is not None:
-            finished.append(Transition(self._last[0], last_command, reward))
+        if self._last_state is not None and applied is not None:
+            finished.append(Transition(self._last_state, applied, reward))
         history = [*self._window, *finished]
+        scene = task.scene(task.resolve(task.settings), state)
         situation = Situation(
-            state, history, (), goal, last_command, None, self._rest_of_plan, scene
+            state, history, (), task.goal, applied, None, self._commands[1:], scene
         )
-        if self._configuration is None:
-            plan = self._search.for_situation(situation).plan(situation)
-        else:
-            plan = self._plan_as_the_node(situation, self._configuration)
+        plan = self._search.for_situation(situation).plan(situation)
         self._window.extend(finished)
-        self._surroundings = surroundings
-        self._goal = target.tobytes()
-        self._last, self._rest_of_plan = (state, plan.action.copy()), [*plan.commands[1:].copy()]
+        self._last_state = state
+        self._commands = [*plan.commands.copy()]
         return plan
 
-    def _plan_as_the_node(self, situation: Situation, configuration: Configuration) -> Plan:
-        """Raise where the node would fall back or refuse to start."""
-        held, limits = situation.last_command, configuration.limits
-        if held is None:
-            held = configuration.held_command(situation.state, None)
-            held = configuration.fallback.values if held is None else held
-        search = self._search.for_situation(situation)
-        problem = configuration.state_problem(situation.state, search.settings.objective)
-        if problem := problem or configuration.start_problem(held):
-            raise InputError(f"The node would not follow a plan here: {problem}.")
 
-        committed, command = [], held
-        for tick in range(configuration.parameters.delay_steps):
-            planned = situation.last_plan[tick] if situation.last_plan else None
-            sent = configuration.next_command(planned, command)
-            command = command if sent is None else sent
-            committed.append(np.zeros(len(limits.step)) if command is None else command)
-        plan = search.plan(
-            replace(situation, committed=committed, last_command=held, max_change=limits.step)
-        )
-        # Format 1's search knows no rate limit, and format 2's rounds it to float32.
-        commands = plan.commands.copy()
-        for tick in range(len(committed), len(commands)):
-            commands[tick] = command = limits.apply(commands[tick], command)
-        if not plan.feasible and configuration.parameters.on_infeasible == "fallback":
-            fallback = configuration.fallback.command(held)
-            if fallback is None:
-                raise InputError("No plan meets the constraints, so the node would be silent here.")
-            commands[:] = fallback
-        return replace(plan, commands=commands, actions=commands[:: plan.stride])
+def _checked_goal(goal: Sequence[float | None] | None, size: int) -> Goal | None:
+    """Return None for one that leaves every value free."""
+    if goal is None:
+        return None
+    checked_vector([0.0 if it is None or it != it else it for it in goal], size, "goal")
+    values = [None if it is None or it != it else float(it) for it in goal]
+    return None if values == [None] * size else values
 
 
 def _warn(message: str) -> None:

@@ -5,6 +5,7 @@ import errno
 import os
 import threading
 from collections import deque
+from contextlib import suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -14,11 +15,12 @@ import numpy as np
 
 from beamplan_ros.errors import InputError
 from beamplan_ros.models.info import ModelInfo
+from beamplan_ros.tokens import Transition
 
 # The first marks the file as a run. An episode with no terminal row was cut off by a time-out.
 FIRST_COLUMNS = ("beamplan_episode", "time", "planned", "terminal", "reward")
 STATE_PREFIX, ACTION_PREFIX = "state:", "action:"
-_WRITE_EVERY_S = 0.25
+_WRITE_EVERY_S = 0.25  # No more than this is lost if the node is killed.
 _MOST_WAITING = 100_000  # Rows, while the disk hangs.
 
 
@@ -35,7 +37,10 @@ class RunRecorder:
 
     def __init__(self, folder: str | Path, info: ModelInfo, time_step: float | None) -> None:
         self.problem: str | None = None  # Why rows are being lost.
-        self._time_step, self._episode, self._ticks, self._ticks_in_episode = time_step, 0, 0, 0
+        self._time_step = time_step
+        self._episode = 0
+        self._ticks = 0
+        self._episode_start = 0  # In ticks.
         self._header = [
             *FIRST_COLUMNS,
             *(STATE_PREFIX + name for name in info.state_names),
@@ -58,10 +63,20 @@ class RunRecorder:
             time = self._time_step and round(self._ticks * self._time_step, 9)
             facts = [self._episode, time, int(row.planned), int(row.terminal), row.reward]
             self._rows.append([*facts, *row.state.tolist(), *row.action.tolist()])
-            self._ticks, self._ticks_in_episode = self._ticks + 1, self._ticks_in_episode + 1
+            self._ticks += 1
+
+    def add_tick(
+        self, finished: Transition | None, planned: bool | None, *, terminal: bool, continues: bool
+    ) -> None:
+        """A run holds only the planner's own commands. `planned` is None for any other."""
+        if finished and planned is not None:
+            self.add(RunRow(*finished, planned, terminal))
+        if planned is None or not continues:
+            self.end_episode()
 
     def end_episode(self) -> None:
-        self._episode, self._ticks_in_episode = self._episode + bool(self._ticks_in_episode), 0
+        self._episode += self._ticks > self._episode_start
+        self._episode_start = self._ticks
 
     def close(self, wait_s: float | None = None) -> None:
         self._closing.set()
@@ -88,8 +103,6 @@ def _new_file(folder: Path) -> tuple[Path, TextIO]:
     folder.mkdir(parents=True, exist_ok=True)
     for number in count():
         path = folder / f"run-{datetime.now():%Y%m%d-%H%M%S}-{number}.csv"
-        try:
+        with suppress(FileExistsError):
             return path, path.open("x", encoding="utf-8", newline="")
-        except FileExistsError:
-            continue
     raise AssertionError

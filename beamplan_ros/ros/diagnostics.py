@@ -10,7 +10,7 @@ from rclpy.node import Node
 from beamplan_ros.control.diagnostics import Level, status_of, warnings_of
 from beamplan_ros.ros.session import Session
 
-INTERVAL_S = 1.0
+INTERVAL_S = 1.0  # As is usual on /diagnostics.
 _REPEAT_S = 10.0  # A warning that comes and goes is not logged more often.
 
 
@@ -91,8 +91,9 @@ def _kind_of(reason: str) -> str:
 
 def _values(session: Session) -> dict[str, object]:
     controller, worker = session.controller, session.worker
-    observations, statistics = controller.observations, controller.statistics
-    received_ns, window = observations.received_ns, observations.window
+    statistics = controller.statistics
+    received_ns = controller.monitor.received_ns
+    window = controller.observations.window
     return {
         "state": controller.machine.state.value,
         "active": controller.machine.is_active,
@@ -101,10 +102,10 @@ def _values(session: Session) -> dict[str, object]:
         **statistics.plan_times(),
         "budget_ms": controller.configuration.budget_ns / 1e6,
         "backend": worker.backend or None,
-        "feasible": controller.is_feasible,
+        "feasible": controller.follower.feasible,
         "stuck": controller.task.is_stuck,
         "state_age_ms": None if received_ns is None else (session.now_ns() - received_ns) / 1e6,
-        "values_outside_training": len(observations.outside_training),
+        "values_outside_training": len(controller.monitor.outside_training),
         "surprise_nats": worker.surprise,
         "prediction_error_ratio": worker.error_ratio,
         "last_reward": window[-1].reward if window else None,

@@ -12,14 +12,13 @@ from std_msgs.msg import Bool, ColorRGBA, Float64MultiArray, Header, MultiArrayD
 from visualization_msgs.msg import Marker, MarkerArray
 
 from beamplan_ros.control.controller import Controller
+from beamplan_ros.control.diagnostics import has_reached
 from beamplan_ros.control.follower import Request
 from beamplan_ros.control.worker.protocol import Answer
 
 _NEED_DETAILS = {"plan/states", "plan/path", "plan/beams", "view"}
-_BEAM_COLOUR, _PLAN_COLOUR = (
-    ColorRGBA(r=0.34, g=0.71, b=0.91, a=0.6),
-    ColorRGBA(r=0.84, g=0.37, a=1.0),
-)
+_BEAM_COLOUR = ColorRGBA(r=0.34, g=0.71, b=0.91, a=0.6)
+_PLAN_COLOUR = ColorRGBA(r=0.84, g=0.37, a=1.0)
 
 
 class Displays:
@@ -41,7 +40,7 @@ class Displays:
             name: node.create_publisher(kind, f"~/{name}", 10) for name, kind in kinds.items()
         }
         self._watched: set[str] = set()
-        self._shown: tuple[int, bool, bool] | None = None
+        self._shown = -1, False, False  # The tick, `reached` and `stuck`.
 
     def look_for_subscribers(self) -> bool:
         """Return whether any of them needs more of a plan than its actions."""
@@ -49,14 +48,13 @@ class Displays:
         self._watched = {name for name, it in publishers if it.get_subscription_count()}
         return bool(self._watched & _NEED_DETAILS)
 
-    def show_state(self, state: np.ndarray) -> None:
-        if "state" in self._watched:
-            self._publishers["state"].publish(Float64MultiArray(data=state.tolist()))
-
-    def show_progress(self) -> None:
-        """At each tick, with a plan or without, and at each change."""
+    def show_tick(self) -> None:
+        """The state at each tick. Progress too, with a plan or without, and at each change."""
         controller = self._controller
-        shown = controller.tick, bool(controller.has_reached), bool(controller.task.is_stuck)
+        sample = controller.observations.opening
+        if sample and controller.tick != self._shown[0] and "state" in self._watched:
+            self._publishers["state"].publish(Float64MultiArray(data=sample.state.tolist()))
+        shown = controller.tick, bool(has_reached(controller)), bool(controller.task.is_stuck)
         if shown != self._shown:
             for name, value in zip(("reached", "stuck"), shown[1:], strict=True):
                 if name in self._watched:
@@ -88,17 +86,15 @@ class Displays:
             "stride": answer.stride,
             "state_names": configuration.info.state_names,
             "action_names": configuration.info.action_names,
-            "command": self._controller.observations.last_command,
+            "command": self._controller.commands.last,
             "actions": answer.actions,
             **(answer.details or {}),
             "plan_ms": answer.plan_ms,
             "budget_ms": configuration.budget_ns / 1e6,
         }
         if columns := configuration.path_columns:
-            path, goal = (
-                situation.scene.path,
-                [situation.goal[it] if situation.goal else None for it in columns],
-            )
+            path = situation.scene.path
+            goal = [situation.goal[it] if situation.goal else None for it in columns]
             view["floor"] = {
                 "columns": columns,
                 "obstacles": situation.scene.obstacles.round(3),
@@ -109,16 +105,13 @@ class Displays:
 
     def _header(self, ticks_ahead: int = 0) -> Header:
         configuration = self._controller.configuration
-        time = self._node.get_clock().now() + Duration(
-            nanoseconds=ticks_ahead * configuration.period_ns
-        )
+        ahead = Duration(nanoseconds=ticks_ahead * configuration.period_ns)
+        time = self._node.get_clock().now() + ahead
         return Header(frame_id=configuration.parameters.path_frame, stamp=time.to_msg())
 
     def _points(self, states: np.ndarray) -> list[Point]:
-        return [
-            Point(x=x, y=y)
-            for x, y in states[:, self._controller.configuration.path_columns].tolist()
-        ]
+        positions = states[:, self._controller.configuration.path_columns]
+        return [Point(x=x, y=y) for x, y in positions.tolist()]
 
     def _path(self, states: np.ndarray, stride: int) -> Path:
         path = Path(header=self._header())

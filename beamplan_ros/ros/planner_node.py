@@ -20,6 +20,7 @@ from beamplan_ros.control.model_file import ModelFile
 from beamplan_ros.control.run_recorder import RunRecorder
 from beamplan_ros.control.state_machine import Event, StateMachine
 from beamplan_ros.control.worker.client import Order, Worker
+from beamplan_ros.control.worker.protocol import Job
 from beamplan_ros.errors import InputError
 from beamplan_ros.expressions import UnknownNameError
 from beamplan_ros.ros import executor, parameters
@@ -28,7 +29,7 @@ from beamplan_ros.ros.node_utils import STEADY, StandaloneNode, best_effort
 from beamplan_ros.ros.session import SUPERVISION_S, Session, check_interfaces
 from beamplan_ros.ros.topic_checks import CHECK_INTERVAL_S
 
-_RECORDER_CLOSES_S = 1.0
+_RECORDER_CLOSES_S = 1.0  # A disk that hangs must not hold up the node's end.
 
 
 class PlannerNode(LifecycleNode, StandaloneNode):
@@ -112,11 +113,8 @@ class PlannerNode(LifecycleNode, StandaloneNode):
 
     def _build(self) -> None:
         """Start again from the configuration, keeping whatever can still serve."""
-        configuration, old, order = (
-            self._configuration,
-            self._session,
-            _order_for(self._configuration),
-        )
+        old = self._session
+        order = _order_for(self._configuration)
         if old:
             old.close()
         if old and old.worker.order.job.device == order.job.device:
@@ -127,18 +125,14 @@ class PlannerNode(LifecycleNode, StandaloneNode):
                 old.worker.close()
             worker = Worker(order, time.monotonic, self._worker_spoke.trigger)
         last = self._last_controller
+        frames = last.frames if last else None
         self._session = Session(
-            self,
-            configuration,
-            worker,
-            self._machine,
-            self._follow_machine,
-            last.frames if last else None,
+            self, self._configuration, worker, self._machine, self._follow_machine, frames
         )
         self._last_controller = controller = self._session.controller
-        controller.observations.recorder = self._recorder
+        controller.recorder = self._recorder
         if last:
-            controller.inherit_obstacles(last)
+            controller.obstacles.inherit(last.obstacles)
         if old:
             controller.inherit_state(old.controller)
 
@@ -210,8 +204,8 @@ class PlannerNode(LifecycleNode, StandaloneNode):
         elif (refusal := worker.refusal) and self._proven is None:
             raise InputError(refusal)
         elif refusal and self._proven:
-            (values, model), has_new_model = self._proven, self._proven[1] != worker.order.model
-            if before := values_to_restore(values, self._values, has_new_model):
+            values, model = self._proven
+            if before := values_to_restore(values, self._values, model != worker.order.model):
                 self._restoring = model  # Its file may hold the very model that was refused.
                 changes = [Parameter(name, value=value) for name, value in before.items()]
                 obstacle = self.set_parameters_atomically(changes).reason
@@ -222,9 +216,8 @@ class PlannerNode(LifecycleNode, StandaloneNode):
             self._proven = self._values, worker.order.model
 
     def _checked(self, values: dict[str, Any], model: ModelFile | None = None) -> Configuration:
-        remapped = self.resolve_topic_name("command") != self.resolve_topic_name(
-            "command", only_expand=True
-        )
+        as_written = self.resolve_topic_name("command", only_expand=True)
+        remapped = self.resolve_topic_name("command") != as_written
         configuration = Configuration.from_values(values, remapped=remapped, model=model)
         check_interfaces(self, configuration)
         return configuration
@@ -245,11 +238,9 @@ class PlannerNode(LifecycleNode, StandaloneNode):
         present = {
             it: parameters.plain(self.get_parameter(it)) for it in changes if self.has_parameter(it)
         }
-        fixed, old, values = (
-            fixed_among(changes, present),
-            self._configuration,
-            {**self._values, **changes},
-        )
+        fixed = fixed_among(changes, present)
+        old = self._configuration
+        values = {**self._values, **changes}
         if fixed and self._machine.is_active:
             raise InputError(f"{fixed[0]} cannot change while active. Deactivate the node first.")
         model = old.model
@@ -273,13 +264,13 @@ class PlannerNode(LifecycleNode, StandaloneNode):
             self._build()
         elif self._session:
             self._session.controller.retune(configuration)
-            self._session.controller.observations.recorder = self._recorder
+            self._session.controller.recorder = self._recorder
             self._session.worker.switch_to(_order_for(configuration))
 
 
 def _order_for(configuration: Configuration) -> Order:
     assert configuration.model
-    return Order(configuration.model, configuration.job)
+    return Order(configuration.model, Job.of(configuration))
 
 
 def _recorder_for(configuration: Configuration) -> RunRecorder | None:

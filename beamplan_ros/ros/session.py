@@ -12,11 +12,9 @@ from std_msgs.msg import Empty, Float64
 from beamplan_ros.control.clocks import ClockMonitor, ReceiptClock
 from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.control.controller import Controller
-from beamplan_ros.control.follower import Request
 from beamplan_ros.control.frames import Frames
 from beamplan_ros.control.state_machine import State, StateMachine
 from beamplan_ros.control.worker.client import Worker
-from beamplan_ros.control.worker.protocol import Answer
 from beamplan_ros.ros.command_output import CommandOutput
 from beamplan_ros.ros.displays import Displays
 from beamplan_ros.ros.inputs import Inputs
@@ -24,7 +22,7 @@ from beamplan_ros.ros.node_utils import STEADY, best_effort, message_class, reso
 from beamplan_ros.ros.other_controllers import OtherControllers
 from beamplan_ros.ros.task_inputs import TaskInputs
 
-SUPERVISION_S = 0.05
+SUPERVISION_S = 0.05  # The fallback is repeated at 20 Hz, as by the watchdog.
 _REWARDS = best_effort(1000)  # Every reward counts.
 _STATES = best_effort(100)  # Every state is checked, and several publishers may share a topic.
 
@@ -35,9 +33,8 @@ def check_interfaces(node: Node, configuration: Configuration) -> None:
     for source in (*mapping.inputs, mapping.command):
         resolved(node, source.topic)
         message_class(source.type)
-    for topic in filter(
-        None, [mapping.reward_topic, *configuration.parameters.sensor_topics.values()]
-    ):
+    others = [mapping.reward_topic, *configuration.parameters.sensor_topics.values()]
+    for topic in filter(None, others):
         resolved(node, topic)
     mapping.command.fill(message_class(mapping.command.type)(), configuration.info.action_min)
 
@@ -61,10 +58,11 @@ class Session:
         self._receipts = ReceiptClock(self.now_ns, time.monotonic_ns, simulated=self._simulated)
         monitor = ClockMonitor(time.monotonic_ns) if self._simulated else None
         self.controller = Controller(
-            configuration, worker, self, machine, self.now_ns, monitor, frames
+            configuration, worker, self._publish, machine, self.now_ns, monitor, frames
         )
         self._output = CommandOutput(node, configuration)
         self._displays = Displays(node, self.controller)
+        self.controller.on_plan = self._displays.show_plan
         self._timer = node.create_timer(1.0, self._on_timer, clock=self._clock)
         self._timer_ns: int | None = None
         self._armed_at_tick: int | None = None
@@ -87,7 +85,7 @@ class Session:
     def advance(self) -> None:
         self._receipts.note_awake()
         self.controller.advance()
-        self._displays.show_progress()
+        self._displays.show_tick()
         if self._machine.arms_watchdog and self.controller.tick != self._armed_at_tick:
             self.report_to_watchdog()
         wake_ns = self.controller.wake_ns
@@ -125,17 +123,11 @@ class Session:
         for part in (self._inputs, self._others, self._task_inputs, self._displays, self._output):
             part.close()
 
-    def command(self, action: np.ndarray) -> None:
+    def _publish(self, action: np.ndarray) -> None:
         self._others.note_ours(action)
         self._output.send(action)
         if self._armed_at_tick is not None:
             self._armed_at_tick = -1  # To hold the last command, the watchdog must hear of each.
-
-    def state(self, state: np.ndarray) -> None:
-        self._displays.show_state(state)
-
-    def plan(self, answer: Answer, request: Request) -> None:
-        self._displays.show_plan(answer, request)
 
     def _on_timer(self) -> None:
         self._timer_ns = None
@@ -150,7 +142,8 @@ class Session:
             self.report_to_watchdog()
 
     def _subscribe_to_signals(self, configuration: Configuration) -> None:
-        controller, mapping, info = self.controller, configuration.mapping, configuration.info
+        mapping = configuration.mapping
+        info = configuration.info
         if mapping.reward_topic:
             is_used = info.has_reward and (
                 info.profile.binned_states or configuration.parameters.record
@@ -158,7 +151,7 @@ class Session:
             self._inputs.add(
                 Float64,
                 mapping.reward_topic,
-                lambda message, _: controller.observations.sampler.receive_reward(message),
+                lambda message, _: self.controller.observations.sampler.receive_reward(message),
                 _REWARDS,
                 if_silent="Planning goes on without rewards." if is_used else None,
             )
@@ -166,7 +159,7 @@ class Session:
             self._inputs.add(
                 message_class(source.type),
                 source.topic,
-                partial(controller.receive_state, source),
+                partial(self.controller.receive_state, source),
                 _STATES,
                 advances=True,
                 if_silent="The planner needs it for its state.",

@@ -55,23 +55,23 @@ class TaskInputs:
                 )
 
     def refresh(self) -> None:
-        controller, node = self._controller, self._node
-        configuration, obstacles = controller.configuration, controller.obstacles
-        settings, info = controller.task.resolve(configuration.settings), configuration.info
-        avoids = settings.uses("clearance", info)
+        controller = self._controller
+        obstacles = controller.obstacles
+        is_base = bool(controller.configuration.path_columns)
+        avoids = controller.task.uses("clearance")
         # /tf can be busy, and most arms' planners never need it.
-        needs_frames = configuration.path_columns or avoids or settings.uses("project", info)
+        needs_frames = is_base or avoids or controller.task.uses("project")
         if needs_frames and not self._hears_transforms:
             self._hears_transforms = True
-            listen_to_transforms(node, self._inputs, controller.frames)
+            listen_to_transforms(self._node, self._inputs, controller.frames)
         if self._scan_topic and not obstacles.laser.is_expected:
-            obstacles.laser.is_expected = node.count_publishers(self._scan_topic) > 0
+            obstacles.laser.is_expected = self._node.count_publishers(self._scan_topic) > 0
         if avoids and obstacles.guessed_frame:
             self._inputs.log.warning(
                 f"Scans in the frame '{obstacles.guessed_frame[:80]}' are placed by scan_mount, "
                 f"since {controller.frames.why_unknown}."
             )
-        if configuration.path_columns and obstacles.laser.is_expected and not avoids:
+        if is_base and obstacles.laser.is_expected and not avoids:
             self._inputs.log.warning(
                 "Obstacles are not avoided: a laser publishes, and no expression reads `clearance`."
             )
@@ -97,15 +97,15 @@ class TaskInputs:
         self._controller.task.set_goal(goals.goal_of_array(message.data, size))
 
     def _on_pose(self, message: PoseStamped) -> None:
-        controller, state = self._controller, self._controller.observations.state
+        controller = self._controller
         pose = Transform.of(message.pose.position, message.pose.orientation)
         anchor = controller.frames.anchor(message.header.frame_id, "goal")
-        controller.task.set_pose(anchor._replace(pose=anchor.pose.after(pose)), state)
+        goal = anchor._replace(pose=anchor.pose.after(pose))
+        controller.task.set_pose(goal, controller.observations.state)
 
     def _on_joints(self, message: JointState) -> None:
-        self._controller.task.set_goal(
-            goals.goal_of_joints(message, self._controller.configuration)
-        )
+        goal = goals.goal_of_joints(message, self._controller.configuration)
+        self._controller.task.set_goal(goal)
 
     def _on_path(self, serialized: bytes) -> None:
         frame, points = read_path(serialized)

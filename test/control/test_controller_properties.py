@@ -113,7 +113,7 @@ class CheckedRig(Rig):
         elif event == "deactivate":
             controller.deactivate()
         elif not self.active:
-            lapsed = self.now_ms - controller.observations._commanded_ns / MS > 5000
+            lapsed = self.now_ms - controller.commands._commanded_ns / MS > 5000
             controller.activate()
             assert self.now_ms - self.competed_ms >= 1000, "it took over from another controller"
             self.active = True

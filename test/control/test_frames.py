@@ -107,7 +107,7 @@ def test_a_goal_and_a_path_follow_a_correction_of_the_map(by):
     else:
         rig.controller.task.set_path(np.array([[0.0, 0], [1, 0]]), "map")
     rig.started().run(1).correction = (0.3, -0.2, 0.0)
-    assert rig.run(9).is_at(0.7, 0.2) and rig.controller.has_reached
+    assert rig.run(9).is_at(0.7, 0.2) and rig.has_reached
     rig.each_tick = lambda: rig.publish(transform("odom", "base_link", *rig.base.pose))
     assert rig.run(1.2).has_stopped("the transform from 'map' to 'odom' is stale")
 

@@ -51,6 +51,38 @@ def test_it_refuses_what_the_node_would(config):
         Planner.from_config(config, horizn=3)
 
 
+@pytest.mark.parametrize(
+    "bad", [{"state": [0, 0, 6]}, {"state": [9, 0, 0]}, {"goal": [1]}, {"path": [[0, np.nan]]}]
+)
+def test_a_seed_repeats_its_plans_and_a_refused_step_changes_nothing(config, bad):
+    planner = Planner.from_config(config)
+    states = np.random.default_rng(0).uniform(-1, 1, (6, 3))
+    planner.reset(3)
+    expected = [planner.step(state, 0.5).score for state in states]
+    planner.reset(3)
+    for state, score in zip(states, expected, strict=True):
+        with pytest.raises(InputError):
+            planner.step(**{"state": state, "reward": 9.0, "applied_action": [0.0], **bad})
+        assert planner.step(state, 0.5).score == score
+
+
+@pytest.mark.parametrize("fallback", ["hold", "silence"])
+def test_the_rate_limit_starts_from_the_applied_action(config, fallback):
+    planner = Planner.from_config(config, fallback=fallback, delay_steps=0)
+    with pytest.raises(InputError, match="no command to start from"):
+        planner.step([0, 0, 0])
+    for applied in (0.4, -0.4):
+        assert abs(planner.step([0, 0, 0], applied_action=[applied]).action - applied) < 0.1001
+
+
+def test_with_no_feasible_plan_it_gives_the_fallback_or_raises_for_silence(config):
+    never = {"constraints": ["state_0 > 99"], "on_infeasible": "fallback"}
+    plan = Planner.from_config(config, **never).step([0, 0, 0], applied_action=[-0.5])
+    assert not plan.feasible and (plan.commands == 0.25).all()
+    with pytest.raises(InputError, match="would be silent"):
+        Planner.from_config(config, fallback="silence", **never).step([0] * 3, applied_action=[0])
+
+
 def test_the_shipped_arm_starts_from_the_command_that_fits_its_state():
     joints = [0.05, -1.15, 1.35]
     plan = Planner.from_config(find_config("arm.yaml")).step([*joints, 0, 0, 0])

@@ -41,9 +41,9 @@ def test_by_default_a_base_stands_still_and_follows_the_newest_goal_or_path():
     rig = BaseRig().started().run(1)
     assert not np.any(rig.sent) and status_of(rig.controller).level == Level.OK
     rig.goal(0.4, 0)
-    assert rig.run(4).is_at(0.4, 0) and rig.controller.has_reached
+    assert rig.run(4).is_at(0.4, 0) and rig.has_reached
     rig.controller.task.set_path(np.array([[0.4, 0], [0.8, 0.2]]))
-    assert not rig.controller.has_reached and rig.run(6).is_at(0.8, 0.2)
+    assert not rig.has_reached and rig.run(6).is_at(0.8, 0.2)
     rig.controller.reset(rig.now_ns)
     assert rig.run(2).is_at(0.8, 0.2)  # The goal before the path does not return.
     rig.goal(1.2, 0.4, 0.4)
@@ -71,11 +71,11 @@ def test_a_goal_that_is_ignored_or_refused_shows():
     rig.controller.task.set_goal([1.0])
     assert "goal is not followed" in status_of(rig.controller).message
     base = BaseRig().started(0, 0).run(0.3)
-    assert base.controller.has_reached
+    assert base.has_reached
     with pytest.raises(InputError, match=r"within 1e\+07"):
         base.goal(2e7, 0)
     base.controller.task.refusal = "too far"
-    assert not base.controller.has_reached and "was refused: too far" in base.status
+    assert not base.has_reached and "was refused: too far" in base.status
 
 
 @pytest.mark.parametrize("objective", ["auto", "likelihood", "reward", "goal", "cost"])

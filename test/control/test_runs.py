@@ -18,7 +18,7 @@ from beamplan_ros.errors import InputError
 
 def recording(folder, **values):
     rig = Rig(**values)
-    rig.controller.observations.recorder = recorder = RunRecorder(folder, INFO, INFO.time_step)
+    rig.controller.recorder = recorder = RunRecorder(folder, INFO, INFO.time_step)
     return rig, recorder
 
 

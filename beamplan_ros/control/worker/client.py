@@ -9,6 +9,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import asdict
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, NamedTuple
 
@@ -18,10 +19,10 @@ from beamplan_ros.search.plan import Situation
 from beamplan_ros.search.settings import SearchSettings
 
 WARMING_UP = "the search is warming up"
-RESTART_PAUSE_S = 1.0
-START_LIMIT_S = 600.0
+RESTART_PAUSE_S = 1.0  # So that a search that fails at once does not take a whole core.
+START_LIMIT_S = 600.0  # A large model on a slow computer may take minutes to warm up.
 SEND_LIMIT_US = 25_000  # For each write. A long message to a hung process takes two.
-REPORT_INTERVAL_S = 1.0
+REPORT_INTERVAL_S = 1.0  # As often as /diagnostics shows the model's error.
 # A search is hung once it has taken this long, plus three times its warm-up.
 HUNG_AFTER_S = 2.0
 
@@ -78,7 +79,9 @@ class Worker:
         if report := now_s >= self._report_due_s:
             self._report_due_s = now_s + REPORT_INTERVAL_S
         self.busy, self._deadline_s = True, now_s + self._hung_after_s
-        self._send(protocol.encode_situation(situation, details=self.wants_details, report=report))
+        self._send(
+            "situation", situation=vars(situation), details=self.wants_details, report=report
+        )
 
     def poll(self) -> protocol.Answer | None:
         """Look after the process, and return the answer to `submit` if it has come."""
@@ -86,7 +89,7 @@ class Worker:
         while self._inbox:
             message = self._inbox.popleft()
             if message["kind"] == "answer":
-                answer, self.busy = protocol.decode_answer(message), False
+                answer, self.busy = protocol.Answer(*message["answer"]), False
             else:
                 self._note(message)
         if self._restart_s is not None:
@@ -151,7 +154,7 @@ class Worker:
                 self._hung_after_s = HUNG_AFTER_S + 3 * message["warm_up_s"]
                 self.device, self.backend = message["device"], message["backend"]
                 self.warnings += message["warnings"]
-                self._send(protocol.encode("adopt"))
+                self._send("adopt")
         elif kind == "refused" and self._serving is not None:
             self.refusal = message["reason"] if self._preparing == self.order else None
             self._preparing = None
@@ -161,11 +164,11 @@ class Worker:
     def _prepare(self) -> None:
         self._preparing, self.refusal = self.order, None
         model, job = self.order
-        self._send(protocol.encode_job(job, path=model.path, name=model.name, digest=model.digest))
+        self._send("job", job=asdict(job), path=model.path, name=model.name, digest=model.digest)
 
-    def _send(self, message: bytes) -> None:
+    def _send(self, kind: str, **content: Any) -> None:
         try:
-            self._requests.send_bytes(message)
+            self._requests.send_bytes(protocol.encode(kind, **content))
         except OSError:
             self._fail("its process stopped reading")
 

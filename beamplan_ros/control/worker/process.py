@@ -49,9 +49,9 @@ class Server:
             else:
                 self._plan(message)
 
-    def reply(self, message: bytes) -> None:
+    def reply(self, kind: str, **content: Any) -> None:
         with self._reply_lock:
-            self._replies.send_bytes(message)
+            self._replies.send_bytes(protocol.encode(kind, **content))
 
     def _prepare(self, message: dict[str, Any]) -> None:
         first, digest, self._prepared = self._model is None, message["digest"], None
@@ -62,17 +62,19 @@ class Server:
             search = search_for(protocol.decode_job(message), self._model[1])
         except Exception as error:
             reason = _explain(error).replace(message["path"], message["name"])
-            self.reply(protocol.encode("refused", reason=reason))
+            self.reply("refused", reason=reason)
             return
-        facts = {
-            "device": str(search.first.device),
-            "backend": search.first.backend.name,
-            "warm_up_s": time.perf_counter() - began,
-        }
+        warm_up_s = time.perf_counter() - began
         if first:
             gc.freeze()  # Or a full collection walks all of torch's objects in mid-plan.
         self._prepared = digest, search
-        self.reply(protocol.encode("ready", warnings=search.warnings, **facts))
+        self.reply(
+            "ready",
+            warnings=search.warnings,
+            device=str(search.first.device),
+            backend=search.first.backend.name,
+            warm_up_s=warm_up_s,
+        )
 
     def _plan(self, message: dict[str, Any]) -> None:
         assert self._serving is not None
@@ -81,11 +83,11 @@ class Server:
         began = time.perf_counter()
         plan = search.plan(situation)
         plan_ms = (time.perf_counter() - began) * 1e3
-        self.reply(protocol.encode_answer(plan, plan_ms, details=message["details"]))
+        self.reply("answer", answer=protocol.Answer.of(plan, plan_ms, details=message["details"]))
         self._monitor.add(situation)
         if message["report"]:  # After the answer, which must not wait for it.
             surprise, ratio = search.surprise(situation), self._monitor.ratio(search.model)
-            self.reply(protocol.encode("report", surprise=surprise, error_ratio=ratio))
+            self.reply("report", surprise=surprise, error_ratio=ratio)
 
 
 def _explain(error: Exception) -> str:
@@ -102,6 +104,6 @@ def main() -> None:
     try:
         server.serve(Connection(0, writable=False))
     except Exception as error:  # After a GPU error only a new process is sound.
-        server.reply(protocol.encode("failed", reason=_explain(error)))
+        server.reply("failed", reason=_explain(error))
     finally:
         os._exit(0)  # Without waiting for a preparation, or for a reader that has gone.

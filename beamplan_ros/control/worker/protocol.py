@@ -1,14 +1,17 @@
 """What the node and the search's process tell each other: JSON and arrays, never a pickle."""
 
 import json
-from dataclasses import asdict, dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from beamplan_ros.control.configuration import Configuration
+from beamplan_ros.models.profile import MAX_STOP_TICKS
 from beamplan_ros.search.costs.scene import Scene
 from beamplan_ros.search.plan import Limits, Plan, Situation
-from beamplan_ros.search.settings import SearchSettings
+from beamplan_ros.search.settings import AUTO, SearchSettings
 from beamplan_ros.tokens import Transition
 
 _ARRAY = "array at"  # With a space, so that it is no variable's name.
@@ -23,6 +26,31 @@ class Job:
     seed: int
     limits: Limits  # With lists for arrays.
     settings: SearchSettings
+
+    @staticmethod
+    def of(configuration: Configuration) -> "Job":
+        parameters = configuration.parameters
+        info = configuration.info
+        box = configuration.limits.box
+        step = configuration.limits.step
+        action_range = None
+        if configuration.logged or not parameters.action_min == parameters.action_max == AUTO:
+            action_range = box.low.tolist(), box.high.tolist()
+        braking_ticks = 0
+        if configuration.settings.constraints:
+            largest = np.maximum(np.negative(info.action_min), info.action_max)
+            ticks = np.where(info.profile.relative, 0, largest / step).max()
+            braking_ticks = min(math.ceil(ticks), MAX_STOP_TICKS)
+        limits_rate = bool(np.isfinite(step).any())
+        # Their values come with each situation, so that changing one builds nothing.
+        variables = dict.fromkeys(configuration.variables, 0.0)
+        return Job(
+            [info.state_names, info.action_names],
+            parameters.device,
+            parameters.seed,
+            Limits(action_range, parameters.delay_steps, braking_ticks, limits_rate),
+            replace(configuration.settings, variables=variables),
+        )
 
 
 class Answer(NamedTuple):
@@ -69,10 +97,6 @@ def decode(message: bytes) -> dict[str, Any]:
     return json.loads(text, object_hook=restore)
 
 
-def encode_job(job: Job, **others: Any) -> bytes:
-    return encode("job", job=asdict(job), **others)
-
-
 def decode_job(message: dict[str, Any]) -> Job:
     job = message["job"]
     return Job(
@@ -80,19 +104,7 @@ def decode_job(message: dict[str, Any]) -> Job:
     )
 
 
-def encode_situation(situation: Situation, **others: Any) -> bytes:
-    return encode("situation", situation=vars(situation), **others)
-
-
 def decode_situation(message: dict[str, Any]) -> Situation:
     parts = message["situation"]
     history = [Transition(*transition) for transition in parts["history"]]
     return Situation(**parts | {"history": history, "scene": Scene(*parts["scene"])})
-
-
-def encode_answer(plan: Plan, plan_ms: float, *, details: bool) -> bytes:
-    return encode("answer", answer=Answer.of(plan, plan_ms, details=details))
-
-
-def decode_answer(message: dict[str, Any]) -> Answer:
-    return Answer(*message["answer"])
