@@ -69,10 +69,13 @@ class BaseRig:
             self.machine,
             lambda: self.now_ns,
         )
-        self.base, self.posts, self.gap = Base(), posts, math.inf
+        self.base = Base()
+        self.posts = posts
+        self.gap = math.inf
         self.observation, _ = self.base.reset(seed=0)
         self.sensors = Sensors(configuration.mapping, self.observation)
-        self.laser, self.odometry = self.scan, self.messages
+        self.laser = self.scan
+        self.odometry = self.messages
 
     def each_tick(self):
         pass

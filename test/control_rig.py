@@ -48,8 +48,11 @@ class Rig:
     def __init__(self, search_ms=10, info=INFO, simulated=False, **values):
         self.now_ms = self.steady_ms = 1000
         self.search_ms = search_ms
-        self.problem, self.busy, self.situations = None, False, []
-        self.spoil, self.feasible = lambda actions: actions, True
+        self.problem = None
+        self.busy = False
+        self.situations = []
+        self.spoil = lambda actions: actions
+        self.feasible = True
         self.sent = []  # (ms, value)
         self.machine = StateMachine(lambda: self.steady_ms * MS)
         self.clock = ClockMonitor(lambda: self.steady_ms * MS) if simulated else None
@@ -68,13 +71,15 @@ class Rig:
 
     def submit(self, situation):
         assert not self.busy
-        self.busy, self._submitted_ms = True, self.now_ms
+        self.busy = True
+        self._submitted_ms = self.now_ms
         self.situations.append(situation)
 
     def poll(self):
         if not self.busy or abs(self.now_ms - self._submitted_ms) < self.search_ms:
             return None
-        self.busy, situation = False, self.situations[-1]
+        self.busy = False
+        situation = self.situations[-1]
         steps = np.arange(self.controller.configuration.parameters.horizon)[:, None]
         commands = self.spoil(situation.state[0] + steps / 100)
         return Answer(commands, self.search_ms, None, feasible=self.feasible)

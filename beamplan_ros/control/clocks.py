@@ -19,23 +19,25 @@ class ReceiptClock:
     def __init__(
         self, now_ns: Callable[[], int], steady_ns: Callable[[], int], *, simulated: bool
     ) -> None:
-        self._now_ns, self._steady_ns, self._simulated = now_ns, steady_ns, simulated
-        self._awake = steady_ns(), now_ns()
+        self._now_ns = now_ns
+        self._steady_ns = steady_ns
+        self._simulated = simulated
+        self._awake_steady_ns = steady_ns()
+        self._awake_ns = now_ns()
         self._stall: tuple[int, int] | None = None  # When it ended, and by `now_ns` when it began.
 
     def note_awake(self) -> None:
-        (steady_before_ns, before_ns), self._awake = (
-            self._awake,
-            (self._steady_ns(), self._now_ns()),
-        )
-        if self._awake[0] - steady_before_ns > STALL_NS:
-            self._stall = self._awake[0], before_ns
+        steady_ns = self._steady_ns()
+        if steady_ns - self._awake_steady_ns > STALL_NS:
+            self._stall = steady_ns, self._awake_ns
+        self._awake_steady_ns = steady_ns
+        self._awake_ns = self._now_ns()
 
     def received_ns(self, waited_ns: int) -> int:
         """`waited_ns` is by the wall clock, which may have been stepped meanwhile."""
         self.note_awake()
-        steady_ns, now_ns = self._awake
-        if self._stall and steady_ns - self._stall[0] < _BACKLOG_NS:
+        now_ns = self._awake_ns
+        if self._stall and self._awake_steady_ns - self._stall[0] < _BACKLOG_NS:
             return min(self._stall[1], now_ns)
         return now_ns if self._simulated else now_ns - min(max(waited_ns, 0), STALL_NS)
 
@@ -50,21 +52,18 @@ class ClockMonitor:
         self._states: tuple[int, int] | None = None  # The first and last of an unbroken run since.
 
     def hear_clock(self) -> None:
-        before_ns, self._clock_ns, self._states = self._clock_ns, self._steady_ns(), None
-        if before_ns is not None:
-            self._intervals.append(self._clock_ns - before_ns)
+        now_ns = self._steady_ns()
+        if self._clock_ns is not None:
+            self._intervals.append(now_ns - self._clock_ns)
+        self._clock_ns = now_ns
+        self._states = None
 
     def hear_state(self, timeout_ns: int) -> None:
         now_ns = self._steady_ns()
         unbroken = self._states and now_ns - self._states[1] <= timeout_ns
-        self._states = (
-            self._states[0] if self._states and (unbroken or self.is_dead(timeout_ns)) else now_ns,
-            now_ns,
-        )
+        goes_on = unbroken or self.is_dead(timeout_ns)
+        self._states = self._states[0] if self._states and goes_on else now_ns, now_ns
 
     def is_dead(self, timeout_ns: int) -> bool:
         first_ns, last_ns = self._states or (0, 0)
-        without_clock_ns = last_ns - first_ns
-        return without_clock_ns > timeout_ns and without_clock_ns > _SLOW_CLOCK * median(
-            self._intervals
-        )
+        return last_ns - first_ns > max(timeout_ns, _SLOW_CLOCK * median(self._intervals))

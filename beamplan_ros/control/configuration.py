@@ -44,7 +44,8 @@ class Configuration:
             state_names=formulas.state_names(0) or self.info.state_names,
             action_names=formulas.action_names(0) or self.info.action_names,
         )
-        parameters, info = self.parameters, self.info
+        parameters = self.parameters
+        info = self.info
         self.settings = parameters.search_settings(self.variables)
         self.settings.check_against(info, parameters.delay_steps)
         period_s = 1 / _control_rate(parameters, info)
@@ -90,7 +91,8 @@ class Configuration:
 
         `remapped` says that its command topic was remapped.
         """
-        parameters, mapping = PlannerParameters.from_values(values), Mapping.from_parameters(values)
+        parameters = PlannerParameters.from_values(values)
+        mapping = Mapping.from_parameters(values)
         unmapped = Mapping.from_parameters({})
         wired = remapped or mapping.command.topic != unmapped.command.topic
         is_mapped = wired or mapping.formulas.state or mapping.formulas.action
@@ -127,8 +129,7 @@ class Configuration:
     @property
     def incomplete(self) -> str | None:
         """Say what is half set. `ros2 param set` takes one parameter at a time."""
-        x, y = self.parameters.path_x, self.parameters.path_y
-        if bool(x) != bool(y) or (x and x == y):
+        if len({self.parameters.path_x, self.parameters.path_y} - {""}) == 1:
             return "path_x and path_y must name two values of the state, or both be empty"
         return None
 

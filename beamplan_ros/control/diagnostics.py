@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from beamplan_ros.control.controller import Controller
 
-CHANGED_ROBOT = 1.5  # A prediction error so many times that in training.
+CHANGED_ROBOT = 1.5  # Times the prediction error in training. An unchanged robot stays below it.
 
 
 class Level(IntEnum):
@@ -58,7 +58,8 @@ def warnings_of(controller: Controller, error_ratio: float | None) -> list[str]:
     recorder = controller.recorder
     remedy = "sending the fallback" if controller.rejects_plan else "violating least"
     changed = f"predictions are {error_ratio or 0:.1f} times as far off as in training"
-    task, obstacles = controller.task, controller.obstacles
+    task = controller.task
+    obstacles = controller.obstacles
     avoids = task.uses("clearance")
     why_stuck = "this is a local planner, and a dead end needs a path"
     if avoids and obstacles.blind_angle:

@@ -38,12 +38,14 @@ class Follower:
         self._pending: Request | None = None
 
     def ask(self, request: Request) -> None:
-        self._first_asked, self._pending = self._first_asked or request, request
+        self._first_asked = self._first_asked or request
+        self._pending = request
         self.unanswered_since_ns = (self.source or request).observed_ns
 
     def adopt(self, answer: Answer) -> Request | None:
         """Follow the answer if it is sound and still wanted; return its request."""
-        request, self._pending = self._pending, None
+        request = self._pending
+        self._pending = None
         if request is None or not np.isfinite(answer.commands).all():
             return None
         self.source = request

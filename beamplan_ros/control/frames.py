@@ -70,14 +70,18 @@ class _Link:
 
     def at(self, moment: Moment | None) -> Transform:
         """Interpolate by the stamps or, with none, by the receipts. None gives the newest pose."""
-        stamps, poses, stamp = self._receipts, self._poses, moment.received_ns if moment else 0
+        stamps = self._receipts
+        poses = self._poses
+        stamp = moment.received_ns if moment else 0
         if moment and moment.stamp_ns and self._stamps[-1]:
-            stamps, stamp = self._stamps, moment.stamp_ns
+            stamps = self._stamps
+            stamp = moment.stamp_ns
         if self.is_static or moment is None or stamp >= stamps[-1]:
             return Transform.of_numbers(*poses[-1])
         if not (index := bisect_left(stamps, stamp)):
             return Transform.of_numbers(*poses[0])
-        before, after = np.array(poses[index - 1]), np.array(poses[index])
+        before = np.array(poses[index - 1])
+        after = np.array(poses[index])
         after[3:] *= math.copysign(1, before[3:] @ after[3:])  # q and -q are one rotation.
         share = (stamp - stamps[index - 1]) / (stamps[index] - stamps[index - 1])
         return Transform.of_numbers(*(before + share * (after - before)))
@@ -98,7 +102,8 @@ class Frames:
     def receive(self, message: Any, received_ns: int, *, static: bool, namespaced: bool) -> None:
         """Take a TFMessage. What comes in the node's namespace replaces what comes outside it."""
         for stamped in message.transforms:
-            parent, child = stamped.header.frame_id.lstrip("/"), stamped.child_frame_id.lstrip("/")
+            parent = stamped.header.frame_id.lstrip("/")
+            child = stamped.child_frame_id.lstrip("/")
             pose = pose_numbers(stamped.transform.translation, stamped.transform.rotation)
             link = self._links.get(child)
             if not math.isfinite(sum(pose)) or (link and link.is_namespaced > namespaced):
@@ -166,7 +171,8 @@ class Frames:
         )
 
     def _up(self, frame: str, ancestor: str, moment: Moment | None) -> Transform:
-        frames, transform = self._ancestry(frame), Transform.planar()
+        frames = self._ancestry(frame)
+        transform = Transform.planar()
         for child in frames[: frames.index(ancestor)]:
             link = self._links[child]
             name = f"The transform from '{link.parent[:80]}' to '{child[:80]}'"

@@ -14,7 +14,8 @@ class Transform(NamedTuple):
 
     @staticmethod
     def planar(x: float = 0.0, y: float = 0.0, yaw: float = 0.0) -> "Transform":
-        cos, sin = math.cos(yaw), math.sin(yaw)
+        cos = math.cos(yaw)
+        sin = math.sin(yaw)
         return Transform(np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]]), np.array([x, y, 0]))
 
     @staticmethod

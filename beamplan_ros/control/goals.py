@@ -12,6 +12,8 @@ from beamplan_ros.errors import InputError
 from beamplan_ros.names import listed
 from beamplan_ros.search.costs.scene import MAX_COORDINATE
 
+_WRAPPED_RAD = 3.2  # Just over pi. An angle whose logs stay within this wraps round.
+
 Goal = list[float | None]
 
 
@@ -41,9 +43,8 @@ def goal_of_pose(pose: Transform, configuration: Configuration, state: np.ndarra
         case [cos, sin]:
             values |= {cos: math.cos(yaw), sin: math.sin(yaw)}
         case [angle]:
-            wraps = (
-                max(configuration.info.state_max[angle], -configuration.info.state_min[angle]) < 3.2
-            )
+            info = configuration.info
+            wraps = max(info.state_max[angle], -info.state_min[angle]) < _WRAPPED_RAD
             turns = 0 if wraps or state is None else round((state[angle] - yaw) / math.tau)
             values[angle] = yaw + turns * math.tau
     return [values.get(index) for index in range(configuration.info.layout.state_dim)]
@@ -51,8 +52,9 @@ def goal_of_pose(pose: Transform, configuration: Configuration, state: np.ndarra
 
 def goal_of_joints(message: Any, configuration: Configuration) -> Goal:
     """Set each state value that the mapping makes of this JointState's joints alone."""
-    mapping, signals, known = configuration.mapping, {}, set()
-    for source in mapping.inputs:
+    signals = {}
+    known = set()
+    for source in configuration.mapping.inputs:
         for name, field in source.signals.items() if source.type.endswith("/JointState") else ():
             kind, _, joint = field.text.rstrip("]").partition("[")
             if joint.strip().lstrip("-").isdigit():  # A place in the robot's message, not in this.
@@ -63,7 +65,7 @@ def goal_of_joints(message: Any, configuration: Configuration) -> Goal:
                 signals[name] = value
     goal = [
         float(it(signals)) if it.names and signals.keys() >= {*it.names} else None
-        for it in mapping.formulas.state
+        for it in configuration.mapping.formulas.state
     ]
     if all(value is None for value in goal):
         raise InputError(

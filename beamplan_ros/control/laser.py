@@ -13,7 +13,7 @@ from beamplan_ros.control.scans import Scan, View
 from beamplan_ros.errors import InputError
 from beamplan_ros.search.costs.scene import NEAR_OBSTACLES, distinct
 
-_WAITING = 16  # Scans that may wait for their transform.
+_WAITING = 16  # Scans that may wait for their transform: over a second of a usual laser.
 _REMEMBERED_M = 2.0  # A hit that is out of view is kept while it is so near.
 _FROZEN_M = 0.05  # Equal ranges whose hits have moved so far with the robot are not measurements.
 _FROZEN_NS = 2_000_000_000  # Within so long. Any slower, it is the odometry that drifts.
@@ -68,9 +68,8 @@ class Laser:
             self.cause = _REPEATS
             return
         self._recent.append(content)
-        self._readings.append(
-            Reading(scan, message.header.frame_id, Moment(content[0], received_ns))
-        )
+        moment = Moment(content[0], received_ns)
+        self._readings.append(Reading(scan, message.header.frame_id, moment))
 
     def note_pose(self, moment: Moment, pose: Transform) -> None:
         self._poses.append((moment, pose))
@@ -85,11 +84,13 @@ class Laser:
         by_stamp = (
             moment.stamp_ns and 0 < self._poses[-1][0].stamp_ns - moment.stamp_ns < _OTHER_CLOCK_NS
         )
-        which, (then, pose) = (0 if by_stamp else 1), self._poses[-1]
+        which = 0 if by_stamp else 1
+        then, pose = self._poses[-1]
         for earlier, earlier_pose in reversed(self._poses):
             if abs(earlier[which] - moment[which]) > abs(then[which] - moment[which]):
                 break
-            then, pose = earlier, earlier_pose
+            then = earlier
+            pose = earlier_pose
         # The history may not reach back to a very late scan.
         return pose, then.received_ns + moment[which] - then[which]
 

@@ -66,7 +66,8 @@ class Obstacles:
         now_ns: int,
     ) -> str | None:
         """Say why a search with these settings would not know of every obstacle."""
-        parameters, laser = configuration.parameters, self.laser
+        parameters = configuration.parameters
+        laser = self.laser
         if not (self.are_sensed and settings.uses("clearance", configuration.info)):
             return None
         needs_scan = laser.is_expected or parameters.scan_topic not in (AUTO, "")
@@ -109,7 +110,8 @@ class Obstacles:
         if self.laser.current:
             reading, view = self.laser.current
             radius = reading.scan.range_max - math.dist(position, view.placement.translation[:2])
-            now, then = self._pose_in(state), self.laser.pose_at(reading.moment)
+            now = self._pose_in(state)
+            then = self.laser.pose_at(reading.moment)
             turned = now.yaw - then[0].yaw if now and then else 0.0
             surroundings.blind_sectors = view.blind_sectors + np.array([turned, 0])
         if self.map:
@@ -172,7 +174,8 @@ class Obstacles:
         if is_on_body:
             on_robot = frames.lookup(frame, "scan", frames.body_frame, reading.moment)
         elif not isinstance(mount := configuration.parameters.scan_mount, str):
-            on_robot, self.guessed_frame = Transform.planar(*mount), frame
+            on_robot = Transform.planar(*mount)
+            self.guessed_frame = frame
         else:
             raise UnknownFrameError(
                 f"The scan is in the frame '{frame[:80]}', and the planner works in "

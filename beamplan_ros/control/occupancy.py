@@ -13,7 +13,7 @@ MAX_MAP_CELLS = 2000 * 2000
 _OCCUPIED = 65  # Of 100: map_server's own threshold.
 _REACH = 200  # Cells to either side of the robot that are read, so that size costs no time.
 _SPACING_M = 0.025  # Of the points along a cell's side.
-_MOST_POINTS_A_SIDE = 64
+_MOST_POINTS_A_SIDE = 64  # So that one coarse cell cannot use up the points of a search.
 
 
 class OccupancyMap:
@@ -65,11 +65,13 @@ class OccupancyMap:
         steps = np.eye(2, dtype=int).repeat([len(along_x), len(along_y)], axis=0)
 
         count = min(math.ceil(self._resolution / _SPACING_M - 1e-3), _MOST_POINTS_A_SIDE)
-        most, radius = 2 * NEAR_OBSTACLES // count, float(_REACH)
+        most = 2 * NEAR_OBSTACLES // count
+        radius = float(_REACH)
         if len(corners) > most:
             squares = np.square(corners[:, 0]) + np.square(corners[:, 1])
             *near, first_left_out = squares.argpartition(most)[: most + 1]
-            corners, steps = corners[near], steps[near]
+            corners = corners[near]
+            steps = steps[near]
             radius = min(radius, math.sqrt(squares[first_left_out]) - 2.5)
         lattice = count * corners[:, None] + steps[:, None] * np.arange(count + 1)[:, None]
         unique = np.unique(lattice.reshape(-1, 2) @ np.array([1, 1j]))
@@ -81,7 +83,8 @@ class OccupancyMap:
 
     def _blocked(self, cell: np.ndarray, reach: int, unknown_is_free: bool) -> np.ndarray:
         """Return whether each cell [2 * reach + 1, 2 * reach + 1] round `cell` [2] is blocked."""
-        first, size = cell - reach, 2 * reach + 1
+        first = cell - reach
+        size = 2 * reach + 1
         (x0, y0), (x1, y1) = (it.clip(0, self._cells.shape) for it in (first, first + size))
         cells = np.full((size, size), -1, np.int8)
         if x0 < x1 and y0 < y1:

@@ -11,12 +11,16 @@ from beamplan_ros.errors import InputError
 from beamplan_ros.names import listed
 from beamplan_ros.search.costs.scene import MAX_POINTS, checked_points
 
-_ENCAPSULATION, _STAMP, _POSE = 4, 8, 56  # Bytes.
+# In bytes, as CDR lays them out.
+_ENCAPSULATION = 4
+_STAMP = 8
+_POSE = 56
 
 
 def read_path(serialized: bytes) -> tuple[str, np.ndarray]:
     """Return its frame and its points [K, 2]."""
-    data, order = memoryview(serialized)[_ENCAPSULATION:], "><"[serialized[1] & 1]
+    data = memoryview(serialized)[_ENCAPSULATION:]
+    order = "><"[serialized[1] & 1]
     whole_number = struct.Struct(f"{order}I")
 
     def frame_at(header: int, alignment: int) -> tuple[bytes, int]:
@@ -27,7 +31,8 @@ def read_path(serialized: bytes) -> tuple[str, np.ndarray]:
 
     try:
         own_frame, at = frame_at(0, whole_number.size)
-        (count,), at = whole_number.unpack_from(data, at), at + whole_number.size
+        (count,) = whole_number.unpack_from(data, at)
+        at = at + whole_number.size
         if count > MAX_POINTS["path"]:
             raise InputError(f"A path may have {MAX_POINTS['path']:,} poses, not {count:,}.")
         frames = {own_frame}

@@ -19,7 +19,8 @@ from beamplan_ros.tokens import Transition
 
 # The first marks the file as a run. An episode with no terminal row was cut off by a time-out.
 FIRST_COLUMNS = ("beamplan_episode", "time", "planned", "terminal", "reward")
-STATE_PREFIX, ACTION_PREFIX = "state:", "action:"
+STATE_PREFIX = "state:"
+ACTION_PREFIX = "action:"
 _WRITE_EVERY_S = 0.25  # No more than this is lost if the node is killed.
 _MOST_WAITING = 100_000  # Rows, while the disk hangs.
 
@@ -85,7 +86,8 @@ class RunRecorder:
     def _write_until_closed(self) -> None:
         try:
             with self._file as file:
-                writer, closing = csv.writer(file), False
+                writer = csv.writer(file)
+                closing = False
                 writer.writerow(self._header)
                 while not closing:
                     closing = self._closing.wait(_WRITE_EVERY_S)

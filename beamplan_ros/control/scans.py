@@ -28,7 +28,9 @@ class Scan:
     """Reads ranges as REP 117 says. Making one raises InputError if the laser sees nothing."""
 
     def __init__(self, message: Any, *, invalid_is_free: bool = False) -> None:
-        low, high, step = message.range_min, message.range_max, message.angle_increment
+        low = message.range_min
+        high = message.range_max
+        step = message.angle_increment
         if len(message.ranges) > MAX_BEAMS:
             raise InputError(f"A scan may have {MAX_BEAMS:,} ranges, not {len(message.ranges):,}.")
         if not -math.inf < low < high > 0:
@@ -78,6 +80,7 @@ class Scan:
     def _gaps(self, directions: np.ndarray) -> np.ndarray:
         if not len(directions):
             return np.array([[0, math.tau]])
-        bearings, step = np.sort(np.arctan2(directions[:, 1], directions[:, 0])), abs(self._step)
+        bearings = np.sort(np.arctan2(directions[:, 1], directions[:, 0]))
+        step = abs(self._step)
         widths = np.diff(bearings, append=bearings[0] + math.tau) - step
         return np.c_[bearings + step / 2, widths][widths > _BLIND]

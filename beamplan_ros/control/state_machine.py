@@ -47,7 +47,8 @@ class StateMachine:
         self.state = State.INACTIVE
         self.fault: str | None = None  # Why it fell back; kept until it follows a plan again.
         self.has_yielded = False  # To another controller, since it was last activated.
-        self._steady_ns, self._entered_ns = steady_ns, 0
+        self._steady_ns = steady_ns
+        self._entered_ns = 0
         self._deactivated = False  # Somebody did that, so autostart must not undo it.
 
     @property

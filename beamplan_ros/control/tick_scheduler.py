@@ -59,7 +59,8 @@ class TickScheduler:
         self.state_arrived = False
         self._arrived_ns = None
         if self._nominal_ns is not None:
-            self._nominal_ns, self.ticked_ns = now_ns, now_ns - self._period_ns
+            self._nominal_ns = now_ns
+            self.ticked_ns = now_ns - self._period_ns
 
     @property
     def _follows_states(self) -> bool:
@@ -67,7 +68,8 @@ class TickScheduler:
         return self._at_rate and self._arrived_ns is not None and self._arrived_ns >= self.ticked_ns
 
     def _note_arrival(self, now_ns: int) -> None:
-        before_ns, self._arrived_ns = self._arrived_ns, now_ns
+        before_ns = self._arrived_ns
+        self._arrived_ns = now_ns
         if before_ns is not None and now_ns > before_ns:  # A paused clock repeats itself.
             self._intervals.append((now_ns - before_ns) / self._period_ns)
             doubt = GRACE / len(self._intervals)  # The first few intervals may be jitter alone.

@@ -20,13 +20,15 @@ class Diagnostics:
         self._publisher = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self._shown: tuple[Level, bool] | None = None
         self._due_s = 0.0
-        self._missed_ticks, self._missed_s = 0, -math.inf
+        self._missed_ticks = 0
+        self._missed_s = -math.inf
         self._fault: str | None = None
         self._last_true_s: dict[str, float] = {}  # Of each warning.
 
     def log_faults(self, session: Session) -> None:
         machine = session.controller.machine
-        before, self._fault = self._fault, machine.fault and _kind_of(machine.fault)
+        before = self._fault
+        self._fault = machine.fault and _kind_of(machine.fault)
         if before == self._fault:
             return
         if machine.fault:
@@ -36,7 +38,9 @@ class Diagnostics:
         self.update(session)
 
     def update(self, session: Session, activation_blocker: str | None = None) -> None:
-        controller, worker, now_s = session.controller, session.worker, time.monotonic()
+        controller = session.controller
+        worker = session.worker
+        now_s = time.monotonic()
         self._log_warnings(session, activation_blocker, now_s)
         if controller.statistics.missed_ticks > self._missed_ticks:
             self._missed_s = now_s
@@ -66,7 +70,9 @@ class Diagnostics:
         self._publisher.publish(array)
 
     def _log_warnings(self, session: Session, blocker: str | None, now_s: float) -> None:
-        controller, worker, logger = session.controller, session.worker, self._node.get_logger()
+        controller = session.controller
+        worker = session.worker
+        logger = self._node.get_logger()
         while worker.warnings:
             logger.warning(worker.warnings.pop(0))
         warnings = [
@@ -90,7 +96,8 @@ def _kind_of(reason: str) -> str:
 
 
 def _values(session: Session) -> dict[str, object]:
-    controller, worker = session.controller, session.worker
+    controller = session.controller
+    worker = session.worker
     statistics = controller.statistics
     received_ns = controller.monitor.received_ns
     window = controller.observations.window

@@ -25,7 +25,8 @@ class Displays:
     """The state and the plan, each built only while somebody subscribes."""
 
     def __init__(self, node: Node, controller: Controller) -> None:
-        self._node, self._controller = node, controller
+        self._node = node
+        self._controller = controller
         kinds = {
             "state": Float64MultiArray,
             "plan/states": Float64MultiArray,
@@ -78,7 +79,8 @@ class Displays:
             self._node.destroy_publisher(publisher)
 
     def _view(self, answer: Answer, request: Request) -> String:
-        configuration, situation = self._controller.configuration, request.situation
+        configuration = self._controller.configuration
+        situation = request.situation
         view = {
             "tick": request.tick,
             "episode_start": not situation.history,
@@ -129,14 +131,16 @@ class Displays:
         ):
             ends = np.stack([shown[:, :-1], shown[:, 1:]], axis=2).reshape(-1, beams.shape[2])
             marker = Marker(header=self._header(), ns=name, type=Marker.LINE_LIST, color=colour)
-            marker.points, marker.scale.x = self._points(ends), width
+            marker.points = self._points(ends)
+            marker.scale.x = width
             marker.lifetime = Duration(seconds=1).to_msg()
             markers.markers.append(marker)
         return markers
 
 
 def _matrix(values: np.ndarray) -> Float64MultiArray:
-    message, (steps, size) = Float64MultiArray(data=values.ravel().tolist()), values.shape
+    message = Float64MultiArray(data=values.ravel().tolist())
+    steps, size = values.shape
     message.layout.dim = [
         MultiArrayDimension(label="step", size=steps, stride=steps * size),
         MultiArrayDimension(label="value", size=size, stride=size),

@@ -18,7 +18,7 @@ from beamplan_ros.ros.executor import take
 from beamplan_ros.ros.inputs import Inputs
 from beamplan_ros.ros.node_utils import best_effort, message_class, resolved
 
-_DEPTH = 100
+_DEPTH = 100  # Commands. Ours must not push another controller's out of the queue.
 _STATUSES = QoSProfile(depth=10, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 _UNDER_WAY = (GoalStatus.STATUS_ACCEPTED, GoalStatus.STATUS_EXECUTING, GoalStatus.STATUS_CANCELING)
 
@@ -27,7 +27,9 @@ class OtherControllers:
     """Before Kilted a message does not name its publisher, so ours are known by their values."""
 
     def __init__(self, node: Node, inputs: Inputs, controller: Controller) -> None:
-        self._node, self._controller, self._log = node, controller, inputs.log
+        self._node = node
+        self._controller = controller
+        self._log = inputs.log
         self._command = command = controller.configuration.mapping.command
         self._unheard: deque[np.ndarray] = deque(maxlen=_DEPTH)  # Ours, on their way back to us.
         self._subscription = inputs.add(
@@ -80,10 +82,9 @@ class OtherControllers:
             self._controller.overhear(None, replaces_ours=True)
 
     def _hear(self, message: Any, _: int) -> None:
+        size = self._controller.configuration.info.layout.action_dim
         try:
-            action = self._command.read(
-                message, self._controller.configuration.info.layout.action_dim
-            )
+            action = self._command.read(message, size)
         except InputError as error:
             self._log.warning(f"Another controller's command cannot be read. {error}")
             self._controller.overhear(None)

@@ -153,7 +153,8 @@ class PlannerNode(LifecycleNode, StandaloneNode):
     def _release(self) -> None:
         self._lifecycle_is_active = False
         if self._session:
-            session, self._session = self._session, None
+            session = self._session
+            self._session = None
             if self._machine.is_active:
                 session.controller.deactivate()
             session.worker.close()
@@ -255,11 +256,13 @@ class PlannerNode(LifecycleNode, StandaloneNode):
             self._session.controller.check_retune(configuration)
         retries = "record" in changes and self._recorder and self._recorder.problem
         if rebuilds or retries or configuration.parameters.record != old.parameters.record:
-            finished, self._recorder = self._recorder, _recorder_for(configuration)
+            finished = self._recorder
+            self._recorder = _recorder_for(configuration)
             if finished:
                 finished.close(0)
 
-        self._configuration, self._values = configuration, values
+        self._configuration = configuration
+        self._values = values
         if self._session and rebuilds:
             self._build()
         elif self._session:
@@ -276,5 +279,6 @@ def _order_for(configuration: Configuration) -> Order:
 def _recorder_for(configuration: Configuration) -> RunRecorder | None:
     """A run has the model's own names, which are those of the logs that it extends."""
     assert configuration.model
-    folder, time_step = configuration.parameters.record, configuration.period_ns / 1e9
+    folder = configuration.parameters.record
+    time_step = configuration.period_ns / 1e9
     return RunRecorder(folder, configuration.model.info, time_step) if folder else None

@@ -51,7 +51,10 @@ class Session:
         on_change: Callable[[], None],
         frames: Frames | None,
     ) -> None:
-        self._node, self.worker, self._machine, self._on_change = node, worker, machine, on_change
+        self._node = node
+        self.worker = worker
+        self._machine = machine
+        self._on_change = on_change
         # The wall clock can be stepped, so real time is told by the steady one.
         self._simulated = bool(node.get_parameter("use_sim_time").value)
         self._clock = node.get_clock() if self._simulated else STEADY

@@ -36,12 +36,15 @@ class CheckedRig(Rig):
     """Keeps its own account of who may command, and checks each command as it leaves."""
 
     def __init__(self, **values):
-        self.active, self.stopping_since_ms = False, None
-        self.previous, self.ticks_commanded = 0.0, []
+        self.active = False
+        self.stopping_since_ms = None
+        self.previous = 0.0
+        self.ticks_commanded = []
         self.measured_ms = self.competed_ms = -math.inf
         limits = {"action_min": LOW, "action_max": HIGH, "state_max": STATE_MAX}
         super().__init__(action_rate_limit=STEP * 1000 / PERIOD_MS, **limits, **values)
-        self.fallback, self.autostart = values["fallback"], values["autostart"]
+        self.fallback = values["fallback"]
+        self.autostart = values["autostart"]
         self.controller.overhear(np.array([0.0]))
         self.now_ms += 1000
 
@@ -54,7 +57,8 @@ class CheckedRig(Rig):
         value, state = action.item(), self.machine.state
         assert math.isfinite(value)
         if self.active and not self.machine.is_active:
-            self.active, self.stopping_since_ms = False, self.steady_ms
+            self.active = False
+            self.stopping_since_ms = self.steady_ms
         if not self.active:
             assert self.stopping_since_ms is not None, "a command left while inactive"
             assert self.steady_ms - self.stopping_since_ms < STOPPING_NS / MS
@@ -103,7 +107,9 @@ class CheckedRig(Rig):
         elif event == "overhear":
             controller.overhear(np.array([value]))
             assert not self.machine.is_active, "it did not yield"
-            self.competed_ms, self.stopping_since_ms, self.previous = self.now_ms, None, value
+            self.competed_ms = self.now_ms
+            self.stopping_since_ms = None
+            self.previous = value
         elif event == "spoil":
             self.spoil = lambda actions: (actions + 1e-3) * value
         elif event in ("search_ms", "problem"):
@@ -146,7 +152,9 @@ class FaultyBase(BaseRig):
     def __init__(self, autostart, has_stamps):
         posts = [(0.5, 0.0, 0.1), (1.0, 0.4, 0.1), (1.0, -0.4, 0.1)]
         super().__init__(posts, beam_width=16, autostart=autostart, scan_mount="auto")
-        self.faults, self.last, self.has_stamps = {}, {}, has_stamps
+        self.faults = {}
+        self.last = {}
+        self.has_stamps = has_stamps
         self.working_ns = dict.fromkeys(("scan", "odometry", "tf"), self.now_ns)
         self.publish(transform("base_link", "laser"), static=True)
         self.laser = lambda: self.spoilt("scan", self.scan())
@@ -159,7 +167,8 @@ class FaultyBase(BaseRig):
     def spoilt(self, source, message):
         fault = self.faults.get(source)
         if fault is None:
-            self.working_ns[source], self.last[source] = self.now_ns, message
+            self.working_ns[source] = self.now_ns
+            self.last[source] = message
             if source == "tf" and not self.has_stamps:
                 message.header.stamp = Time()
             return message

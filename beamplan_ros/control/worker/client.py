@@ -46,7 +46,8 @@ class Worker:
         self.error_ratio: float | None = None  # Of its predictions, to what it was in training.
         self.restarts = 0
         self.warnings: list[str] = []  # For the owner to log and clear.
-        self._steady_s, self._wake = steady_s, wake
+        self._steady_s = steady_s
+        self._wake = wake
         self._serving: Order | None = None
         self._preparing: Order | None = None
         self._hung_after_s = self._report_due_s = 0.0
@@ -69,16 +70,19 @@ class Worker:
 
     def switch_to(self, order: Order, *, at_once: bool = False) -> None:
         """Prepare another search. The present one keeps control meanwhile, unless `at_once`."""
-        self.order, self.refusal = order, None
+        self.order = order
+        self.refusal = None
         if at_once and self._serving and not self.settled:
-            self.problem, self._serving = WARMING_UP, None
+            self.problem = WARMING_UP
+            self._serving = None
             self._deadline_s = self._steady_s() + START_LIMIT_S
 
     def submit(self, situation: Situation) -> None:
         now_s = self._steady_s()
         if report := now_s >= self._report_due_s:
             self._report_due_s = now_s + REPORT_INTERVAL_S
-        self.busy, self._deadline_s = True, now_s + self._hung_after_s
+        self.busy = True
+        self._deadline_s = now_s + self._hung_after_s
         self._send(
             "situation", situation=vars(situation), details=self.wants_details, report=report
         )
@@ -89,7 +93,8 @@ class Worker:
         while self._inbox:
             message = self._inbox.popleft()
             if message["kind"] == "answer":
-                answer, self.busy = protocol.Answer(*message["answer"]), False
+                answer = protocol.Answer(*message["answer"])
+                self.busy = False
             else:
                 self._note(message)
         if self._restart_s is not None:
@@ -124,7 +129,8 @@ class Worker:
                 start_new_session=True,
             )
         self._inbox = deque()
-        self._restart_s, self._deadline_s = None, self._steady_s() + START_LIMIT_S
+        self._restart_s = None
+        self._deadline_s = self._steady_s() + START_LIMIT_S
         threading.Thread(
             target=self._listen, args=(self._process, replies, self._inbox), daemon=True
         ).start()
@@ -146,13 +152,17 @@ class Worker:
     def _note(self, message: dict[str, Any]) -> None:
         kind = message["kind"]
         if kind == "report":
-            self.surprise, self.error_ratio = message["surprise"], message["error_ratio"]
+            self.surprise = message["surprise"]
+            self.error_ratio = message["error_ratio"]
         elif kind == "ready":
-            prepared, self._preparing = self._preparing, None
+            prepared = self._preparing
+            self._preparing = None
             if prepared == self.order:  # Or else it has been replaced meanwhile, and never plans.
-                self._serving, self.problem = prepared, None
+                self._serving = prepared
+                self.problem = None
                 self._hung_after_s = HUNG_AFTER_S + 3 * message["warm_up_s"]
-                self.device, self.backend = message["device"], message["backend"]
+                self.device = message["device"]
+                self.backend = message["backend"]
                 self.warnings += message["warnings"]
                 self._send("adopt")
         elif kind == "refused" and self._serving is not None:
@@ -162,7 +172,8 @@ class Worker:
             self._fail(message["reason"])
 
     def _prepare(self) -> None:
-        self._preparing, self.refusal = self.order, None
+        self._preparing = self.order
+        self.refusal = None
         model, job = self.order
         self._send("job", job=asdict(job), path=model.path, name=model.name, digest=model.digest)
 
@@ -178,4 +189,5 @@ class Worker:
             self.refusal = reason
         self.problem = f"the search failed and is restarting: {reason}"
         self._serving = self._preparing = None
-        self.busy, self._restart_s = False, self._steady_s() + RESTART_PAUSE_S
+        self.busy = False
+        self._restart_s = self._steady_s() + RESTART_PAUSE_S

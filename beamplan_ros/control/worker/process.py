@@ -45,7 +45,8 @@ class Server:
             elif message["kind"] == "adopt":
                 if self._serving and self._prepared and self._serving[0] != self._prepared[0]:
                     self._monitor = ModelErrorMonitor()
-                self._serving, self._prepared = self._prepared, None
+                self._serving = self._prepared
+                self._prepared = None
             else:
                 self._plan(message)
 
@@ -54,7 +55,9 @@ class Server:
             self._replies.send_bytes(protocol.encode(kind, **content))
 
     def _prepare(self, message: dict[str, Any]) -> None:
-        first, digest, self._prepared = self._model is None, message["digest"], None
+        first = self._model is None
+        digest = message["digest"]
+        self._prepared = None
         try:
             if self._model is None or self._model[0] != digest:
                 self._model = digest, load_model(message["path"])
@@ -86,7 +89,8 @@ class Server:
         self.reply("answer", answer=protocol.Answer.of(plan, plan_ms, details=message["details"]))
         self._monitor.add(situation)
         if message["report"]:  # After the answer, which must not wait for it.
-            surprise, ratio = search.surprise(situation), self._monitor.ratio(search.model)
+            surprise = search.surprise(situation)
+            ratio = self._monitor.ratio(search.model)
             self.reply("report", surprise=surprise, error_ratio=ratio)
 
 
