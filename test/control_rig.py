@@ -50,6 +50,7 @@ class Rig:
         self.search_ms = search_ms
         self.problem = None
         self.busy = False
+        self.has_newest_model = True
         self.situations = []
         self.spoil = lambda actions: actions
         self.feasible = True

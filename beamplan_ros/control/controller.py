@@ -20,6 +20,7 @@ from beamplan_ros.control.task import Task
 from beamplan_ros.control.tick_scheduler import TickScheduler, TickStatistics
 from beamplan_ros.control.worker.protocol import Answer
 from beamplan_ros.errors import InputError
+from beamplan_ros.models.adaptation import Adaptation
 from beamplan_ros.search.plan import Situation
 from beamplan_ros.search.settings import AUTO, SearchSettings
 
@@ -36,6 +37,8 @@ class Searcher(Protocol):
 
     @property
     def serving(self) -> SearchSettings | None: ...
+    @property
+    def has_newest_model(self) -> bool: ...
     def submit(self, situation: Situation) -> None: ...
     def poll(self) -> Answer | None: ...
 
@@ -65,6 +68,7 @@ class Controller:
         self.task = Task(configuration.info, configuration.settings, self.frames)
         self.obstacles = Obstacles(configuration, self.frames)
         self.follower = Follower()
+        self.adaptation = _adaptation_for(configuration)
         self.statistics = TickStatistics()
         self.recorder: RunRecorder | None = None
         self.on_plan: Callable[[Answer, Request], None] | None = None
@@ -108,6 +112,10 @@ class Controller:
         finished = observations.transition(action)
         sample = self.monitor.checked_sample(self.task.objective, held, now_ns)
         continues = observations.tick(sample, None if after_gap else finished)
+        if self.adaptation and sample and finished and continues:
+            self.adaptation.learn(finished, sample.state)
+        elif self.adaptation:
+            self.adaptation.interrupt()
         if self.recorder:
             terminal = opening is not None and opening.ended
             self.recorder.add_tick(finished, planned, terminal=terminal, continues=continues)
@@ -174,6 +182,7 @@ class Controller:
             configuration.limits.step,
             self.follower.rest_of_plan(self.tick),
             self.task.scene(settings, sample.state),
+            self._correction,
         )
         self._searched = True
         self.follower.ask(
@@ -376,16 +385,20 @@ class Controller:
     def retune(self, configuration: Configuration) -> None:
         """Take a configuration that differs only in live parameters."""
         self.check_retune(configuration)
+        if configuration.model != self.configuration.model:
+            self.adaptation = _adaptation_for(configuration)
         self._configure(configuration)
         self._update_obstacles()
 
     def inherit_state(self, old: "Controller") -> None:
-        """Keep the task and the last command of the controller before, where they still apply."""
+        """Keep the last controller's task, command and correction, where they still apply."""
         ours = self.configuration
         same_frame = ours.parameters.path_frame == old.configuration.parameters.path_frame
         is_cancelled = old.task.is_cancelled
         if same_frame and ours.info.state_names == old.configuration.info.state_names:
             self.task = old.task
+        if ours.model == old.configuration.model:
+            self.adaptation = old.adaptation
         self._configure(ours)
         self.task.is_cancelled = is_cancelled
         self.commands.inherit(old.commands)
@@ -404,9 +417,20 @@ class Controller:
         """Those of the search that gets the next situation."""
         return self.task.resolve(self._searcher.serving or self.configuration.settings)
 
+    @property
+    def _correction(self) -> np.ndarray | None:
+        """None also while the search in control still has the model before this one."""
+        applies = self.configuration.settings.adapt and self._searcher.has_newest_model
+        return self.adaptation.correction if self.adaptation and applies else None
+
     def _needs(self, configuration: Configuration) -> str | None:
         settings = configuration.settings
         missing = None if settings.objective == AUTO else self.task.missing_aim(settings)
         return missing or self.obstacles.shortfall(
             configuration, self.task.resolve(settings), self.observations.state, self._advanced_ns
         )
+
+
+def _adaptation_for(configuration: Configuration) -> Adaptation | None:
+    model = configuration.model
+    return Adaptation.of(model.info, model.tensors) if model else None

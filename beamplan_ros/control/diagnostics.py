@@ -5,8 +5,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from beamplan_ros.control.controller import Controller
-
-CHANGED_ROBOT = 1.5  # Times the prediction error in training. An unchanged robot stays below it.
+from beamplan_ros.models.adaptation import CHANGED_ROBOT, ErrorRatios
 
 
 class Level(IntEnum):
@@ -29,14 +28,16 @@ def has_reached(controller: Controller) -> bool:
     return is_current and controller.follower.reached and not controller.task.refusal
 
 
-def status_of(
-    controller: Controller, *, recently_missed: bool = False, error_ratio: float | None = None
-) -> Status:
+def error_ratios(controller: Controller) -> ErrorRatios | None:
+    return controller.adaptation.error_ratios() if controller.adaptation else None
+
+
+def status_of(controller: Controller, *, recently_missed: bool = False) -> Status:
     machine = controller.machine
     if machine.fault:
         doing = "Sending the fallback" if machine.is_active else "Deactivated by a fault"
         return Status(Level.ERROR, f"{doing}: {machine.fault}.")
-    warnings = warnings_of(controller, error_ratio)
+    warnings = warnings_of(controller)
     problem = (
         controller.configuration.incomplete or controller.problem() or controller.missing_aim()
     )
@@ -53,11 +54,13 @@ def status_of(
     return Status(Level.OK, f"{mode}, and stopped: {idle}." if idle else f"{mode}.")
 
 
-def warnings_of(controller: Controller, error_ratio: float | None) -> list[str]:
+def warnings_of(controller: Controller) -> list[str]:
     """Those that the log has too. What stands before a colon is the same while one lasts."""
     recorder = controller.recorder
     remedy = "sending the fallback" if controller.rejects_plan else "violating least"
-    changed = f"predictions are {error_ratio or 0:.1f} times as far off as in training"
+    trained, corrected = error_ratios(controller) or (0, 0)
+    error_ratio = corrected if controller.configuration.settings.adapt else trained
+    changed = f"predictions are {error_ratio:.1f} times as far off as in training"
     task = controller.task
     obstacles = controller.obstacles
     avoids = task.uses("clearance")
@@ -75,7 +78,7 @@ def warnings_of(controller: Controller, error_ratio: float | None) -> list[str]:
         (task.is_stuck, f"making no progress: {why_stuck}"),
         (recorder and recorder.problem, f"not recording: {recorder and recorder.problem}"),
         (
-            (error_ratio or 0) > CHANGED_ROBOT,
+            error_ratio > CHANGED_ROBOT,
             f"the robot may have changed: {changed}, so record runs and train on them",
         ),
     ]

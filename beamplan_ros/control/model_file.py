@@ -27,6 +27,7 @@ class ModelFile:
     name: str = field(compare=False)
     info: ModelInfo = field(compare=False)
     copy: IO[bytes] = field(compare=False)  # It has no name, so it is gone once it is closed.
+    tensors: dict[str, np.ndarray] = field(compare=False, repr=False)
 
     @staticmethod
     def read(name: str) -> "ModelFile":
@@ -39,7 +40,7 @@ class ModelFile:
         with reading_model(find_model(name)):
             tensors = read_tensors(_path_of(copy))
             info = _with_largest_change(read_info(_path_of(copy)), tensors)
-        return ModelFile(hashlib.sha256(content).hexdigest(), name, info, copy)
+        return ModelFile(hashlib.sha256(content).hexdigest(), name, info, copy, tensors)
 
     @property
     def path(self) -> str:

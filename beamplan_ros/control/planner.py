@@ -20,6 +20,7 @@ from beamplan_ros.control.task import Task
 from beamplan_ros.control.worker.process import search_for
 from beamplan_ros.control.worker.protocol import Job
 from beamplan_ros.errors import InputError
+from beamplan_ros.models.adaptation import Adaptation, adaptation_of
 from beamplan_ros.models.checkpoint import load_model
 from beamplan_ros.names import suggest
 from beamplan_ros.search.costs.scene import checked_points
@@ -35,6 +36,7 @@ class Planner:
     def __init__(self, search: Searches, configuration: Configuration | None = None) -> None:
         self._search = search
         self._configuration = configuration
+        self._adaptation = adaptation_of(search.first.model)
         for message in search.warnings:
             warnings.warn(message, RuntimeWarning, stacklevel=3)
         self.reset()
@@ -70,12 +72,19 @@ class Planner:
         job = replace(Job.of(configuration), settings=configuration.settings)
         return cls(search_for(job, load_model(configuration.model.path)), configuration)
 
-    def reset(self, seed: int | None = None) -> None:
-        """Begin a new episode, with `seed` or else the first. A seed repeats its plans exactly."""
+    def reset(self, seed: int | None = None, *, adaptation: bool = False) -> None:
+        """Begin a new episode, with `seed` or else the first, and forget the scene.
+
+        With `adaptation`, also forget what was learned of the robot. A seed then repeats its plans.
+        """
+        if self._adaptation and adaptation:
+            self._adaptation.forget()
+        elif self._adaptation:
+            self._adaptation.interrupt()
         self._episode = (
-            SteppedController(self._configuration, self._search)
+            SteppedController(self._configuration, self._search, self._adaptation)
             if self._configuration
-            else _BareSearch(self._search)
+            else _BareSearch(self._search, self._adaptation)
         )
         self._search.reseed(seed)
 
@@ -134,7 +143,8 @@ class Planner:
 class _BareSearch:
     """One episode of the search alone: no clock, no limits and no faults."""
 
-    def __init__(self, search: Searches) -> None:
+    def __init__(self, search: Searches, adaptation: Adaptation | None) -> None:
+        self._adaptation = adaptation if search.settings.adapt else None
         self.task = Task(search.first.model.info, search.settings, Frames(lambda: 0))
         self._search = search
         self._window = Window(search.settings.context_size)
@@ -150,8 +160,12 @@ class _BareSearch:
             finished.append(Transition(self._last_state, applied, reward))
         history = [*self._window, *finished]
         scene = task.scene(task.resolve(task.settings), state)
+        # With no aim the search refuses, and a step that is refused changes nothing.
+        if self._adaptation and finished and not task.missing_aim(task.settings):
+            self._adaptation.learn(finished[0], state)
+        correction = self._adaptation.correction if self._adaptation else None
         situation = Situation(
-            state, history, (), task.goal, applied, None, self._commands[1:], scene
+            state, history, (), task.goal, applied, None, self._commands[1:], scene, correction
         )
         plan = self._search.for_situation(situation).plan(situation)
         self._window.extend(finished)

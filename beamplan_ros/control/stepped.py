@@ -11,6 +11,7 @@ from beamplan_ros.control.controller import Controller
 from beamplan_ros.control.state_machine import StateMachine
 from beamplan_ros.control.worker.protocol import Answer
 from beamplan_ros.errors import InputError
+from beamplan_ros.models.adaptation import Adaptation
 from beamplan_ros.search.plan import Plan, Situation
 from beamplan_ros.search.search import Searches
 
@@ -19,6 +20,7 @@ class LocalSearcher:
     """Plans within `submit`."""
 
     plan: Plan  # The newest.
+    has_newest_model = True
 
     def __init__(self, searches: Searches) -> None:
         self.serving = searches.settings
@@ -39,7 +41,9 @@ class LocalSearcher:
 class SteppedController:
     """One episode, as the node runs it in lockstep with a simulator."""
 
-    def __init__(self, configuration: Configuration, searches: Searches) -> None:
+    def __init__(
+        self, configuration: Configuration, searches: Searches, adaptation: Adaptation | None
+    ) -> None:
         self._now_ns = 0
         self._searcher = LocalSearcher(searches)
         self._controller = Controller(
@@ -50,6 +54,7 @@ class SteppedController:
             lambda: self._now_ns,
         )
         self._controller.lockstep = True
+        self._controller.adaptation = adaptation
         self._controller.obstacles.are_sensed = False
         self.task = self._controller.task
 

@@ -7,7 +7,7 @@ import time
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.node import Node
 
-from beamplan_ros.control.diagnostics import Level, status_of, warnings_of
+from beamplan_ros.control.diagnostics import Level, error_ratios, status_of, warnings_of
 from beamplan_ros.ros.session import Session
 
 INTERVAL_S = 1.0  # As is usual on /diagnostics.
@@ -46,9 +46,7 @@ class Diagnostics:
             self._missed_s = now_s
         self._missed_ticks = controller.statistics.missed_ticks
         recently_missed = now_s - self._missed_s < INTERVAL_S
-        level, message = status_of(
-            controller, recently_missed=recently_missed, error_ratio=worker.error_ratio
-        )
+        level, message = status_of(controller, recently_missed=recently_missed)
         if now_s >= self._due_s:
             self._due_s = max(self._due_s + INTERVAL_S, now_s + INTERVAL_S / 2)
         elif (level, controller.machine.is_active) == self._shown:
@@ -75,9 +73,7 @@ class Diagnostics:
         logger = self._node.get_logger()
         while worker.warnings:
             logger.warning(worker.warnings.pop(0))
-        warnings = [
-            f"{it[0].upper()}{it[1:]}." for it in warnings_of(controller, worker.error_ratio)
-        ]
+        warnings = [f"{it[0].upper()}{it[1:]}." for it in warnings_of(controller)]
         for text in (*warnings, *controller.configuration.warnings):
             if self._is_news(text, now_s):
                 logger.warning(text)
@@ -101,6 +97,7 @@ def _values(session: Session) -> dict[str, object]:
     statistics = controller.statistics
     received_ns = controller.monitor.received_ns
     window = controller.observations.window
+    trained, corrected = error_ratios(controller) or (None, None)
     return {
         "state": controller.machine.state.value,
         "active": controller.machine.is_active,
@@ -114,7 +111,8 @@ def _values(session: Session) -> dict[str, object]:
         "state_age_ms": None if received_ns is None else (session.now_ns() - received_ns) / 1e6,
         "values_outside_training": len(controller.monitor.outside_training),
         "surprise_nats": worker.surprise,
-        "prediction_error_ratio": worker.error_ratio,
+        "prediction_error_ratio": trained,
+        "corrected_error_ratio": corrected,
         "last_reward": window[-1].reward if window else None,
         "window_transitions": len(window),
         "preparing_search": not worker.settled,

@@ -49,6 +49,7 @@ class SearchSettings:
     # The state values that are a base's position. See `position_for`.
     path_x: str = ""
     path_y: str = ""
+    adapt: bool = True  # Plan with what has been learned of the robot while it runs.
 
     def __post_init__(self) -> None:
         for name, most in (
@@ -65,6 +66,8 @@ class SearchSettings:
             value = getattr(self, name)
             if value not in choices:
                 raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+        if not isinstance(self.adapt, bool | np.bool_):
+            raise InputError(f"adapt must be true or false, not {self.adapt!r}.")
         for name in ("smoothness", "caution"):
             if (value := getattr(self, name)) is not None and not _within(value, MAX_WEIGHT):
                 raise InputError(

@@ -51,7 +51,7 @@ def test_sending_to_a_process_that_does_not_read_fails_instead_of_waiting(worker
 
 
 def test_a_reply_that_is_cut_short_is_not_delivered(worker_running):
-    reply = protocol.encode("report", surprise=1.0, error_ratio=1.0)
+    reply = protocol.encode("report", surprise=1.0)
     cut = (len(reply) + 1).to_bytes(4, "big") + reply
     worker, woken = worker_running(f"import os; os.read(0, 1); os.write(1, {cut!r}); os._exit(3)")
     assert woken.wait(20)

@@ -12,12 +12,10 @@ from toys import random_model, token_model
 from beamplan_ros import SearchSettings
 from beamplan_ros.search.backends.on_torch import TorchBackend
 from beamplan_ros.search.benchmark import log_prob_error, search_error
-from beamplan_ros.search.model_error import ModelErrorMonitor
 from beamplan_ros.search.plan import Limits, Situation
 from beamplan_ros.search.program import SearchProgram
 from beamplan_ros.search.search import Search
 from beamplan_ros.search.settings import OBJECTIVES
-from beamplan_ros.tokens import Transition
 
 SCENE = {
     "cost": "path_remaining(state_0, state_1) + path_distance(state_0, state_1) * pace",
@@ -137,18 +135,3 @@ def test_the_benchmark_notices_a_back_end_that_is_wrong(objective, monkeypatch):
     kind, right = type(search.backend), type(search.backend).__call__
     monkeypatch.setattr(kind, "__call__", lambda *given: right(*given) * 1.01)
     assert search_error(search, search.model) > 1e-3
-
-
-@torch.no_grad()
-def test_the_error_ratio_is_the_worst_values_error_over_that_in_training():
-    model, monitor = random_model(width=8), ModelErrorMonitor()
-    model.update_profile(typical_errors=[0.1] * 3)  # Of a usual travel, which is 0.05.
-    model.dynamics.line.zero_()
-    model.dynamics.factors.zero_()
-    model.dynamics.residual_scale.zero_()
-    situation = Situation(np.array([0, 0.015, 0]), [Transition(np.zeros(3), np.zeros(1), None)] * 4)
-    monitor.add(situation)
-    assert monitor.ratio(model) is None
-    for _ in range(60):
-        monitor.add(situation)
-    assert monitor.ratio(model) == pytest.approx(3)

@@ -1,6 +1,6 @@
 """Ordinary robots, from a table of logs to a finished task, at the default search."""
 
-from collections import deque
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -9,13 +9,11 @@ from drivers import driven, keyboard, smoothed
 
 from beamplan_ros import Planner, SearchSettings
 from beamplan_ros.cli.main import main
-from beamplan_ros.control.diagnostics import CHANGED_ROBOT
 from beamplan_ros.control.run_recorder import RunRecorder, RunRow
 from beamplan_ros.evaluation.closed_loop import run_episode
+from beamplan_ros.models.adaptation import CHANGED_ROBOT, adaptation_of
 from beamplan_ros.models.checkpoint import load_model
 from beamplan_ros.models.info import read_info
-from beamplan_ros.search.model_error import ModelErrorMonitor
-from beamplan_ros.search.plan import Situation
 from beamplan_ros.sim.arm import Arm, demonstration
 from beamplan_ros.sim.base import Base, Turtlebot, joystick
 from beamplan_ros.tokens import Transition
@@ -83,11 +81,10 @@ def test_a_base_whose_lag_has_doubled_is_learned_again_from_its_runs(base_model,
     assert main(["train", *logs, *columns, "--from", base_model, "--out", out, "--steps=200"]) == 0
 
     def error_ratio(model):
-        monitor, past = ModelErrorMonitor(), deque(maxlen=info.context_size - 1)
-        for state, command in joystick(slower, 300, seed=2):
-            monitor.add(Situation(state, [*past]))
-            past.append(Transition(state, command, None))
-        return monitor.ratio(load_model(model))
+        adaptation = adaptation_of(load_model(model))
+        for (state, command), (after, _) in pairwise(joystick(slower, 300, seed=2)):
+            adaptation.learn(Transition(state, command, None), after)
+        return adaptation.error_ratios().trained
 
     assert error_ratio(base_model) > CHANGED_ROBOT > error_ratio(out)
     errors = [read_info(it).profile.typical_errors for it in (base_model, out)]

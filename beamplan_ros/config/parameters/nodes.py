@@ -134,6 +134,12 @@ class PlannerParameters(Table):
         within=(0.1, 1e6),
         live=True,
     )
+    adapt: bool = parameter(
+        SearchSettings.adapt,
+        "Plan with a correction of the model that is learned while the robot runs. It is learned "
+        "either way.",
+        live=True,
+    )
     record: str = parameter(
         "", "A folder into which the planner writes its own runs, to train on.", live=True
     )

@@ -22,7 +22,7 @@ WARMING_UP = "the search is warming up"
 RESTART_PAUSE_S = 1.0  # So that a search that fails at once does not take a whole core.
 START_LIMIT_S = 600.0  # A large model on a slow computer may take minutes to warm up.
 SEND_LIMIT_US = 25_000  # For each write. A long message to a hung process takes two.
-REPORT_INTERVAL_S = 1.0  # As often as /diagnostics shows the model's error.
+REPORT_INTERVAL_S = 1.0  # As often as /diagnostics shows the model's surprise.
 # A search is hung once it has taken this long, plus three times its warm-up.
 HUNG_AFTER_S = 2.0
 
@@ -43,7 +43,6 @@ class Worker:
         self.wants_details = False
         self.device = self.backend = ""
         self.surprise: float | None = None
-        self.error_ratio: float | None = None  # Of its predictions, to what it was in training.
         self.restarts = 0
         self.warnings: list[str] = []  # For the owner to log and clear.
         self._steady_s = steady_s
@@ -67,6 +66,10 @@ class Worker:
     def serving(self) -> SearchSettings | None:
         """The settings of the search that gets the next situation."""
         return self._serving and self._serving.job.settings
+
+    @property
+    def has_newest_model(self) -> bool:
+        return self._serving is not None and self._serving.model == self.order.model
 
     def switch_to(self, order: Order, *, at_once: bool = False) -> None:
         """Prepare another search. The present one keeps control meanwhile, unless `at_once`."""
@@ -153,7 +156,6 @@ class Worker:
         kind = message["kind"]
         if kind == "report":
             self.surprise = message["surprise"]
-            self.error_ratio = message["error_ratio"]
         elif kind == "ready":
             prepared = self._preparing
             self._preparing = None

@@ -18,7 +18,6 @@ from beamplan_ros.control.worker import protocol
 from beamplan_ros.errors import InputError
 from beamplan_ros.models.checkpoint import load_model
 from beamplan_ros.models.model import Model
-from beamplan_ros.search.model_error import ModelErrorMonitor
 from beamplan_ros.search.search import Searches
 
 
@@ -34,7 +33,6 @@ class Server:
         self._model: tuple[str, Model] | None = None  # The last loaded, and its digest.
         self._prepared: tuple[str, Searches] | None = None
         self._serving: tuple[str, Searches] | None = None
-        self._monitor = ModelErrorMonitor()
 
     def serve(self, requests: Connection) -> None:
         while True:
@@ -43,8 +41,6 @@ class Server:
                 # In the background, so that the old search keeps control meanwhile.
                 threading.Thread(target=self._prepare, args=(message,), daemon=True).start()
             elif message["kind"] == "adopt":
-                if self._serving and self._prepared and self._serving[0] != self._prepared[0]:
-                    self._monitor = ModelErrorMonitor()
                 self._serving = self._prepared
                 self._prepared = None
             else:
@@ -87,11 +83,8 @@ class Server:
         plan = search.plan(situation)
         plan_ms = (time.perf_counter() - began) * 1e3
         self.reply("answer", answer=protocol.Answer.of(plan, plan_ms, details=message["details"]))
-        self._monitor.add(situation)
         if message["report"]:  # After the answer, which must not wait for it.
-            surprise = search.surprise(situation)
-            ratio = self._monitor.ratio(search.model)
-            self.reply("report", surprise=surprise, error_ratio=ratio)
+            self.reply("report", surprise=search.surprise(situation))
 
 
 def _explain(error: Exception) -> str:

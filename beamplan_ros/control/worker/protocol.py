@@ -42,14 +42,14 @@ class Job:
             ticks = np.where(info.profile.relative, 0, largest / step).max()
             braking_ticks = min(math.ceil(ticks), MAX_STOP_TICKS)
         limits_rate = bool(np.isfinite(step).any())
-        # Their values come with each situation, so that changing one builds nothing.
+        # Their values and the correction come with each situation, so a change builds nothing.
         variables = dict.fromkeys(configuration.variables, 0.0)
         return Job(
             [info.state_names, info.action_names],
             parameters.device,
             parameters.seed,
             Limits(action_range, parameters.delay_steps, braking_ticks, limits_rate),
-            replace(configuration.settings, variables=variables),
+            replace(configuration.settings, variables=variables, adapt=True),
         )
 
 
