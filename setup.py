@@ -74,6 +74,7 @@ setup(
         "rich>=13",
         "rosbags>=0.11.9",
         "safetensors>=0.4",
+        "scipy>=1.11",
         "torch>=2.6",
     ],
     extras_require={

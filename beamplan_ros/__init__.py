@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from beamplan_ros.control.planner import Planner
     from beamplan_ros.search.beam import beam_search
+    from beamplan_ros.search.navigation.scan import Scan
     from beamplan_ros.search.settings import SearchSettings
 
-__all__ = ["Planner", "SearchSettings", "beam_search"]
+__all__ = ["Planner", "Scan", "SearchSettings", "beam_search"]
 
 _HOMES = {
     "Planner": "control.planner",
+    "Scan": "search.navigation.scan",
     "SearchSettings": "search.settings",
     "beam_search": "search.beam",
 }

@@ -11,7 +11,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
@@ -24,6 +24,10 @@ T = TypeVar("T")
 MAX_LENGTH = 2_000
 MAX_DEPTH = 100  # Of a cost or a constraint.
 MAX_INSTRUCTIONS = 1000  # Of a cost and its constraints, which run for every beam and tick.
+PADDING = 0.03  # Metres round a footprint, for the errors of the model and of the laser.
+# A violation below this is none. One of the padding alone is scaled to stay below it: the search
+# avoids it like any other, and a robot that was parked within its padding may still drive off.
+NEGLIGIBLE = 1e-7
 CONSTANTS = {"pi": math.pi}
 # The number of each function's arguments. None is one or more.
 FUNCTIONS: dict[str, int | None] = {
@@ -276,10 +280,16 @@ class Formula(Bytecode):
         variables: Iterable[str],
         cost: str | None,
         constraints: Sequence[str],
+        footprint: float | tuple[tuple[float, float], ...] | None = None,
+        pose: tuple[int, ...] = (),
     ) -> None:
-        """signals: the N + M names of the state and the action."""
+        """signals: the N + M names of the state and the action.
+
+        pose: for a footprint, the signals that are x, y and the heading, or its cosine and sine.
+        """
         super().__init__({**FUNCTIONS, **ANGLES, **SCENE_FUNCTIONS})
         self._signals = list(signals)
+        self.signal_count = len(signals)
         self._variables = sorted(variables)
         for name in {*self._variables} & {*signals, *CONSTANTS, *FUNCTIONS, *SCENE_FUNCTIONS}:
             raise InputError(f"The variable '{name}' has the name of a signal or a function.")
@@ -289,6 +299,21 @@ class Formula(Bytecode):
             for text in constraints
             for place in self._compile("constraint", text, self._parts)
         ]
+        self.unscaled_margins = [*self.margins]
+        self.polygon = np.array(footprint) if isinstance(footprint, tuple) else None
+        if footprint:
+            self._add_footprint(footprint, [self._emit("signal", it) for it in pose])
+
+    def _add_footprint(self, footprint: float | tuple[Any, ...], pose: list[int]) -> None:
+        x, y, *heading = pose
+        if isinstance(footprint, tuple):  # With a heading, `clearance` is that of the polygon.
+            angle = heading[0] if len(heading) == 1 else self._emit("atan2", *heading[::-1])
+            gap = self._emit("clearance", x, y, self._emit("add", angle, self._scalar(0.0)))
+        else:
+            gap = self._emit("subtract", self._emit("clearance", x, y), self._scalar(footprint))
+        padded = self._emit("subtract", gap, self._scalar(PADDING))
+        self.margins += [gap, self._emit("multiply", padded, self._scalar(NEGLIGIBLE / 1e3))]
+        self.unscaled_margins.append(padded)
 
     def scalars(self, variables: Mapping[str, float]) -> list[float]:
         return [variables[it] if isinstance(it, str) else it for it in self._scalars]
@@ -302,6 +327,15 @@ class Formula(Bytecode):
         """Return the place of the first such instruction."""
         places = (at for at, it in enumerate(self.instructions) if it.operation == operation)
         return next(places, None)
+
+    @cached_property
+    def path_terms(self) -> list[int | None]:
+        """The places of the cost's `path_remaining` and `path_distance`."""
+        needed = [] if self.cost is None else self.needed_for(self.cost)
+        return [
+            next((self._places[it] for it in needed if it.operation == name), None)
+            for name in ("path_remaining", "path_distance")
+        ]
 
     def needed_for(self, place: int) -> list[Instruction]:
         """Return the instructions on which a result depends."""

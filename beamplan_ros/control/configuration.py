@@ -76,7 +76,7 @@ class Configuration:
             "state", info.state_names, parameters.state_min, parameters.state_max
         )
         self.path_columns = self.settings.position_for(info) if parameters.path_x else []
-        self.heading_columns = _heading_columns(parameters.path_heading, info.state_names)
+        self.heading_columns = self.settings.heading_for(info)
         mount = parameters.scan_mount
         if mount != AUTO and (len(mount) != 3 or not np.isfinite(mount).all()):
             raise InputError("scan_mount must be three finite numbers: x, y and yaw.")
@@ -161,17 +161,6 @@ class Configuration:
                 f"state_timeout each span {2 * parameters.delay_steps} ticks."
             )
         return found
-
-
-def _heading_columns(name: str, state_names: list[str]) -> list[int]:
-    """Where the heading stands in the state: as a cosine and a sine, as an angle, or not at all."""
-    for names in ([f"cos({name})", f"sin({name})"], [name], *([] if name else [[]])):
-        if all(it in state_names for it in names):
-            return [state_names.index(it) for it in names]
-    raise InputError(
-        f"path_heading '{name}' is not in the state, alone or as both its cos and its sin. "
-        + suggest(name, state_names)
-    )
 
 
 def _control_rate(parameters: PlannerParameters, info: ModelInfo) -> float:

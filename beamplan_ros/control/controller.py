@@ -79,6 +79,7 @@ class Controller:
         self._now_ns = now_ns
         self._clock_monitor = clock_monitor
         self._scheduler = TickScheduler(configuration.period_ns)
+        self._cost_to_go: float | None = None  # By the newest plan.
         self._searched = False  # This tick's state has gone to the search.
         self._deadline_ns: int | None = None  # By when this tick's command must leave, if owed.
         self._advanced_ns = now_ns()
@@ -98,6 +99,7 @@ class Controller:
     def _collect_plan(self) -> None:
         if answer := self._searcher.poll():
             self.statistics.note_plan(answer.plan_ms)
+            self._cost_to_go = answer.cost_to_go
             if (request := self.follower.adopt(answer)) and self.on_plan:
                 self.on_plan(answer, request)
         if not self._searcher.busy:
@@ -121,6 +123,8 @@ class Controller:
             self.recorder.add_tick(finished, planned, terminal=terminal, continues=continues)
         self.task.place(observations.state)
         self._update_obstacles()
+        self.task.surroundings.seconds = now_ns / 1e9
+        self.obstacles.remember(self.task.surroundings, self._settings)
 
     def _begin_tick(self, now_ns: int, steps: int) -> None:
         self.tick += steps
@@ -189,7 +193,9 @@ class Controller:
             Request(self.tick, sample.received_ns, committed, situation, self.task.revision)
         )
         self._searcher.submit(situation)
-        self.task.note_progress(situation if self.machine.is_active else None, now_ns)
+        driven = situation if self.machine.is_active else None
+        timeout_s = configuration.parameters.progress_timeout
+        self.task.note_progress(driven, self._cost_to_go, now_ns / 1e9, timeout_s)
 
     # The commands.
 
@@ -364,6 +370,7 @@ class Controller:
                 part.rewind(now_ns)
             self.commands.rewind(now_ns, self._advanced_ns)
             self.task.start_anew()
+            self.task.surroundings.forget_scans()
             self.follower.clear()
             self.follower.unanswered_since_ns = now_ns
             self._deadline_ns = None

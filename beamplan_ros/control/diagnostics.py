@@ -64,7 +64,7 @@ def warnings_of(controller: Controller) -> list[str]:
     task = controller.task
     obstacles = controller.obstacles
     avoids = task.uses("clearance")
-    why_stuck = "this is a local planner, and a dead end needs a path"
+    why_stuck = "it has found no way there"
     if avoids and obstacles.blind_angle:
         degrees = math.degrees(obstacles.blind_angle)
         why_stuck += f", and it does not drive into the {degrees:.0f} degrees that its laser misses"

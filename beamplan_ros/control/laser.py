@@ -1,4 +1,4 @@
-"""The laser over time: its newest usable scan, and the hits that have left its view."""
+"""The laser over time: its newest usable scan, and whether it still measures."""
 
 from collections import deque
 from collections.abc import Callable
@@ -9,12 +9,11 @@ import numpy as np
 from beamplan_ros.config.fields import stamp_ns
 from beamplan_ros.control.frames import Moment
 from beamplan_ros.control.geometry import Transform
-from beamplan_ros.control.scans import Scan, View
+from beamplan_ros.control.scans import Sweep
 from beamplan_ros.errors import InputError
-from beamplan_ros.search.costs.scene import NEAR_OBSTACLES, distinct
+from beamplan_ros.search.navigation.scan import Scan
 
 _WAITING = 16  # Scans that may wait for their transform: over a second of a usual laser.
-_REMEMBERED_M = 2.0  # A hit that is out of view is kept while it is so near.
 _FROZEN_M = 0.05  # Equal ranges whose hits have moved so far with the robot are not measurements.
 _FROZEN_NS = 2_000_000_000  # Within so long. Any slower, it is the odometry that drifts.
 _LATE_NS = 500_000_000  # A scan that is so late is named as the cause, should it turn stale.
@@ -24,7 +23,7 @@ _REPEATS = "The laser repeats an old scan."
 
 
 class Reading(NamedTuple):
-    scan: Scan
+    sweep: Sweep
     frame: str
     moment: Moment
 
@@ -38,38 +37,30 @@ class Laser:
 
     def reset(self) -> None:
         """Forget what was seen. The robot may have been put elsewhere."""
-        self.current: tuple[Reading, View] | None = None
+        self.current: tuple[Reading, Scan] | None = None
         self._readings: deque[Reading] = deque(maxlen=_WAITING)
         self._poses: deque[tuple[Moment, Transform]] = deque(maxlen=_POSES)
         self._recent: deque[tuple[int, int]] = deque(maxlen=_WAITING)
-        self._remembered = np.zeros((0, 3))
-        self._first_seen: tuple[Reading, View] | None = None  # Of the scans with equal ranges.
+        self._first_seen: tuple[Reading, Scan] | None = None  # Of the scans with equal ranges.
 
     def rewind(self, now_ns: int) -> None:
         self.reset()
         self.usable_ns = None if self.usable_ns is None else now_ns
 
-    @property
-    def hits(self) -> np.ndarray:
-        """The obstacles [K, 3]."""
-        if self.current is None:
-            return self._remembered
-        return np.vstack([self.current[1].hits, self._remembered])
-
     def receive(self, message: Any, received_ns: int, *, invalid_is_free: bool) -> None:
         self.is_expected = True
         try:
-            scan = Scan(message, invalid_is_free=invalid_is_free)
+            sweep = Sweep(message, invalid_is_free=invalid_is_free)
         except InputError as error:
             self.cause = str(error)
             return
-        content = stamp_ns(message), hash(scan.ranges.tobytes())
+        content = stamp_ns(message), hash(sweep.ranges.tobytes())
         if content[0] and content in self._recent:
             self.cause = _REPEATS
             return
         self._recent.append(content)
         moment = Moment(content[0], received_ns)
-        self._readings.append(Reading(scan, message.header.frame_id, moment))
+        self._readings.append(Reading(sweep, message.header.frame_id, moment))
 
     def note_pose(self, moment: Moment, pose: Transform) -> None:
         self._poses.append((moment, pose))
@@ -94,51 +85,50 @@ class Laser:
         # The history may not reach back to a very late scan.
         return pose, then.received_ns + moment[which] - then[which]
 
-    def update(self, view_of: Callable[[Reading], View]) -> None:
+    def update(self, scan_of: Callable[[Reading], Scan]) -> None:
         """Place the newest scan that can be placed, again if need be: poses may have come since."""
         for reading in reversed(self._readings):
             try:
-                view = view_of(reading)
+                scan = scan_of(reading)
             except InputError as error:
                 self.cause = str(error)
                 continue
             while self._readings[0] is not reading:
                 self._readings.popleft()
-            self._adopt(reading, view)
+            self._adopt(reading, scan)
             return
 
-    def _adopt(self, reading: Reading, view: View) -> None:
-        first_hits = self._first_hits(reading, view)
-        if np.abs(view.hits - first_hits).max(initial=0) > _FROZEN_M:
+    def measured_ns(self, reading: Reading) -> int:
+        _, punctual_ns = self.pose_at(reading.moment) or (None, reading.moment.received_ns)
+        return min(punctual_ns, reading.moment.received_ns)
+
+    def _adopt(self, reading: Reading, scan: Scan) -> None:
+        first = self._first_placed(reading, scan)
+        if _distance(scan, first) > _FROZEN_M:
             self.cause = _REPEATS
             return
         if self.current is None or self.current[0] is not reading:
-            self._remember(reading.scan, view)
             self.cause = None
-        self.current = reading, view._replace(hits=first_hits)
-        _, measured_ns = self.pose_at(reading.moment) or (None, reading.moment.received_ns)
-        self.usable_ns = min(measured_ns, reading.moment.received_ns)
+        self.current = reading, scan
+        self.usable_ns = self.measured_ns(reading)
         if (late_ns := reading.moment.received_ns - self.usable_ns) > _LATE_NS:
             self.cause = f"Its stamp is {late_ns / 1e9:.1f} s behind that of the robot's pose."
 
-    def _first_hits(self, reading: Reading, view: View) -> np.ndarray:
-        """Return where the hits [K, 3] lay when these ranges first came.
+    def _first_placed(self, reading: Reading, scan: Scan) -> Scan:
+        """Return the scan as it was placed when these ranges first came.
 
         A robot that stands still may get equal ranges. One that moves does not.
         """
-        first, first_view = self._first_seen or (reading, view)
-        is_equal = first.scan.ranges.tobytes() == reading.scan.ranges.tobytes()
-        if first is reading or not is_equal or len(view.hits) != len(first_view.hits):
-            self._first_seen = reading, view
-            return view.hits
+        first, first_scan = self._first_seen or (reading, scan)
+        is_equal = first.sweep.ranges.tobytes() == reading.sweep.ranges.tobytes()
+        if first is reading or not is_equal or len(scan.hits) != len(first_scan.hits):
+            self._first_seen = reading, scan
+            return scan
         is_old = reading.moment.received_ns - first.moment.received_ns > _FROZEN_NS
-        if is_old and np.abs(view.hits - first_view.hits).max(initial=0) <= _FROZEN_M:
-            self._first_seen = reading, view
-        return first_view.hits
+        if is_old and _distance(scan, first_scan) <= _FROZEN_M:
+            self._first_seen = reading, scan
+        return first_scan
 
-    def _remember(self, scan: Scan, view: View) -> None:
-        points = self.hits[scan.misses(view, self.hits)]
-        offsets = (points - view.placement.translation)[:, :2]
-        distances = np.hypot(*offsets.T)
-        near = distances.argsort()[: np.count_nonzero(distances < _REMEMBERED_M)]
-        self._remembered = points[near[distinct(offsets[near])][: NEAR_OBSTACLES // 2]]
+
+def _distance(scan: Scan, other: Scan) -> float:
+    return float(np.abs(scan.hits - other.hits).max(initial=0))

@@ -1,6 +1,5 @@
 """What the laser and the map say is in the way, and whether that can be relied on."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -12,11 +11,12 @@ from beamplan_ros.control.geometry import Transform
 from beamplan_ros.control.laser import Laser, Reading
 from beamplan_ros.control.observation_buffer import ObservationBuffer
 from beamplan_ros.control.occupancy import OccupancyMap
-from beamplan_ros.control.scans import View
 from beamplan_ros.errors import InputError, as_clause
 from beamplan_ros.search.costs.scene import Scene
 from beamplan_ros.search.costs.sensitivity import Sensitivity
 from beamplan_ros.search.costs.surroundings import Surroundings
+from beamplan_ros.search.navigation.scan import Scan
+from beamplan_ros.search.plan import heading_of
 from beamplan_ros.search.settings import AUTO, SearchSettings
 
 
@@ -55,7 +55,7 @@ class Obstacles:
 
     def update(self, settings: SearchSettings, state: np.ndarray | None, now_ns: int) -> None:
         """Place the newest scan, as the frames stand now."""
-        self.laser.update(self._view_of)
+        self.laser.update(self._scan_of)
         self.problem = self.shortfall(self.configuration, settings, state, now_ns)
 
     def shortfall(
@@ -105,30 +105,34 @@ class Obstacles:
         if self.problem or (self.laser.usable_ns is not None and self.laser.current is None):
             return False
         position = _position(configuration, settings, state)
-        points = [self.laser.hits[:, :2]]
-        radius = np.inf
+        self.remember(surroundings, settings)
         if self.laser.current:
-            reading, view = self.laser.current
-            radius = reading.scan.range_max - math.dist(position, view.placement.translation[:2])
             now = self._pose_in(state)
-            then = self.laser.pose_at(reading.moment)
-            turned = now.yaw - then[0].yaw if now and then else 0.0
-            surroundings.blind_sectors = view.blind_sectors + np.array([turned, 0])
+            then = self.laser.pose_at(self.laser.current[0].moment)
+            surroundings.turned = now.yaw - then[0].yaw if now and then else 0.0
+        else:
+            surroundings.forget_scans()
+        surroundings.outline, surroundings.known_radius = np.zeros((0, 2)), np.inf
         if self.map:
             placement = self._map_placement(self.map)
             unknown_is_free = configuration.parameters.map_unknown == "free"
             outline, whole = self.map.outline(placement.inverse.apply(position), unknown_is_free)
-            points.append(placement.apply(outline))
-            radius = min(radius, whole)
-        surroundings.obstacles = np.vstack(points)
-        surroundings.known_radius = max(radius, 0.0)
+            surroundings.outline = placement.apply(outline)
+            surroundings.known_radius = whole
         return True
+
+    def remember(self, surroundings: Surroundings, settings: SearchSettings) -> None:
+        """Add the newest scan to the remembered scene, unless it is there as it is placed now."""
+        if not (self.laser.current and settings.uses("clearance", self.configuration.info)):
+            return
+        reading, scan = self.laser.current
+        if not (surroundings.memory and surroundings.memory.scan is scan):
+            surroundings.add_scan(scan, self.laser.measured_ns(reading) / 1e9)
 
     def _pose_in(self, state: np.ndarray) -> Transform | None:
         if not self.configuration.path_columns:
             return None
-        heading = state[self.configuration.heading_columns]
-        yaw = math.atan2(*heading[::-1]) if len(heading) == 2 else heading.sum()
+        yaw = float(heading_of(state, self.configuration.heading_columns))
         x, y = state[self.configuration.path_columns]
         return Transform.planar(x, y, yaw)
 
@@ -146,13 +150,12 @@ class Obstacles:
         self._map_anchor = self._map_anchor or self._frames.anchor(grid.frame, "map")
         return self._frames.place(self._map_anchor, "map").after(grid.origin)
 
-    def _view_of(self, reading: Reading) -> View:
+    def _scan_of(self, reading: Reading) -> Scan:
         pose, _ = self.laser.pose_at(reading.moment) or (None, None)
         placement = self._laser_placement(reading, pose)
         centre = (pose or placement).translation[:2]
-        return reading.scan.view(
-            placement, centre, self.configuration.parameters.scan_ignore_radius
-        )
+        body_radius = self.configuration.parameters.scan_ignore_radius
+        return reading.sweep.placed(placement, centre, body_radius)
 
     def _laser_placement(self, reading: Reading, pose: Transform | None) -> Transform:
         """By /tf where it has the laser's frame, however stale that is, and else by the pose."""

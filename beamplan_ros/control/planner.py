@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from beamplan_ros.config.parameter_file import read_parameters
-from beamplan_ros.config.parameters.nodes import VARIABLES
+from beamplan_ros.config.parameters.nodes import PROGRESS_TIMEOUT_S, VARIABLES
 from beamplan_ros.config.parameters.spelling import check_names, unknown_name
 from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.control.frames import Frames
@@ -23,7 +23,9 @@ from beamplan_ros.errors import InputError
 from beamplan_ros.models.adaptation import Adaptation, adaptation_of
 from beamplan_ros.models.checkpoint import load_model
 from beamplan_ros.names import suggest
+from beamplan_ros.search.constants import USUAL_TICK_S
 from beamplan_ros.search.costs.scene import checked_points
+from beamplan_ros.search.navigation.scan import Scan
 from beamplan_ros.search.plan import Plan, Situation
 from beamplan_ros.search.search import Searches
 from beamplan_ros.search.settings import AUTO, SearchSettings, checked_variables
@@ -97,6 +99,7 @@ class Planner:
         goal: Sequence[float | None] | None = None,
         path: ArrayLike | None = None,
         obstacles: ArrayLike | None = None,
+        scan: Scan | None = None,
         variables: Mapping[str, float] | None = None,
     ) -> Plan:
         """Plan from `state` [N]. Bad input raises ValueError and changes nothing.
@@ -106,6 +109,7 @@ class Planner:
         goal: the state [N] to head for; None or NaN leaves a value free.
         path, obstacles: points [K, 2] for the expressions. Each stays until the next, or `reset`.
             An empty path stops the robot.
+        scan: a laser's. It adds to what the planner remembers of the scene.
         variables: other values for some of the settings' variables, for this step.
         """
         task = self._episode.task
@@ -119,6 +123,8 @@ class Planner:
         for name in (variables := checked_variables(variables)).keys() - known.keys():
             raise InputError(f"'{name}' is no variable. {suggest(name, known)}")
         goal = _checked_goal(goal, layout.state_dim)
+        if not isinstance(scan, Scan | None):
+            raise InputError(f"scan must be a beamplan_ros.Scan, not a {type(scan).__name__}.")
 
         with task.undone_on_error():
             task.variables = {**known, **variables}
@@ -128,15 +134,20 @@ class Planner:
                 task.follow(checked_points(path, "path"))
             task.goal = goal  # Unlike the node's, it holds for one step.
             if obstacles is not None:
-                task.surroundings.obstacles = checked_points(obstacles, "obstacles")
+                task.surroundings.set_obstacles(checked_points(obstacles, "obstacles"))
+            task.surroundings.seconds = self._episode.next_seconds
+            if scan is not None and task.uses("clearance"):
+                if len(scan.blind_sectors) and not task.settings.position_for(task.info):
+                    raise InputError("To keep out of a blind sector, set path_x and path_y.")
+                task.surroundings.add_scan(scan, task.surroundings.seconds)
             if ignored := task.ignored:
                 if path is not None and task.settings.objective == AUTO:
                     raise InputError(
                         "To follow a path, name the robot's position: path_x and path_y."
                     )
                 _warn(f"{ignored.capitalize()}.")
-            if obstacles is not None and not task.uses("clearance"):
-                _warn("The obstacles are not avoided: no expression reads `clearance`.")
+            if (obstacles is not None or scan) and not task.uses("clearance"):
+                _warn("The obstacles are not avoided: set footprint, or constrain `clearance`.")
             return self._episode.step(state, reward, applied_action)
 
 
@@ -150,6 +161,7 @@ class _BareSearch:
         self._window = Window(search.settings.context_size)
         self._last_state: np.ndarray | None = None
         self._commands: list[np.ndarray] = []  # Of the last plan.
+        self.next_seconds = 0.0
 
     def step(self, state: np.ndarray, reward: float | None, applied: np.ndarray | None) -> Plan:
         task = self.task
@@ -171,7 +183,10 @@ class _BareSearch:
         self._window.extend(finished)
         self._last_state = state
         self._commands = [*plan.commands.copy()]
-        return plan
+        self.next_seconds += task.info.time_step or USUAL_TICK_S
+        cells = plan.cost_to_go and plan.cost_to_go.cells
+        task.note_progress(situation, cells, self.next_seconds, PROGRESS_TIMEOUT_S)
+        return replace(plan, stuck=task.is_stuck)
 
 
 def _checked_goal(goal: Sequence[float | None] | None, size: int) -> Goal | None:

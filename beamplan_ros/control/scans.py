@@ -1,30 +1,19 @@
-"""One LaserScan: what it hits, and where it does not look."""
+"""From a LaserScan in the laser's own frame to a `Scan` in the planner's."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from beamplan_ros.control.geometry import Transform
 from beamplan_ros.errors import InputError
+from beamplan_ros.search.navigation.memory import THICKNESS
+from beamplan_ros.search.navigation.scan import MAX_BEAMS, Scan
 
-MAX_BEAMS = 100_000
-_BLIND = math.radians(10)  # A narrower gap between two valid beams is a dropout.
-_LEAST_VALID = 0.4  # Of the beams in such a gap's width. With fewer, they may miss a whole post.
-_THICKNESS = 0.04  # Metres. A point so near to the floor, or to the scan's plane, lies in it.
 _LOWEST_FLOOR = -0.15  # Metres. Odometry may count heights from the axle.
 
 
-class View(NamedTuple):
-    """A scan, placed in the planner's frame."""
-
-    placement: Transform  # Of the laser.
-    hits: np.ndarray  # [K, 3]
-    on_body: np.ndarray  # [beams] bool
-    blind_sectors: np.ndarray  # [S, 2]: the first direction and the width of each.
-
-
-class Scan:
+class Sweep:
     """Reads ranges as REP 117 says. Making one raises InputError if the laser sees nothing."""
 
     def __init__(self, message: Any, *, invalid_is_free: bool = False) -> None:
@@ -49,38 +38,28 @@ class Scan:
         self._first_angle = message.angle_min
         self._step = step
         self._is_valid = measured | too_close | invalid_is_free
+        self._placed: tuple[tuple[float, ...], Scan] | None = None
         self._is_hit = too_close | (measured & (ranges < high))
 
-    def view(self, placement: Transform, centre: np.ndarray, body_radius: float) -> View:
+    def placed(self, placement: Transform, centre: np.ndarray, body_radius: float) -> Scan:
         """Hits within `body_radius` of the robot's `centre` [2] are on the robot itself."""
+        given = (*placement.rotation.flat, *placement.translation, *centre, body_radius)
+        if self._placed and self._placed[0] == given:
+            return self._placed[1]
         angles = self._first_angle + self._step * np.arange(len(self.ranges))
-        directions = np.c_[np.cos(angles), np.sin(angles)] @ placement.rotation[:, :2].T
-        rays = directions * np.where(self._is_hit, self.ranges, 0)[:, None]
-        points = placement.translation + rays
-        on_body = self._is_hit & (np.hypot(*(points[:, :2] - centre).T) < body_radius)
+        x, y, z = placement.rotation[:, :2] @ [np.cos(angles), np.sin(angles)]
+        level = np.hypot(x, y).clip(min=1e-6)
+        lengths = np.where(self._is_hit, self.ranges.clip(min=1e-6), self.range_max)
+        ends = placement.translation + np.column_stack([x, y, z]) * lengths.clip(max=1e9)[:, None]
+        on_body = self._is_hit & (np.hypot(*(ends[:, :2] - centre).T) < body_radius)
         # Only a ray that goes down meets the floor: a level laser may be said to be at height 0.
-        height = points[:, 2]
-        on_floor = (rays[:, 2] < -_THICKNESS) & (height > _LOWEST_FLOOR) & (height < _THICKNESS)
-        half = min(int(_BLIND / abs(self._step) / 2), len(angles))
-        counts = np.pad(self._is_valid, (half + 1, half), "edge").cumsum()
-        is_dense = counts[2 * half + 1 :] - counts[: len(angles)] >= _LEAST_VALID * (2 * half + 1)
-        sees = self._is_valid & is_dense & ~on_body
-        hits = points[self._is_hit & ~on_body & ~on_floor]
-        return View(placement, hits, on_body, self._gaps(directions[sees]))
-
-    def misses(self, view: View, points: np.ndarray) -> np.ndarray:
-        """Return whether [K] each of the points [K, 3] lies where the laser does not look."""
-        x, y, z = view.placement.inverse.apply(points).T
-        turned = (np.arctan2(y, x) - self._first_angle) * np.sign(self._step)
-        beams = ((turned + abs(self._step) / 2) % math.tau / abs(self._step)).astype(int)
-        is_hidden = np.append(view.on_body, True)[beams.clip(max=len(view.on_body))]
-        # A hit that was too close to measure lies at range_min itself, and is in view.
-        return is_hidden | (np.abs(z) > _THICKNESS) | (np.hypot(x, y) < 0.9 * self.range_min)
-
-    def _gaps(self, directions: np.ndarray) -> np.ndarray:
-        if not len(directions):
-            return np.array([[0, math.tau]])
-        bearings = np.sort(np.arctan2(directions[:, 1], directions[:, 0]))
-        step = abs(self._step)
-        widths = np.diff(bearings, append=bearings[0] + math.tau) - step
-        return np.c_[bearings + step / 2, widths][widths > _BLIND]
+        height = ends[:, 2]
+        goes_down = height - placement.translation[2] < -THICKNESS
+        on_floor = goes_down & (height > _LOWEST_FLOOR) & (height < THICKNESS)
+        is_hit = self._is_hit & ~on_floor
+        ranges = np.where(self._is_valid & ~on_body, lengths * level, np.nan)
+        most = np.where(is_hit, self.range_max, lengths * level)
+        least = max(self.range_min, 0) * level.min()
+        scan = Scan(placement.translation, np.arctan2(y, x), ranges, most, least, z / level)
+        self._placed = given, scan
+        return scan

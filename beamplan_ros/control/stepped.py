@@ -58,6 +58,10 @@ class SteppedController:
         self._controller.obstacles.are_sensed = False
         self.task = self._controller.task
 
+    @property
+    def next_seconds(self) -> float:
+        return (self._now_ns + self._controller.configuration.period_ns) / 1e9
+
     def step(self, state: np.ndarray, reward: float | None, applied: np.ndarray | None) -> Plan:
         """Return the plan from `state` [N], with the commands that the controller makes of it."""
         controller = self._controller
@@ -87,7 +91,8 @@ class SteppedController:
         commands = np.array(controller.commands_ahead(len(plan.commands))[0])
         if controller.commands.applied is None:  # The node is silent, but the caller will act.
             controller.commands.note(commands[0].copy(), self._now_ns)
-        return replace(plan, commands=commands, actions=commands[:: plan.stride])
+        actions = commands[:: plan.stride]
+        return replace(plan, commands=commands, actions=actions, stuck=self.task.is_stuck)
 
     def _tick(self) -> None:
         controller = self._controller

@@ -13,14 +13,12 @@ from beamplan_ros.models.info import ModelInfo
 from beamplan_ros.search.costs.scene import Scene, checked_points
 from beamplan_ros.search.costs.surroundings import Surroundings
 from beamplan_ros.search.plan import Situation
-from beamplan_ros.search.progress import distance_left
+from beamplan_ros.search.progress import ProgressMonitor, distance_left
 from beamplan_ros.search.settings import AUTO, SearchSettings
-
-_SAME_END_M = 0.1  # A path that ends so near to the last one's end leads to the same place.
 
 
 class Task:
-    """Only a controller calls `configure`, which poses and `note_progress` need."""
+    """Only a controller calls `configure`, which poses need."""
 
     _configuration: Configuration
 
@@ -38,8 +36,7 @@ class Task:
         self._frames = frames
         self._pose: Anchor | None = None  # From which `goal` is made anew at each tick.
         self._path_anchor: Anchor | None = None
-        self._nearest: float | None = None  # The least distance left so far.
-        self._progressed_ns: int | None = None
+        self._progress = ProgressMonitor()
         self._resolved: dict[tuple[SearchSettings, bool, bool], SearchSettings] = {}
 
     def configure(self, configuration: Configuration) -> None:
@@ -74,7 +71,9 @@ class Task:
     def set_pose(self, pose: Anchor, state: np.ndarray | None) -> None:
         self.set_goal(self._goal_at(pose, state), pose)
 
-    def set_path(self, points: np.ndarray, frame: str = "") -> None:
+    def set_path(
+        self, points: np.ndarray, frame: str = "", end_heading: float | None = None
+    ) -> None:
         """Take points [K, 2] in any frame. With none, the path is cancelled."""
         if len(points) == 0:
             self.refusal = None
@@ -85,18 +84,20 @@ class Task:
             return
         anchor = self._frames.anchor(frame, "path")
         checked_points(self._frames.place(anchor, "path").apply(points), "path")
-        self.follow(anchor.pose.apply(points))
+        self.follow(
+            anchor.pose.apply(points),
+            None if end_heading is None else end_heading + anchor.pose.yaw,
+        )
         self._path_anchor = anchor
         self.place(None)
 
-    def follow(self, points: np.ndarray) -> None:
+    def follow(self, points: np.ndarray, end_heading: float | None = None) -> None:
         """Take points [K, 2] as they are. With none, the path ends where the robot stands."""
         before = self.surroundings.path
-        self.surroundings.follow(points)
-        if self.surroundings.path is not before:
-            self._nearest = None  # Another way to the same place is no progress in itself.
-            ends = [*before.points[-1:], *points[-1:]] if before else []
-            if len(ends) < 2 or np.abs(ends[0] - ends[1]).max() > _SAME_END_M:
+        self.surroundings.follow(points, end_heading)
+        if (path := self.surroundings.path) and path is not before:
+            self._progress.rebase()  # Another way to the same place is no progress in itself.
+            if not (before and path.ends_like(before)):
                 self.start_anew()
         if self.settings.objective == AUTO:
             self.goal = self._pose = None
@@ -114,6 +115,7 @@ class Task:
             self.is_cancelled = True  # Or the robot would turn to imitating its logs.
         self._drop_path()
         self.start_anew()
+        self.surroundings.forget_scans()
 
     def start_anew(self) -> None:
         self.revision += 1
@@ -174,20 +176,17 @@ class Task:
     def scene(self, settings: SearchSettings, state: np.ndarray) -> Scene:
         return self.surroundings.scene(self.info, settings, state, self.variables)
 
-    def note_progress(self, situation: Situation | None, now_ns: int) -> None:
+    def note_progress(
+        self, situation: Situation | None, cost_to_go: float | None, now_s: float, timeout_s: float
+    ) -> None:
         """`situation` is None while the robot is not being driven."""
         settings = self.resolve(self.settings)
         has_end = settings.objective == "goal" or settings.follows_path(self.info)
         left = distance_left(self.info, settings, situation) if situation and has_end else None
         if left is None or left <= 1:
             self._forget_progress()
-            return
-        if self._progressed_ns is None or left < (self._nearest or 0) - 1:
-            self._nearest = left
-            self._progressed_ns = now_ns
-        self._nearest = self._nearest or left
-        waited_s = (now_ns - self._progressed_ns) / 1e9
-        self.is_stuck = waited_s > self._configuration.parameters.progress_timeout
+        else:
+            self.is_stuck = self._progress.waited_s(left, cost_to_go, now_s) > timeout_s
 
     def _goal_at(self, pose: Anchor, state: np.ndarray | None) -> Goal:
         return goal_of_pose(self._frames.place(pose, "goal"), self._configuration, state)
@@ -202,5 +201,5 @@ class Task:
         self.surroundings.path = self._path_anchor = None
 
     def _forget_progress(self) -> None:
-        self._nearest = self._progressed_ns = None
+        self._progress = ProgressMonitor()
         self.is_stuck = False

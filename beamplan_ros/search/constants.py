@@ -40,6 +40,7 @@ NEARNESS_COST = 20.0  # For a tick at a constraint's edge: as much as the steepe
 OVERSHOOT = 2.0  # Steps. Noise takes a robot so far over an edge, and the constraint still holds.
 DEEPEST = 1e4  # Bands. A violation counts as no deeper, so that it stays within its priority.
 BELOW_CLEARANCE = 1e-8  # The priority of other constraints: DEEPEST times this is negligible.
+POLYGON_REACH = 0.25  # Metres. A footprint's polygon is measured from no obstacle beyond this.
 # Taken from a score. Any feasible plan ranks above all others. Those rank by the severity of their
 # violation, then by its sum, and last by their score.
 INFEASIBLE = 1e12
@@ -47,9 +48,40 @@ PER_SEVERITY = 1e12  # For each unit of its logarithm, counted from LEAST_LOG.
 PER_VIOLATION = 1e9  # For each unit of its logarithm.
 LEAST_LOG = -750.0  # Below the logarithm of any positive float64.
 
+# A base's cost-to-go. Costs in it are distances.
+GRID_SIZE = 64  # Nodes along a side. Cells are half the base's radius, or what it drives in a tick.
+WIDE_GRID_SIZE = 192  # Of the grid round it, which has no headings. It holds a large room.
+HEADINGS = 16
+USUAL_RADIUS = 0.2  # Metres. It sizes the cells of a base that avoids nothing.
+BRAKING_CELLS = 30  # At most, so that a fast base can stop within the grid.
+LONGEST_EDGE = 10  # Cells for one heading. A wider arc is a tighter one and a straight.
+DESCENT = 0.8  # Of the top speed. Where the exact cost can fall so fast, it needs no filling up.
+SLACK = 1.0  # Cells by which the floor lies below the exact cost, since nodes lie off the path.
+OFF_PATH = 0.1  # By so much more a distance counts for each cell off the path,
+FAR_OFF_PATH = 10  # up to so many cells.
+NEAR_PATH_WEIGHT = 2.0  # Of the distance from a path, up to a cell, where the cost-to-go decides.
+# What a distance counts for at a margin from the constraints, in cells. A gap may be wider than
+# its nodes show, and a way through a wall is the last resort.
+WEIGHT_BY_MARGIN = ((-1.0, 300.0), (-0.4, 10.0), (0.0, 1.25), (1.5, 1.0))
+DOUBLING_BACK = 0.6  # A chord over its arc. A right angle has 0.71, and a U-turn less than this.
+PROGRESS_CELLS = 5  # By which it must fall to count as progress. Its rounding is less.
+RENEWAL_TICKS = 10  # Between two cost-to-gos. The constraints know each new obstacle at once.
+
+# Motion primitives, and their prices.
+HELD_TICKS = (8, 30)  # The least and the most, for a base to get up to speed.
+MOVES_ALIKE = 0.25  # Of the top speed: how much a primitive may depend on the heading.
+IN_USE = 0.1  # Of an action's largest size. A smaller one is a hand's tremor.
+USUAL_SHARE = 0.25  # Of the logs' motion. A sign that is used less often is unusual in itself.
+AS_USUAL = 0.3  # A logarithm of a ratio of shares. Left and right differ by as much by chance.
+RAREST = 2.0  # Ticks for a tick: the highest price, so that what was never logged stays possible.
+
+# Moving obstacles.
+USUAL_TICK_S = 0.1  # For a model that states no time step.
+HEADWAY_S = 1.0  # For so long, the place that one has left counts as taken. It may stop there.
+
 # Blind sectors.
 CONE = math.radians(25)  # To either side of its travel, a base must see this far. A camera does.
 SETTLING_TICKS = 40  # In which speeds die away, even on a loaded base.
-SETTLED = 0.1  # Of a value's standard deviation, after those ticks: it is a speed, and no pose.
+SETTLED = 0.15  # Of a value's standard deviation, after those ticks: it is a speed, and no pose.
 PROBING_TICKS = 6  # Longer than any delay that a model can learn.
 TRAVELS = 0.2  # Of the furthest that an action takes a base. One that does less only turns it.

@@ -10,7 +10,9 @@ from beamplan_ros.models.model import Model
 from beamplan_ros.models.rollouts import Outcome
 from beamplan_ros.models.token_model import DRIFT_DISCOUNT, TokenModel
 from beamplan_ros.search import constants
-from beamplan_ros.search.request import Request
+from beamplan_ros.search.costs.tensors import Evaluation, cost_to_go
+from beamplan_ros.search.navigation.guide import Guide
+from beamplan_ros.search.request import GridFrame, Request
 from beamplan_ros.search.settings import SearchSettings
 
 
@@ -21,7 +23,7 @@ class Step(NamedTuple):
     states: list[Tensor]  # [rows, N] after each of its ticks; none unless they are read.
     actions: Tensor  # [rows, M]: as they came out of the limits at its last tick,
     last_actions: Tensor  # and at the tick before it began.
-    costs: Tensor | None  # [ticks, rows]: the user's.
+    evaluation: Evaluation | None  # Of the user's cost and constraints.
     ticks_left: int  # In the plan, after it.
 
 
@@ -42,13 +44,13 @@ class Objective(Protocol):
     def score(self, step: Step, request: Request[Tensor]) -> Score: ...
 
 
-def objective_for(model: Model, settings: SearchSettings) -> Objective:
+def objective_for(model: Model, settings: SearchSettings, guide: Guide) -> Objective:
     if not settings.proposes_widely:
         return RewardObjective(model)
     is_short_sighted = settings.objective == "goal" and settings.stride_for(model.info) == 1
     if is_short_sighted and isinstance(model, TokenModel) and model.drift_net:
         return DriftObjective(model)
-    return CostObjective(model, settings)
+    return CostObjective(model, settings, guide)
 
 
 class RewardObjective:
@@ -71,13 +73,14 @@ class CostObjective:
     """A cost at every tick, and small ones on the size and the change of an action.
 
     It is the user's cost, or else the distance to the goal. That is not squared, so the last
-    centimetre pulls as hard as the first metre.
+    centimetre pulls as hard as the first metre. For a base, it is at least the cost-to-go.
     """
 
     proposes_widely = reads_states = True
     nearness_cost = constants.NEARNESS_COST
 
-    def __init__(self, model: Model, settings: SearchSettings) -> None:
+    def __init__(self, model: Model, settings: SearchSettings, guide: Guide) -> None:
+        self._pose = guide.pose
         self._has_ends = model.profile.has_ends
         self._to_goal = settings.objective == "goal"
         is_direct = all(model.profile.relative) or settings.follows_path(model.info)
@@ -90,10 +93,11 @@ class CostObjective:
         )  # [M]
 
     def score(self, step: Step, request: Request[Tensor]) -> Score:
-        costs = step.costs
-        if self._to_goal or costs is None:
+        if self._to_goal or step.evaluation is None:
             errors = torch.stack(step.states) - request.goal
             costs = torch.linalg.vector_norm(errors * request.goal_scale, dim=2)
+        else:
+            costs = step.evaluation.costs
         own = (step.actions - step.last_actions).square_() @ self.roughness
         own = own.addmv_(step.actions.abs(), self.effort, alpha=len(costs))
         ticks_to_come = step.ticks_left + constants.TICKS_AFTER_PLAN
@@ -102,7 +106,21 @@ class CostObjective:
             own += ending.relu_() * (constants.ENDING_COST * ticks_to_come)
         # A long path's remainder is large beside the differences between two beams.
         costs = costs.double()
+        if self._pose:
+            costs = costs + self._excess(step, request, costs[-1])
+            # The cost-to-go counts on an unusual action's price, so a plan must pay it.
+            unusual = (-step.actions).relu() @ request.rarity[
+                0
+            ] + step.actions.relu() @ request.rarity[1]
+            own += unusual * (len(costs) * ticks_to_come)
         return Score(-(costs.sum(dim=0) + own), -ticks_to_come * costs[-1], 1.0)
+
+    def _excess(self, step: Step, request: Request[Tensor], cost: Tensor) -> Tensor:
+        """Return by how much [rows] the cost-to-go exceeds the cost at the step's last tick."""
+        gain = GridFrame(*request.grid).gain
+        if not self._to_goal and step.evaluation:
+            cost = gain * step.evaluation.along_path
+        return (gain * cost_to_go(request, step.states[-1][:, self._pose]) - cost).relu()
 
 
 class DriftObjective:

@@ -37,6 +37,15 @@ class Situation:
     correction: np.ndarray | None = None  # Of the dynamics, from `Adaptation`.
 
 
+class CostMap(NamedTuple):
+    """A base's cost-to-go, as a distance."""
+
+    cells: float  # From the measured state, counted in cells.
+    pose: tuple[float, float, float]  # x, y and yaw of the node [0, 0].
+    cell: float
+    values: np.ndarray  # [headings, S, S], less a constant.
+
+
 @dataclass(frozen=True)
 class Plan:
     """The best sequence found. Row t holds a state, the action taken in it and its reward.
@@ -51,9 +60,9 @@ class Plan:
     beam_states: np.ndarray  # [a few, horizon, N]: a sample of the surviving beams, best first.
     commands: np.ndarray  # [horizon * stride, M]: the action at every tick.
     violation: float = 0.0  # By how much it fails the constraints, summed over its ticks.
-    reached: bool = (
-        False  # The measured state is within `goal_tolerance` of the goal or path's end.
-    )
+    reached: bool = False  # The measured state is within `goal_tolerance` of the task's end.
+    stuck: bool = False  # The robot has come no nearer to that for some seconds.
+    cost_to_go: CostMap | None = None
 
     @property
     def action(self) -> np.ndarray:
@@ -74,3 +83,10 @@ class Plan:
 def goal_vector(goal: Sequence[float | None] | None, size: int) -> np.ndarray:
     """Return the goal [N], with NaN where a value is free."""
     return np.full(size, np.nan) if goal is None else np.array(goal, float)
+
+
+def heading_of(states: np.ndarray, columns: list[int]) -> np.ndarray:
+    """Return the angle [...] in states [..., N], which hold it as a cosine and a sine, or alone."""
+    if len(columns) == 2:
+        return np.arctan2(states[..., columns[1]], states[..., columns[0]])
+    return states[..., columns].sum(axis=-1)

@@ -5,6 +5,7 @@ control: they draw actions, step the model, and prune once a planned step.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -12,11 +13,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from beamplan_ros.expressions import NEGLIGIBLE
 from beamplan_ros.models.model import Model
 from beamplan_ros.models.rollouts import Caution, Limit, Options, Tick
 from beamplan_ros.search.backends.decoders import fastest_rollouts
 from beamplan_ros.search.beam import likeliest_sequences
-from beamplan_ros.search.constants import INFEASIBLE, LEAST_LOG, PER_SEVERITY, PER_VIOLATION
+from beamplan_ros.search.constants import (
+    HEADWAY_S,
+    INFEASIBLE,
+    LEAST_LOG,
+    PER_SEVERITY,
+    PER_VIOLATION,
+    USUAL_TICK_S,
+)
 from beamplan_ros.search.costs.tensors import Evaluator
 from beamplan_ros.search.limiter import Limiter
 from beamplan_ros.search.objectives import Step, objective_for
@@ -62,11 +71,14 @@ class SearchProgram:
         self.step_ticks: list[int] = np.diff([self.delay_steps, *ends]).tolist()
         self.formula = settings.formula_for(info)
         # After a plan, the robot must be able to come to rest within the constraints.
-        must_stop = settings.constraints and profile.stop_ticks
+        must_stop = settings.is_constrained and profile.stop_ticks
         self.stop_ticks = profile.stop_ticks + limits.braking_ticks if must_stop else 0
-        self.requests = RequestBuilder(model, settings, self.delay_steps, self.step_ticks)
+        self.headway_ticks = HEADWAY_S / (info.time_step or USUAL_TICK_S)
+        self.requests = RequestBuilder(
+            model, settings, self.delay_steps, self.step_ticks, self._range
+        )
 
-        self.objective = objective_for(model, settings)
+        self.objective = objective_for(model, settings, self.requests.guide)
         self.wide = WideProposals(model, beam_width) if self.objective.proposes_widely else None
         # So many of the first beams are never pruned. The model's first is plain imitation.
         self.protected = self.wide.protected if self.wide else min(1, beam_width - 1)
@@ -94,7 +106,7 @@ class SearchProgram:
         noise: `noise_shape`, uniform in [0, 1).
         """
         request, rollouts = self.requests.unpack(flat.float(), flat), self.rollouts
-        evaluate = Evaluator(self.formula, request) if self.formula else None
+        evaluate = Evaluator(self.formula, request, self.headway_ticks) if self.formula else None
         problem = Problem(request, partial(self.limiter, request), evaluate)
         rollouts.start(request.window, problem.limit)
         rollouts.correct(request.correction)
@@ -109,8 +121,8 @@ class SearchProgram:
             states.append(rollouts.states)
         progress, violation = flat.new_zeros(1, dtype=torch.long), request.window.new_zeros(1)
         if evaluate and known:
-            *_, violations, progress = evaluate(states, [it.commands for it in known], progress)
-            violation = violations[:, 0].float()
+            found = evaluate(states, [it.commands for it in known], progress, 1)
+            progress, violation = found.progress, found.violation[:, 0].float()
 
         if by_likelihood:
             beams = self._by_likelihood(problem, progress, request.committed[stepped:])
@@ -139,14 +151,16 @@ class SearchProgram:
         commands[: self.delay_steps] = np.reshape(situation.committed, (-1, layout.action_dim))
         rewards = ticks[0, :, -1].reshape(-1, stride).sum(axis=1)
         violation, score = live[0, -2:].tolist()
-        return Plan(states[0], commands[::stride], rewards, score, states, commands, violation)
+        violation *= violation >= NEGLIGIBLE
+        plan = Plan(states[0], commands[::stride], rewards, score, states, commands, violation)
+        return replace(plan, cost_to_go=self.requests.cost_map)
 
     def _by_likelihood(self, problem: Problem, progress: Tensor, forced: Tensor) -> Beams:
         layout, evaluate = self.model.layout, problem.evaluate
 
         def violates(states: Tensor, commands: Tensor) -> Tensor:
             assert evaluate
-            return evaluate([states], [commands], progress).violation[:, 0] > 0
+            return evaluate([states], [commands], progress, self.delay_steps).violation[:, 0] > 0
 
         decoder = self.rollouts.decoder(forced, violates if evaluate else None)
         length = (len(forced) + len(self.step_ticks)) * layout.size - layout.state_dim
@@ -157,7 +171,9 @@ class SearchProgram:
         violations = torch.zeros_like(scores[shown])
         if evaluate:
             states = [*(it.states for it in ticks[1:]), self.rollouts.states]
-            planned = evaluate(states, [it.commands for it in ticks], progress).violation
+            planned = evaluate(
+                states, [it.commands for it in ticks], progress, 1 + self.delay_steps - len(forced)
+            ).violation
             violations = (planned + self._violation_in_stopping(problem, progress))[:, 0].float()
         return Beams(ticks, scores[shown], violations)
 
@@ -185,16 +201,18 @@ class SearchProgram:
                 wanted, penalty = rollouts.propose(parents, noise[step])
             ticks, states, actions = self._hold(problem, wanted, count, steps_late)
 
-            costs = None
+            found = None
             if evaluate:
                 commands = [it.commands for it in ticks]
-                costs, nearness, violation, progress = evaluate(states, commands, progress[parents])
-                penalty = penalty + objective.nearness_cost * nearness.sum(dim=0)
-                violations = violations[parents] + violation
+                first_tick = 1 + self.delay_steps + sum(self.step_ticks[:step])
+                found = evaluate(states, commands, progress[parents], first_tick)
+                progress = found.progress
+                penalty = penalty + objective.nearness_cost * found.nearness.sum(dim=0)
+                violations = violations[parents] + found.violation
                 if not ticks_left:
                     violations = violations + self._violation_in_stopping(problem, progress)
             outcome = partial(rollouts.outcome, ticks[-1])
-            planned = Step(outcome, states, actions, last_actions, costs, ticks_left)
+            planned = Step(outcome, states, actions, last_actions, found, ticks_left)
             score = objective.score(planned, request)
 
             # The step's terminal value completes an estimate, and TD(λ) averages the estimates.
@@ -246,7 +264,10 @@ class SearchProgram:
         if problem.evaluate is None or not self.stop_ticks:
             return 0.0
         ticks, states, _ = self._hold(problem, self.rollouts.commands * 0, self.stop_ticks)
-        return problem.evaluate(states, [it.commands for it in ticks], progress).violation
+        first_tick = 1 + self.delay_steps + sum(self.step_ticks)
+        return problem.evaluate(
+            states, [it.commands for it in ticks], progress, first_tick
+        ).violation
 
 
 def _traced_back(trail: Sequence[tuple[list[Tick], Tensor, Tensor]], beams: Tensor) -> list[Tick]:

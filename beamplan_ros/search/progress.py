@@ -1,9 +1,12 @@
 """How far the robot is from where it is going. Importing this needs no torch."""
 
+import math
+
 import numpy as np
 
 from beamplan_ros.models.info import ModelInfo
-from beamplan_ros.search.plan import Situation, goal_vector
+from beamplan_ros.search.constants import PROGRESS_CELLS
+from beamplan_ros.search.plan import Situation, goal_vector, heading_of
 from beamplan_ros.search.settings import SearchSettings
 
 
@@ -16,6 +19,39 @@ def distance_left(info: ModelInfo, settings: SearchSettings, situation: Situatio
         of_position = [tolerance[index] for index in read if index < len(tolerance)]
         if settings.goal_tolerance is None:
             of_position = [scene.travel * info.profile.tolerance_ticks]
-        return scene.to_path_end / max(min(of_position, default=0.0), 1e-30)
+        left = scene.to_path_end / max(min(of_position, default=0.0), 1e-30)
+        if len(scene.leg_end) == 3 and (columns := settings.heading_for(info)):
+            turn = math.remainder(heading_of(situation.state, columns) - scene.leg_end[2], math.tau)
+            return max(left, abs(turn) / tolerance[columns].max())
+        return left
     errors = np.abs(situation.state - goal_vector(situation.goal, len(tolerance))) / tolerance
     return None if np.isnan(errors).all() else float(np.nanmax(errors))
+
+
+class ProgressMonitor:
+    """A robot makes progress when it comes nearer than ever, or when its cost-to-go falls.
+
+    Round an obstacle it does only the second. That rises when a new obstacle is seen, so it counts
+    from its highest since the last progress.
+    """
+
+    def __init__(self) -> None:
+        self._progressed_s: float | None = None
+        self.rebase()
+
+    def rebase(self) -> None:
+        """The way has changed, and the time without progress goes on."""
+        self._nearest: float | None = None
+        self._highest = -math.inf
+
+    def waited_s(self, left: float, cost_to_go: float | None, now_s: float) -> float:
+        """Return the time since the last progress. left: in tolerances. cost_to_go: in cells."""
+        has_fallen = cost_to_go is not None and cost_to_go < self._highest - PROGRESS_CELLS
+        is_nearer = left < (self._nearest or 0) - 1
+        if self._progressed_s is None or is_nearer or has_fallen:
+            self._progressed_s = now_s
+            self._highest = -math.inf
+        if is_nearer or self._nearest is None:
+            self._nearest = left
+        self._highest = max(self._highest, cost_to_go or -math.inf)
+        return now_s - self._progressed_s

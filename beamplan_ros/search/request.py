@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from torch import Tensor
@@ -10,19 +10,37 @@ from torch import Tensor
 from beamplan_ros.errors import InputError
 from beamplan_ros.expressions import Formula
 from beamplan_ros.models.model import Model
-from beamplan_ros.search.blind_sectors import BlindSectors
+from beamplan_ros.search import constants
 from beamplan_ros.search.constants import FURTHEST_GOAL, SAME_UNIT, STEEPEST_COST
-from beamplan_ros.search.costs.scene import NEAR_OBSTACLES, NOWHERE, section_size
+from beamplan_ros.search.costs.scene import MOVING_OBSTACLES, NEAR_OBSTACLES, NOWHERE, section_size
 from beamplan_ros.search.costs.sensitivity import Sensitivity
-from beamplan_ros.search.plan import Situation, goal_vector
+from beamplan_ros.search.navigation.cost_to_go import Target
+from beamplan_ros.search.navigation.guide import Guide
+from beamplan_ros.search.plan import ActionRange, CostMap, Situation, goal_vector
 from beamplan_ros.search.settings import MAX_PLANNED_TICKS, SearchSettings
 
 Array = TypeVar("Array", np.ndarray, Tensor)
 _LARGEST = 1e15  # No robot's signal comes near this, and beyond it float32 would overflow.
 _FLOAT64 = {
     *("origin", "cost_now", "cost_scale", "scalars", "bands", "priorities"),
-    *("known_circle", "path_origin"),
+    *("known_circle", "path_origin", "grid"),
 }
+
+
+class GridFrame(NamedTuple):
+    """How to read a request's cost-to-go."""
+
+    x: Any  # Of the node [0, 0], from the states' origin.
+    y: Any
+    yaw: Any
+    cell: Any
+    offset: Any  # Added to a value, which makes it a distance.
+    gain: Any  # Turns a distance into the cost. With 0, there is no cost-to-go.
+    path_weight: Any  # Of the distance from the path, against the length that remains.
+    near_path_weight: Any  # What is left of it within a cell, where the cost-to-go decides.
+
+
+NO_GRID = GridFrame(0, 0, 0, 1, 0, 0, 0, 0)
 
 
 @dataclass(frozen=True)
@@ -37,6 +55,7 @@ class Request(Generic[Array]):
     goal: Array  # [N]
     goal_scale: Array  # [N]: turns a distance into ticks of travel; 0 where a value is free.
     obstacles: Array  # [NEAR_OBSTACLES or 0, 2], from the circle's centre. The spare are far away.
+    moving: Array  # [MOVING_OBSTACLES or 0, 4]: the same, and each one's travel in a tick.
     path: Array  # [points or 0, 3], from `path_origin`.
     origin: Array  # [N]: of the states.
     cost_now: Array  # [1]: the user's cost at the measured state, from which costs count.
@@ -46,6 +65,9 @@ class Request(Generic[Array]):
     priorities: Array  # [constraints]
     known_circle: Array  # [3]
     path_origin: Array  # [3]
+    grid: Array  # The fields of `GridFrame`.
+    cost_to_go: Array  # [headings or 0, S, S]
+    rarity: Array  # [2, M]: the cost for each tick to come of a unit of action, below and above 0.
     correction: Array  # [F + 1 or 0, N]: of the dynamics.
     window: Array  # The model's own, ending on the measured state. Its length may vary.
 
@@ -73,7 +95,12 @@ class RequestBuilder:
     """Makes requests, and lays each out as one flat array, which is a single copy to a GPU."""
 
     def __init__(
-        self, model: Model, settings: SearchSettings, delay_steps: int, step_ticks: list[int]
+        self,
+        model: Model,
+        settings: SearchSettings,
+        delay_steps: int,
+        step_ticks: list[int],
+        action_range: ActionRange,
     ) -> None:
         self._model = model
         self._settings = settings
@@ -84,8 +111,8 @@ class RequestBuilder:
         states, actions = model.layout.state_dim, model.layout.action_dim
         uses = {it.operation for it in formula.instructions} if formula else set()
         self._near_logs = _near_logs(model)
-        position = settings.position_for(model.info)
-        self._blind = BlindSectors(model, position) if position and "clearance" in uses else None
+        self.guide = Guide(model, settings, action_range)
+        self.cost_map: CostMap | None = None  # Of the newest request.
         self._shapes = Request(  # type: ignore[type-var]
             correction=(model.correction_size, states),
             window=(-1,),
@@ -105,11 +132,18 @@ class RequestBuilder:
             known_circle=(3,),
             path_origin=(3,),
             obstacles=(NEAR_OBSTACLES * ("clearance" in uses), 2),
+            moving=(MOVING_OBSTACLES * ("clearance" in uses), 4),
+            grid=(len(NO_GRID),),
+            cost_to_go=self.guide.shape,
+            rarity=(2, actions),
             path=(section_size(settings.horizon) * ("project" in uses), 3),
         )
         starts = np.cumsum([0, *map(np.prod, vars(self._shapes).values())]).tolist()[:-1]
         self._ends = [*starts, None]
         self.fixed_size: int = starts[-1]  # All but the window.
+
+    def forget(self) -> None:
+        self.guide.forget()
 
     def unpack(self, rounded: Array, flat: Array) -> Request[Array]:
         """Return views into a flat request, and into its copy that is rounded to float32."""
@@ -128,17 +162,16 @@ class RequestBuilder:
     def flat(self, situation: Situation) -> np.ndarray:
         origin = self.origin_for(situation.state)
         window = window_of(self._model, situation, self._settings.context_size, origin)
-        flat = np.append(np.zeros(self.fixed_size), window)
+        flat = np.zeros(self.fixed_size + len(window))
+        flat[self.fixed_size :] = window
         request = self.unpack(flat, flat)
         with np.errstate(over="ignore"):  # A huge limit becomes infinite, as it was meant.
             request.origin[:] = origin
             if situation.correction is not None:
                 request.correction[:] = situation.correction
-            request.action_bounds[:] = [[-np.inf], [np.inf]]
-            if self._blind and len(sectors := situation.scene.blind_sectors):
-                request.action_bounds[:] = self._blind.action_bounds(
-                    situation.state - origin, sectors
-                )
+            request.action_bounds[:] = self.guide.action_bounds(situation, origin)
+            request.grid[:] = NO_GRID
+            self.cost_map = None
             request.max_change[:] = np.inf if situation.max_change is None else situation.max_change
             request.committed[:] = np.reshape(situation.committed, request.committed.shape)
             if self._settings.proposes_widely:
@@ -163,7 +196,11 @@ class RequestBuilder:
 
     def _fill_goal(self, request: Request[np.ndarray], situation: Situation) -> None:
         state = situation.state
-        offset = goal_vector(situation.goal, len(state)) - state
+        goal = goal_vector(situation.goal, len(state))
+        target = self.guide.goal_target(goal)
+        offset = goal - state
+        if target and target.heading is not None:  # The cost-to-go knows when to turn.
+            offset[self.guide.heading] = np.nan
         named, offset = ~np.isnan(offset), np.nan_to_num(offset).clip(-1e100, 1e100)
         travel = np.array(self._model.profile.typical_step)
         least = travel[named].min()
@@ -173,6 +210,34 @@ class RequestBuilder:
         offset /= max(np.linalg.norm(offset * scale) / FURTHEST_GOAL, 1)
         request.goal[:] = (state - request.origin + offset).clip(-_LARGEST, _LARGEST)
         request.goal_scale[:] = scale
+        if target:
+            position = self.guide.position
+            beyond = np.hypot(*(goal - state)[position]) - np.hypot(*offset[position])
+            self._fill_cost_to_go(request, situation, target, scale[position].min(), beyond)
+
+    def _fill_cost_to_go(
+        self,
+        request: Request[np.ndarray],
+        situation: Situation,
+        target: Target,
+        gain: float,
+        beyond: float = 0.0,
+    ) -> None:
+        """`gain` turns a distance into the cost. `beyond` is the distance that the cost lacks."""
+        table, self.cost_map = self.guide.table(situation, target, request.action_bounds)
+        x, y, yaw = self.cost_map.pose
+        corner = np.array([x, y]) - request.origin[self.guide.position]
+        request.grid[:] = (
+            *corner,
+            yaw,
+            table.grid.cell,
+            table.offset - beyond,
+            gain,
+            target.path_weight,
+            min(target.path_weight, constants.NEAR_PATH_WEIGHT),
+        )
+        request.cost_to_go[:] = table.values
+        request.rarity[:] = gain * self.guide.rarity
 
     @cached_property
     def _cost_scale(self) -> float:
@@ -198,6 +263,8 @@ class RequestBuilder:
         if len(request.obstacles):
             request.known_circle[:], request.obstacles[:] = scene.known_circle, NOWHERE
             request.obstacles[: len(scene.obstacles)] = scene.obstacles - request.known_circle[:2]
+            request.moving[:] = NOWHERE, NOWHERE, 0, 0
+            request.moving[: len(scene.moving)] = scene.moving - [*scene.known_circle[:2], 0, 0]
         if len(request.path):
             if scene.path is None:
                 raise InputError("path_distance and path_remaining need a path. Give one.")
@@ -206,6 +273,9 @@ class RequestBuilder:
                 scene.path[0],
                 scene.path[rows] - scene.path[0],
             )
+            if found := self.guide.path_target(situation.state, scene):
+                target, slope = found
+                self._fill_cost_to_go(request, situation, target, slope * request.cost_scale[0])
 
 
 def _near_logs(model: Model) -> tuple[np.ndarray, np.ndarray]:

@@ -25,7 +25,7 @@ NO_LIMITS = Limits()
 
 
 class Search:
-    """Plans from any situation, and remembers none. Building it is the whole warm-up."""
+    """Plans from any situation, and keeps only a cost-to-go. Building it is the whole warm-up."""
 
     @torch.no_grad()
     def __init__(
@@ -50,15 +50,16 @@ class Search:
         # What the logs would do may all violate a constraint. A plan that only keeps to the
         # constraints then takes its place, and `on_infeasible` applies if that too fails.
         self._recovery: Search | None = None
-        if settings.constraints and not self.program.wide:
+        if settings.is_constrained and not self.program.wide:
             least_effort = replace(settings, objective="cost", cost="0", stride=1)
             self._recovery = Search(model, least_effort, device, seed, limits)
         self.plan(self.example(settings.context_size - 1))
         self.reseed()
 
     def reseed(self, seed: int | None = None) -> None:
-        """Start the proposals' random numbers again, by default from the first seed."""
+        """Start the random numbers again, by default from the first seed, with nothing cached."""
         self._generator.manual_seed((self._seed if seed is None else seed) % 2**63)
+        self.program.requests.forget()
         if self._recovery:
             self._recovery.reseed(seed)
 
@@ -97,7 +98,7 @@ class Search:
         action = random.uniform(info.action_min, info.action_max)
         history = [Transition(state, action, None)] * history_length
         surroundings = Surroundings()
-        surroundings.obstacles = random.normal(0, 3, (360, 2))
+        surroundings.set_obstacles(random.normal(0, 3, (360, 2)))
         surroundings.follow(random.normal(0, 1, (4, 2)))
         scene = surroundings.scene(info, settings, state, settings.variables)
         return Situation(state, history, [action] * self._delay_steps, list(goal), scene=scene)

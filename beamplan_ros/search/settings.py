@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from beamplan_ros.models.info import ModelInfo
 from beamplan_ros.models.profile import MAX_STRIDE
 from beamplan_ros.names import suggest
 from beamplan_ros.search.constants import PATH_STRIDE, PATH_WEIGHT
+from beamplan_ros.search.navigation.footprint import checked_footprint
 
 AUTO = "auto"
 OBJECTIVES = ("likelihood", "reward", "goal", "cost")
@@ -49,6 +51,9 @@ class SearchSettings:
     # The state values that are a base's position. See `position_for`.
     path_x: str = ""
     path_y: str = ""
+    path_heading: str = ""  # Its heading: a state value, or an angle whose cos and sin are.
+    # Its radius, or its corners [K, 2] in its own frame. That implies a constraint on `clearance`.
+    footprint: Any = None
     adapt: bool = True  # Plan with what has been learned of the robot while it runs.
 
     def __post_init__(self) -> None:
@@ -81,7 +86,7 @@ class SearchSettings:
                     f"not {self.goal_tolerance!r}."
                 )
             object.__setattr__(self, "goal_tolerance", tuple(map(float, given)))
-
+        object.__setattr__(self, "footprint", checked_footprint(self.footprint))
         self._check_expressions()
 
     def _check_expressions(self) -> None:
@@ -113,7 +118,7 @@ class SearchSettings:
         if has_path and (position := self.position_for(info)):
             names = (info.state_names[index] for index in position)
             return replace(self, objective="cost", cost=_PATH_COST.format(*names))
-        if has_goal or (self.path_x and not cost):
+        if has_goal or ((self.path_x or self.footprint) and not cost):
             return replace(self, objective="goal")
         return replace(self, objective="cost" if cost else "likelihood")
 
@@ -132,6 +137,21 @@ class SearchSettings:
             return [*map(info.state_names.index, names)] if all(names) else []
         unread = np.flatnonzero(np.logical_not(info.profile.dynamics_inputs))
         return unread.tolist() if len(unread) == 2 else []
+
+    def heading_for(self, info: ModelInfo) -> list[int]:
+        """Return the indices of the heading's cosine and sine, or that of the angle, or nothing."""
+        name, known = self.path_heading, info.state_names
+        for names in ([f"cos({name})", f"sin({name})"], [name]) if name else ([],):
+            if all(it in known for it in names):
+                return [*map(known.index, names)]
+        raise InputError(
+            f"path_heading '{name}' is not in the state, alone or as both its cos and its sin. "
+            + suggest(name, known)
+        )
+
+    @property
+    def is_constrained(self) -> bool:
+        return bool(self.constraints or self.footprint)
 
     def uses(self, operation: str, info: ModelInfo) -> bool:
         """Whether the cost in use or a constraint has such an operation."""
@@ -172,13 +192,15 @@ class SearchSettings:
     def formula_for(self, info: ModelInfo) -> Formula | None:
         """The cost in use and the constraints, compiled for this model's signals."""
         cost = self.cost if self.objective == "cost" else None
-        if cost is None and not self.constraints:
+        if cost is None and not self.is_constrained:
             return None
         return self._compiled(info, cost)
 
     def _compiled(self, info: ModelInfo, cost: str | None) -> Formula:
         signals = (*info.state_names, *info.action_names)
-        return _formula(signals, tuple(self.variables), cost, self.constraints)
+        pose = (*self.position_for(info), *self.heading_for(info)) if self.footprint else ()
+        variables = tuple(self.variables)
+        return _formula(signals, variables, cost, self.constraints, self.footprint, pose)
 
     def check_against(self, info: ModelInfo, delay_steps: int = 0) -> None:
         """Refuse settings that this model cannot serve."""
@@ -186,6 +208,11 @@ class SearchSettings:
             if name and name not in info.state_names:
                 known = suggest(name, info.state_names)
                 raise InputError(f"{key} '{name}' is not in the state. {known}")
+        heading = self.heading_for(info)
+        if self.footprint and not self.position_for(info):
+            raise InputError("A footprint needs the robot's position. Set path_x and path_y.")
+        if isinstance(self.footprint, tuple) and not heading:
+            raise InputError("A polygon as the footprint needs the heading. Set path_heading.")
         for alternative in self.alternatives(info):
             alternative._check_objective(info, delay_steps)
 

@@ -9,6 +9,7 @@ from beamplan_ros.training.steps import Steps
 
 PAST_MATTERS = 3.0  # A hidden velocity gives a far greater gain, and a full state a far smaller.
 _VALUE_MATTERS = 1.1  # Hiding it raises some error by this factor.
+_PROBES = 4  # That factor is their mean. One alone may lean on a position by chance.
 _FEWEST_ROWS = 100
 _ERROR_FLOOR = 0.01  # Of a change's variance: less than this is as good as none.
 
@@ -64,10 +65,12 @@ def probe_dynamics(
 
     # A base moves alike wherever it is. If it reads no position, its model does so too.
     probe, columns = probes[memory]
-    errors, matters = probe.errors(), np.zeros(state_dim, bool)
+    several = [probe, *(_Probe(steps, rows, columns, 0, updates) for _ in range(_PROBES - 1))]
+    errors, matters = torch.stack([it.errors() for it in several]), np.zeros(state_dim, bool)
     for index in range(state_dim):
         values, columns[:, index] = columns[:, index].clone(), 0
-        matters[index] = (probe.errors() / errors).max() > _VALUE_MATTERS
+        ratios = torch.stack([it.errors() for it in several]) / errors
+        matters[index] = ratios.mean(dim=0).max() > _VALUE_MATTERS
         if matters[index]:
             columns[:, index] = values
     return memory, matters

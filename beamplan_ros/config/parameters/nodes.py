@@ -23,7 +23,8 @@ from beamplan_ros.search.settings import (
 )
 
 VARIABLES = "variables."
-_TEXTS = ("objective", "cost", "path_x", "path_y")  # To SearchSettings, `auto` stays a word.
+PROGRESS_TIMEOUT_S = 10.0
+_TEXTS = ("objective", "cost", "path_x", "path_y", "path_heading")  # `auto` stays a word.
 _SEEDS = (0, 2**31 - 1)
 
 
@@ -129,7 +130,7 @@ class PlannerParameters(Table):
         live=True,
     )
     progress_timeout: float = parameter(
-        10.0,
+        PROGRESS_TIMEOUT_S,
         "Seconds without nearing the goal or the path's end, after which `~/stuck` is true.",
         within=(0.1, 1e6),
         live=True,
@@ -216,6 +217,13 @@ class PlannerParameters(Table):
     path_y: str = parameter("", "The state value that is its y.")
     path_heading: str = parameter(
         "", "Its heading: a state value, or an angle whose cosine and sine are in the state."
+    )
+    footprint: Numbers = parameter(
+        0.0,
+        "A base's radius, or the x and y of each corner in its own frame. It then keeps clear of "
+        "obstacles, with no constraint written. 0 is none.",
+        kind=Numbers,
+        live=True,
     )
     path_frame: str = parameter("odom", "The frame that path_x and path_y are measured in.")
     transform_timeout: float = parameter(

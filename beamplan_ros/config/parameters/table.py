@@ -53,8 +53,10 @@ class Rule:
         if self.kind is not Numbers:
             return self._number(value)
         if isinstance(value, str):  # `ros2 param set` sends [0, 1.5] as text.
-            value = value.strip("[]").split(",")
-        items = [value] if isinstance(value, int | float) else list(value)
+            value = value.replace("[", "").replace("]", "").split(",")
+        items: list[Any] = [value] if isinstance(value, int | float) else list(value)
+        if all(isinstance(it, list | tuple) and len(it) == 2 for it in items):  # A polygon.
+            items = [number for corner in items for number in corner]
         if not items:
             raise ValueError
         return tuple(map(self._number, items))

@@ -37,7 +37,7 @@ class Job:
         if configuration.logged or not parameters.action_min == parameters.action_max == AUTO:
             action_range = box.low.tolist(), box.high.tolist()
         braking_ticks = 0
-        if configuration.settings.constraints:
+        if configuration.settings.is_constrained:
             largest = np.maximum(np.negative(info.action_min), info.action_max)
             ticks = np.where(info.profile.relative, 0, largest / step).max()
             braking_ticks = min(math.ceil(ticks), MAX_STOP_TICKS)
@@ -58,17 +58,27 @@ class Answer(NamedTuple):
 
     commands: np.ndarray  # [horizon * stride, M]
     plan_ms: float
-    details: dict[str, Any] | None  # `states` and `beam_states`, if they were asked for.
+    details: dict[str, Any] | None  # `states`, `beam_states` and `cost_to_go`, if asked for.
     stride: int = 1
     reached: bool = False
     feasible: bool = True
     first_step: np.ndarray | None = None  # [N]: the state's predicted change in a tick, at first.
+    cost_to_go: float | None = None  # In its grid's cells.
 
     @staticmethod
     def of(plan: Plan, plan_ms: float, *, details: bool) -> "Answer":
-        extra = {"states": plan.states, "beam_states": plan.beam_states} if details else None
+        extra: dict[str, Any] | None = (
+            {"states": plan.states, "beam_states": plan.beam_states} if details else None
+        )
         step = (plan.states[:2][-1] - plan.states[0]) / plan.stride
-        return Answer(plan.commands, plan_ms, extra, plan.stride, plan.reached, plan.feasible, step)
+        answer = Answer(
+            plan.commands, plan_ms, extra, plan.stride, plan.reached, plan.feasible, step
+        )
+        if not (grid := plan.cost_to_go):
+            return answer
+        if extra:
+            extra["cost_to_go"] = grid._replace(values=grid.values.min(axis=0))
+        return answer._replace(cost_to_go=grid.cells)
 
     @property
     def actions(self) -> np.ndarray:

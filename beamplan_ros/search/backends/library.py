@@ -42,6 +42,11 @@ def entry_point(name: str, instruction_set: str) -> Any:
     return getattr(_library(), f"{name}_{instruction_set}")
 
 
+def shared_function(name: str) -> Any:
+    """Return one that is the same for every instruction set."""
+    return getattr(_library(), name)
+
+
 class Arrays:
     """Copies of what C reads, each checked for its shape, and kept for as long as C may."""
 

@@ -27,22 +27,25 @@ _Program = record(
     (ctypes.c_int, "states actions bins memory commands context_size widest has_reward has_ends"),
     (ctypes.c_int, "objective beam_width protected shown_every delay_steps steps stop_ticks"),
     (ctypes.c_int, "instruction_count cost margin_count projection path_size segments"),
+    (ctypes.c_int, "path_remaining path_distance corner_count pose_size headings grid_size"),
     (Network, "features line residual policy outcome error heads"),
-    (ctypes.c_void_p, "relative step_ticks instructions margins"),
+    (ctypes.c_void_p, "relative step_ticks instructions margins pose"),
     (ctypes.c_void_p, "pairing lead_low lead_high action_low action_high"),
     (
         ctypes.c_void_p,
         "proposal_low proposal_high effort roughness edges centres tables token_inputs",
     ),
+    (ctypes.c_void_p, "polygon"),
     (ctypes.c_double, "discount td_lambda nearness_cost ticks_after_plan ending_cost"),
     (ctypes.c_double, "unlikely_ending infeasible per_violation largest_cost free_space"),
     (ctypes.c_double, "later_segment value_weight error_cost std_cost typical_log_std"),
     (ctypes.c_double, "log_std_bound per_severity least_log deepest"),
+    (ctypes.c_double, "headway_ticks polygon_radius polygon_reach"),
 )
 _Request = record(
     (ctypes.c_void_p, " ".join(field.name for field in fields(Request))),
     (ctypes.c_void_p, "gains offsets penalties"),
-    (ctypes.c_int, "obstacle_count"),
+    (ctypes.c_int, "obstacle_count moving_count"),
 )
 
 
@@ -65,7 +68,9 @@ class NativeBackend:
         program = self._program
         if request.shape != self._flat.shape or noise.shape != program.noise_shape:
             raise ValueError("The request or the noise has another shape than the search's.")
-        self._flat[:], self._rounded[:] = request.numpy(), request.float().numpy()
+        self._flat[:] = request.numpy()
+        with np.errstate(over="ignore"):  # A huge limit becomes infinite, as it was meant.
+            self._rounded[:] = self._flat
         draws = [noise] * 3
         if program.wide:
             gains, offsets = program.wide.draw(noise, torch.from_numpy(self._request.last_plan))
@@ -73,8 +78,9 @@ class NativeBackend:
         elif program.settings.objective == "reward":
             draws = [torch.ones_like(noise), *normal_offsets(noise, program.caution)]
         draws = [it.float().contiguous() for it in draws]
-        obstacles = np.count_nonzero(self._request.obstacles[:, 0] != scene.NOWHERE)
-        given = _Request(*self._pointers, *(it.data_ptr() for it in draws), obstacles)
+        lists = self._request.obstacles, self._request.moving
+        counts = (np.count_nonzero(it[:, 0] != scene.NOWHERE) for it in lists)
+        given = _Request(*self._pointers, *(it.data_ptr() for it in draws), *counts)
         answer = np.empty((SHOWN_BEAMS, self._stride), np.float32)
         count = self._search(
             ctypes.byref(self._record),
@@ -98,8 +104,12 @@ def _describe(program: SearchProgram, rollouts: CompactRollouts, arrays: Arrays)
         for operation, arguments in (formula.instructions if formula else ())
     ]
     margins, objective = formula.margins if formula else [], program.objective
-    places = (formula.cost, formula.first("project")) if formula else (None, None)
-    cost, projection = (-1 if place is None else place for place in places)
+    places = (
+        (formula.cost, formula.first("project"), *formula.path_terms) if formula else [None] * 4
+    )
+    cost, projection, remaining, distance = (-1 if place is None else place for place in places)
+    polygon = np.zeros((0, 2)) if formula is None or formula.polygon is None else formula.polygon
+    guide = program.requests.guide
     networks = _networks(rollouts, settings.objective, arrays)
     return _Program(
         states=states,
@@ -124,6 +134,17 @@ def _describe(program: SearchProgram, rollouts: CompactRollouts, arrays: Arrays)
         projection=projection,
         path_size=scene.section_size(settings.horizon),
         segments=scene.SEGMENTS,
+        path_remaining=remaining,
+        path_distance=distance,
+        corner_count=len(polygon),
+        pose_size=len(guide.pose),
+        headings=guide.shape[0],
+        grid_size=guide.shape[1],
+        pose=arrays(guide.pose, len(guide.pose), dtype=np.int32),
+        polygon=arrays(polygon, len(polygon), 2),
+        polygon_radius=np.hypot(*polygon.T).max(initial=0),
+        polygon_reach=constants.POLYGON_REACH,
+        headway_ticks=program.headway_ticks,
         **networks,
         relative=arrays(model.profile.relative, actions, dtype=np.int32),
         step_ticks=arrays(program.step_ticks, len(program.step_ticks), dtype=np.int32),

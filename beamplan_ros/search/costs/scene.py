@@ -11,6 +11,8 @@ from beamplan_ros.errors import InputError
 MAX_POINTS = {"path": 100_000, "obstacles": 4_000_000}
 MAX_COORDINATE = 1e7
 NEAR_OBSTACLES = 1024  # Those that a search measures from.
+MOVING_OBSTACLES = 128
+ROUTE_POINTS = 128
 FREE_SPACE = 1000.0  # The clearance where there is no obstacle.
 NOWHERE = 1e8  # Where spare obstacles are put.
 SEGMENTS = 16  # Of the path, among which the nearest is sought. They follow each beam's progress.
@@ -31,6 +33,11 @@ class Scene(NamedTuple):
     travel: float = 0.0  # How far the point that follows the path usually moves in a tick.
     # [K, 2]: the first direction and the width of each sector that the laser does not see.
     blind_sectors: np.ndarray = np.zeros((0, 2))
+    moving: np.ndarray = np.zeros((0, 4))  # [at most MOVING_OBSTACLES]: x, y and a tick's travel.
+    # For a base's cost-to-go, which looks further than a plan.
+    walls: np.ndarray = np.zeros((0, 2))  # The obstacles that stand.
+    route: np.ndarray | None = None  # [ROUTE_POINTS, 3], as `path` is.
+    leg_end: tuple[float, ...] = ()  # x and y of the next cusp or the end, and that one's heading.
 
 
 def checked_points(points: ArrayLike, what: str) -> np.ndarray:
@@ -50,44 +57,6 @@ def checked_points(points: ArrayLike, what: str) -> np.ndarray:
             f"within {MAX_COORDINATE:g} of the origin."
         )
     return array
-
-
-class Path:
-    """Points [K, 2], and how far along them the robot has come.
-
-    The points may be in a frame of their own, which `rotation` and `translation` place in ours.
-    """
-
-    def __init__(self, points: np.ndarray) -> None:
-        self.points = np.asfortranarray(points)  # Or `np.interp` copies a column at every call.
-        self.rotation = np.eye(2)
-        self.translation = np.zeros(2)
-        self._lengths = np.append(0, np.hypot(*np.diff(points, axis=0).T).cumsum())
-        self._progress: float | None = None
-
-    def advance(self, position: np.ndarray, spacing: float, count: int) -> tuple[np.ndarray, float]:
-        """Return the section [count, 3] from just behind `position` [2], and the way to the end."""
-        lengths, total = self._lengths, self._lengths[-1]
-        position = (position - self.translation) @ self.rotation
-        if self._progress is None:
-            distances, along = project(position, self.points, lengths)
-            self._progress = along[
-                np.argmax(distances <= distances.min() + SEGMENTS_A_STEP * spacing)
-            ]
-        ahead = self._at(self._progress + spacing * np.arange(SEGMENTS))
-        distances, along = project(position, ahead[:, :2], total - ahead[:, 2])
-        nearest = np.argmin(distances**2 * (1 + LATER_SEGMENT * np.arange(len(distances))))
-        self._progress = float(along[nearest])
-        # Counted from the end, so that the points stay where they are and the last is among them.
-        first = np.ceil((total - self._progress) / spacing) + 1
-        section = self._at(total - spacing * (first - np.arange(count)))
-        section[:, :2] = section[:, :2] @ self.rotation.T + self.translation
-        return section, float(distances[nearest] + total - self._progress)
-
-    def _at(self, lengths: np.ndarray) -> np.ndarray:
-        lengths = lengths.clip(0, self._lengths[-1])
-        x, y = (np.interp(lengths, self._lengths, column) for column in self.points.T)
-        return np.column_stack([x, y, self._lengths[-1] - lengths])
 
 
 def project(
@@ -119,9 +88,9 @@ def nearest_obstacles(points: np.ndarray, position: np.ndarray) -> tuple[np.ndar
     return points[near[:NEAR_OBSTACLES]], radius
 
 
-def distinct(points: np.ndarray) -> np.ndarray:
-    """Return the indices of the points [K, 2] that are the first in their small square."""
-    squares = np.floor(points / _SAME_OBSTACLE).astype(np.int64) @ [1, 2**31]
+def distinct(points: np.ndarray, size: float = _SAME_OBSTACLE) -> np.ndarray:
+    """Return the indices of the points [K, 2] that are the first in their square."""
+    squares = np.floor(points / size).astype(np.int64) @ [1, 2**31]
     return np.sort(np.unique(squares, return_index=True)[1])
 
 

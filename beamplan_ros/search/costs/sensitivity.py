@@ -24,7 +24,7 @@ class Sensitivity:
         tried = signals[:, None] + np.column_stack([np.zeros(len(signals)), steps, -steps])
         scalars = np.outer(formula.scalars(scene.variables), np.ones(tried.shape[1]))
         distances: dict[str, Any] = {
-            "clearance": lambda x, y: self._clearance(x[0], y[0]) + _moved(x, y),
+            "clearance": lambda x, y, *_: self._clearance(x[0], y[0]) + _moved(x, y),
             "project": lambda x, y: self._on_path(x[0], y[0]),
             "path_distance": lambda x, y, on_path: on_path[0] + _moved(x, y),
             "path_remaining": lambda x, y, on_path: on_path[1] + _moved(x, y),
@@ -44,7 +44,7 @@ class Sensitivity:
 
     def position(self, operation: str) -> tuple[np.ndarray, float]:
         """Return the point [2] at which `operation` is first asked, and its travel in a tick."""
-        places = self._formula.instructions[self._formula.first(operation) or 0].arguments
+        places = self._formula.instructions[self._formula.first(operation) or 0].arguments[:2]
         point = np.nan_to_num([*map(self.value, places)])
         return point.clip(-MAX_COORDINATE, MAX_COORDINATE), math.hypot(*map(self.travel, places))
 

@@ -1,14 +1,17 @@
 """A formula evaluated on all beams at once, in shapes that the settings alone decide."""
 
+import math
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from beamplan_ros.expressions import OPERATIONS, Formula
-from beamplan_ros.search.constants import DEEPEST, LARGEST_COST
+from beamplan_ros.search.constants import DEEPEST, LARGEST_COST, POLYGON_REACH
 from beamplan_ros.search.costs.scene import FREE_SPACE, LATER_SEGMENT, SEGMENTS
-from beamplan_ros.search.request import Request
+from beamplan_ros.search.navigation.footprint import signed_distance
+from beamplan_ros.search.request import GridFrame, Request
 
 _TORCH: dict[str, Any] = {
     **{name: getattr(torch, name, None) for name in OPERATIONS},
@@ -26,27 +29,32 @@ class Evaluation(NamedTuple):
     # the depth times the priority, so that waiting at a wall is better than passing through it.
     violation: Tensor
     progress: Tensor  # [rows]: the index of the path's segment at the last tick.
+    along_path: Tensor  # [rows], at that tick: the distance that the cost-to-go is compared with.
 
 
 class Evaluator:
     """Works in float64, since an expression may hold a map's coordinates or a large constant."""
 
-    def __init__(self, formula: Formula, request: Request[Tensor]) -> None:
+    def __init__(self, formula: Formula, request: Request[Tensor], headway_ticks: float) -> None:
+        self._headway_ticks = headway_ticks
         self._formula = formula
         self._request = request
         self._scalars = request.scalars.unbind()
 
     def __call__(
-        self, states: list[Tensor], commands: list[Tensor], progress: Tensor
+        self, states: list[Tensor], commands: list[Tensor], progress: Tensor, first_tick: int
     ) -> Evaluation:
-        """For each tick, the states [rows, N] and the commands [rows, M] that led to them."""
+        """For each tick, the states [rows, N] and the commands [rows, M] that led to them.
+
+        The first of them is `first_tick` ticks after the measured state.
+        """
         formula, request = self._formula, self._request
         parts = torch.stack(states).double() + request.origin, torch.stack(commands).double()
         signals = torch.cat(parts, dim=2)
         signals = signals.permute(2, 0, 1).contiguous()
         zeros = torch.zeros_like(signals[0])
         scene: dict[str, Any] = {
-            "clearance": lambda x, y: self._clearance(x + zeros, y + zeros),
+            "clearance": lambda *pose: self._clearance(first_tick, *(it + zeros for it in pose)),
             "project": lambda x, y: self._project(x + zeros, y + zeros, progress),
             "path_distance": self._path_distance,
             "path_remaining": lambda x, y, place: self._on_path(place)[..., 2],
@@ -70,19 +78,43 @@ class Evaluator:
         if (projection := formula.first("project")) is not None:
             progress = results[projection][-1].long()
         violation = torch.stack([violations.sum(dim=0), severities.sum(dim=0)], dim=1)
-        return Evaluation(costs.float(), nearness.float(), violation, progress)
+        remaining, distance = (0.0 if it is None else results[it][-1] for it in formula.path_terms)
+        grid = GridFrame(*request.grid)
+        along_path = remaining + grid.path_weight * distance
+        along_path = along_path - grid.near_path_weight * grid.cell.clamp(max=distance)
+        return Evaluation(costs.float(), nearness.float(), violation, progress, along_path)
 
-    def _clearance(self, x: Tensor, y: Tensor) -> Tensor:
-        circle, obstacles = self._request.known_circle, self._request.obstacles
-        points = (torch.stack([x, y], dim=2).flatten(0, 1) - circle[:2]).float()
-        own = points.square().sum(dim=1)
-        squares = torch.addmm(obstacles.square().sum(dim=1), points, obstacles.T, alpha=-2)
-        nearest = (squares.amin(dim=1) + own).relu().sqrt()
-        return (
-            nearest.double()
-            .minimum((circle[2] - own.sqrt().double()).clamp(0, FREE_SPACE))
-            .view_as(x)
+    def _clearance(
+        self, first_tick: int, x: Tensor, y: Tensor, heading: Tensor | None = None
+    ) -> Tensor:
+        """With a heading [ticks, rows], it is that of the polygon, up to POLYGON_REACH."""
+        request, polygon = self._request, self._formula.polygon
+        circle, obstacles = request.known_circle, request.obstacles
+        points = (torch.stack([x, y], dim=2) - circle[:2]).float()
+        own = points.square().sum(dim=2)
+        known = (circle[2] - own.sqrt().double()).clamp(0, FREE_SPACE)
+
+        # A moving obstacle is where it comes nearest, of the places that it has lately passed.
+        starts, velocities = request.moving[:, :2] - points[:, :, None], request.moving[:, 2:]
+        now = torch.arange(first_tick, first_tick + len(x), device=x.device).float()[:, None, None]
+        ticks = -(starts * velocities).sum(dim=3) / velocities.square().sum(dim=1).clamp(min=1e-18)
+        moving = (
+            starts + ticks.clamp((now - self._headway_ticks).relu(), now)[..., None] * velocities
         )
+
+        if heading is None or polygon is None:
+            squares = torch.addmm(
+                obstacles.square().sum(dim=1), points.flatten(0, 1), obstacles.T, alpha=-2
+            )
+            least = (squares.amin(dim=1).view_as(own) + own).relu()
+            return (
+                least.minimum(moving.square().sum(dim=3).amin(dim=2)).sqrt().double().minimum(known)
+            )
+        dx, dy = torch.cat([obstacles - points[:, :, None], moving], dim=2).unbind(dim=3)
+        cos, sin = (it(heading).float()[..., None] for it in (torch.cos, torch.sin))
+        gaps = signed_distance(polygon.tolist(), dx * cos + dy * sin, dy * cos - dx * sin)
+        known = (known - float(np.hypot(*polygon.T).max())).clamp(max=POLYGON_REACH)
+        return gaps.amin(dim=2).double().minimum(known)
 
     def _project(self, x: Tensor, y: Tensor, progress: Tensor) -> Tensor:
         """Return the nearest place on the path, as a point's index and a share of its segment."""
@@ -107,3 +139,34 @@ class Evaluator:
     def _path_distance(self, x: Tensor, y: Tensor, place: Tensor) -> Tensor:
         nearest = self._on_path(place)
         return ((x - nearest[..., 0]).square() + (y - nearest[..., 1]).square()).sqrt()
+
+
+def cost_to_go(request: Request[Tensor], poses: Tensor) -> Tensor:
+    """Interpolate it [rows] at poses [rows, 2 to 4]. Beyond the grid, it is as at its edge."""
+    grid, table = GridFrame(*request.grid), request.cost_to_go
+    headings, size, _ = table.shape
+    x, y, *heading = poses.double().nan_to_num(0, 0, 0).unbind(dim=1)
+    angle = heading[1].atan2(heading[0]) if len(heading) == 2 else sum(heading, x * 0)
+    dx, dy, cos, sin = (
+        (x - grid.x) / grid.cell,
+        (y - grid.y) / grid.cell,
+        grid.yaw.cos(),
+        grid.yaw.sin(),
+    )
+    turned = ((angle - grid.yaw) / math.tau).remainder(1) * headings
+    places = (
+        turned,
+        (dx * cos + dy * sin).clamp(0, size - 1),
+        (dy * cos - dx * sin).clamp(0, size - 1),
+    )
+    h, i, j = (
+        it.long().clamp(max=most)
+        for it, most in zip(places, (headings - 1, size - 2, size - 2), strict=True)
+    )
+    two = torch.arange(2, device=x.device)
+    values = table[
+        (h + two[:, None, None, None]) % headings, i + two[:, None, None], j + two[:, None]
+    ]
+    for place, index in zip(places, (h, i, j), strict=True):
+        values = values[0].lerp(values[1], (place - index).float())
+    return values + grid.offset

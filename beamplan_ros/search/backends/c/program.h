@@ -26,6 +26,7 @@ static void step_committed(Tile *t, float *answer, size_t stride, int count) {
   memset(t->x, 0, t->row_size * sizeof(Column));
   EACH_ROW load(t->x, r, t->request->window, t->window_size), t->progress[r] = 0;
   EACH_ROW t->violations[r] = t->severities[r] = 0;
+  t->now = 0;
   for (int i = 0; i < p->delay_steps; i++) {
     EACH_ROW load(t->x + t->window_size, r, t->request->committed + i * p->actions, p->actions);
     write_tick(t, answer + i * (p->states + p->actions + 1), stride, count);
@@ -48,7 +49,7 @@ static void replay(Tile *t, Chosen *plans, int count, float *answer, size_t stri
       if (!by_likelihood || step == p->steps - 1) predict_change(t);
       else EACH_ROW load(t->change, r, plans[smaller(r, count - 1)].changes + step * p->states, p->states);
       slide(t);
-      if (by_likelihood) evaluate(t);
+      if (by_likelihood) t->now++, evaluate(t);
     }
   }
   if (by_likelihood) add_violation_in_stopping(t);

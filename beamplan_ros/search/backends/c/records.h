@@ -17,7 +17,7 @@ typedef struct {
 
 enum Objective { LIKELIHOOD, REWARD, GOAL, COST };
 
-/* In the order of costs/formula.py's OPERATIONS, and then its two ways to load a value. */
+/* In the order of expressions.py's OPERATIONS, and then its two ways to load a value. */
 enum Operation {
   ADD, SUBTRACT, MULTIPLY, DIVIDE, REMAINDER, POW, MINIMUM, MAXIMUM,
   LESS, LESS_EQUAL, EQUAL, WHERE, ATAN2,
@@ -31,23 +31,29 @@ typedef struct {
   int states, actions, bins, memory, commands, context_size, widest, has_reward, has_ends;
   int objective, beam_width, protected, shown_every, delay_steps, steps, stop_ticks;
   int instruction_count, cost, margin_count, projection, path_size, segments;
+  int path_remaining, path_distance, corner_count, pose_size, headings, grid_size;
   Network features, line, residual, policy, outcome, error;
   Network heads; /* One layer for each action token: its logits, or a relative one's peak. */
-  const int *relative, *step_ticks, *instructions, *margins;
+  const int *relative, *step_ticks, *instructions, *margins, *pose;
   const float *pairing, *lead_low, *lead_high, *action_low, *action_high;
   const float *proposal_low, *proposal_high, *effort, *roughness;
-  const float *edges, *centres, *tables, *token_inputs;
+  const float *edges, *centres, *tables, *token_inputs, *polygon;
   double discount, td_lambda, nearness_cost, ticks_after_plan, ending_cost, unlikely_ending;
   double infeasible, per_violation, largest_cost, free_space, later_segment;
   double value_weight, error_cost, std_cost, typical_log_std, log_std_bound;
-  double per_severity, least_log, deepest;
+  double per_severity, least_log, deepest, headway_ticks, polygon_radius, polygon_reach;
 } Program;
 
 typedef struct {
+  double x, y, yaw, cell, offset, gain, path_weight, near_path_weight;
+} GridFrame;
+
+typedef struct {
   const float *max_change, *action_bounds, *committed, *last_action, *last_plan;
-  const float *goal, *goal_scale, *obstacles, *path;
+  const float *goal, *goal_scale, *obstacles, *moving, *path;
   const double *origin, *cost_now, *cost_scale, *scalars, *bands, *priorities;
   const double *known_circle, *path_origin;
-  const float *correction, *window, *gains, *offsets, *penalties;
-  int obstacle_count;
+  const GridFrame *grid;
+  const float *cost_to_go, *rarity, *correction, *window, *gains, *offsets, *penalties;
+  int obstacle_count, moving_count;
 } Request;

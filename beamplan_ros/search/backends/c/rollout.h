@@ -43,6 +43,23 @@ static void set_distances(Tile *t) {
   EACH_ROW t->costs[r] = sqrtf(squares[r]);
 }
 
+/* Add by how much the cost-to-go exceeds the last tick's cost, to that and to the step's `stage`. */
+static void add_excess(Tile *t, double *stage, int ticks) {
+  const Program *p = t->program;
+  const GridFrame *grid = t->request->grid;
+  double yaw_cos = cos(grid->yaw), yaw_sin = sin(grid->yaw);
+  EACH_ROW {
+    double cost = t->costs[r];
+    if (p->objective != GOAL) {
+      double distance = p->path_distance < 0 ? 0 : t->results[p->path_distance][r];
+      double lateral = grid->path_weight * distance - grid->near_path_weight * lesser(distance, grid->cell);
+      cost = grid->gain * (t->results[p->path_remaining][r] + lateral);
+    }
+    double excess = greater(grid->gain * cost_to_go(t, r, yaw_cos, yaw_sin) - cost, 0);
+    t->costs[r] += excess, stage[r] -= ticks * excess;
+  }
+}
+
 /* Continue each of `parents` by the tile's actions for one planned step, into `children`. */
 static void extend(Tile *t, Beam **parents, Beam **children, const float *penalties, int ticks, int ticks_left) {
   const Program *p = t->program;
@@ -62,6 +79,7 @@ static void extend(Tile *t, Beam **parents, Beam **children, const float *penalt
         float action = t->x[t->window_size + m][r] - p->relative[m] * t->x[t->observed + m][r];
         float change = action - parents[r]->values[t->row_size + m];
         stage[r] -= change * change * p->roughness[m] + ticks * fabsf(action) * p->effort[m];
+        stage[r] -= fabsf(action) * t->request->rarity[(action > 0) * p->actions + m] * (ticks * to_come);
         children[r]->values[t->row_size + m] = action, children[r]->values[t->row_size + p->actions + m] = 1;
       }
       Column *outcome = p->has_ends ? run(t, p->outcome, t->x) : NULL;
@@ -75,6 +93,7 @@ static void extend(Tile *t, Beam **parents, Beam **children, const float *penalt
     if (p->objective == GOAL) set_distances(t);
     EACH_ROW stage[r] -= t->costs[r] + p->nearness_cost * t->nearness[r];
   }
+  if (t->request->grid->gain) add_excess(t, stage, ticks);
   if (p->objective != REWARD) EACH_ROW terminal[r] = -to_come * t->costs[r];
   keep_progress(t);
   EACH_ROW store(t->x, r, children[r]->values, t->row_size);
@@ -116,7 +135,7 @@ static int best_rollouts(Tile *t, Start start, Chosen *shown) {
     root->values[t->row_size + m] = q->last_action[m], root->values[t->row_size + actions + m] = 1;
   for (int step = 0; step < p->steps; step++) ticks_left += p->step_ticks[step];
 
-  for (int step = 0; step < p->steps; step++) {
+  for (int step = 0, now = p->delay_steps; step < p->steps; now += p->step_ticks[step++]) {
     ticks_left -= p->step_ticks[step];
     if (p->objective == REWARD) ask_policy(t, beams, step ? width : 1, step == 0);
     for (int first = 0; first < rows; first += TILE) {
@@ -135,6 +154,7 @@ static int best_rollouts(Tile *t, Start start, Chosen *shown) {
         t->progress[r] = parent->progress, t->violations[r] = parent->violation, t->severities[r] = parent->severity;
         children[r] = beam_at(t, banks[step % 2], first + r), penalties[r] = q->penalties[draw];
       }
+      t->now = now;
       extend(t, parents, children, penalties, p->step_ticks[step], ticks_left);
     }
 

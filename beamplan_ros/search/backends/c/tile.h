@@ -24,6 +24,7 @@ typedef struct {
   Column *wanted;            /* [M] */
   Column *features, *change, *scratch[2];
   Precise *results;         /* Of the formula's instructions. */
+  int now;                  /* Ticks since the measured state. */
   int progress[TILE];       /* Along the path, at the start of the planned step. */
   Column costs, nearness;   /* At the last tick. */
   Precise violations, severities; /* Summed. */

@@ -1,0 +1,213 @@
+"""A base's cost-to-go: how far it is from its goal or its path's end, as it can really drive.
+
+A plan's cost is a distance in a straight line or along the path. That has local minima: in a dead
+end, before a box, or beside the goal. The cost-to-go is that cost with the minima filled up, so
+that some motion primitive lowers it from every pose. The search takes the greater of the two.
+Where nothing is in the way, the exact cost therefore still decides.
+"""
+
+import cmath
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from scipy.ndimage import map_coordinates
+from scipy.spatial import KDTree
+
+from beamplan_ros.search import constants
+from beamplan_ros.search.constants import GRID_SIZE, HEADINGS
+from beamplan_ros.search.navigation.lattice import Edges, edges_of, fill, planar_edges
+from beamplan_ros.search.navigation.margins import Grid, Margins
+from beamplan_ros.search.navigation.motion import Primitives
+
+
+class Target(NamedTuple):
+    """Where a base is going. Points are complex numbers."""
+
+    end: complex
+    heading: float | None = None  # At the end.
+    path: np.ndarray | None = None  # [K, 3]: the next stretch, as x, y and the length that remains.
+    path_weight: float = 0.0  # Of the distance from the path, against that length.
+
+
+class Table(NamedTuple):
+    grid: Grid
+    values: np.ndarray  # [headings, S, S], less `offset`, in the position's unit.
+    offset: float
+
+
+class _Made(NamedTuple):
+    table: Table
+    target: Target
+    walls: np.ndarray
+    rules: tuple[bytes, Mapping[str, float], float, bool]
+
+
+class CostToGo:
+    """It takes as long as a plan, so it is kept while it still fits, and renewed now and then."""
+
+    def __init__(self, primitives: Primitives, margins: Margins, stop_ticks: int) -> None:
+        self.primitives = primitives
+        self.headings = HEADINGS if primitives.heading else 1
+        self._margins = margins
+        self._least_cell = primitives.top_speed * max(stop_ticks / constants.BRAKING_CELLS, 1)
+        self._edges: tuple[tuple[bytes, float], Edges] | None = None
+        self.forget()
+
+    def forget(self) -> None:
+        self._made: _Made | None = None
+        self._age = 0
+
+    def table(
+        self,
+        place: complex,
+        target: Target,
+        walls: np.ndarray,
+        action_bounds: np.ndarray,
+        variables: Mapping[str, float],
+    ) -> Table:
+        """Return that round a base at `place`. walls: [K, 2]. action_bounds: [2, M]."""
+        rules = action_bounds.tobytes(), variables, target.path_weight, target.heading is None
+        self._age += 1
+        made = self._made
+        if made is None or made.rules != rules or self._is_outdated(made, place, target, walls):
+            table = self._compute(place, target, walls, action_bounds, variables)
+            self._made = made = _Made(table, target, walls, rules)
+            self._age = 0
+        # A goal in another frame drifts, and the least value must stay exactly on it.
+        grid = made.table.grid
+        moved = target.end - made.target.end if target.path is None else 0
+        turned = (target.heading or 0) - (made.target.heading or 0)
+        corner = target.end + (grid.corner + moved - target.end) * cmath.rect(1, turned)
+        return made.table._replace(grid=Grid(corner, grid.yaw + turned, grid.cell, grid.size))
+
+    def _is_outdated(self, made: _Made, place: complex, target: Target, walls: np.ndarray) -> bool:
+        grid, old = made.table.grid, made.target
+        shift = abs(target.end - old.end)
+        if target.path is not None and old.path is not None:
+            shift = _deviation(target.path, old.path)
+        turned = abs((target.heading or 0) - (old.heading or 0)) * grid.size / 2 * grid.cell
+        off_centre = abs(grid.index_of(place) - grid.size / 2 * (1 + 1j))
+        if max(shift, turned) > grid.cell / 4 or off_centre > grid.size / 6:
+            return True
+        has_changed = not (np.array_equal(walls, made.walls) and target.end == old.end)
+        has_changed |= not np.array_equal(target.path, old.path)  # type: ignore[arg-type]
+        return has_changed and self._age >= constants.RENEWAL_TICKS
+
+    def _compute(
+        self,
+        place: complex,
+        target: Target,
+        walls: np.ndarray,
+        action_bounds: np.ndarray,
+        variables: Mapping[str, float],
+    ) -> Table:
+        radius = self._margins.radius(variables)
+        cell = max((radius or constants.USUAL_RADIUS) / 2, self._least_cell)
+        grid = Grid.around(place, target.end, target.heading or 0.0, cell, GRID_SIZE)
+        margins = self._margins.on(grid, self.headings, walls, variables) / cell
+        weights = _weights(margins)
+        if target.path is None:
+            floor, ends = self._for_goal(grid, target, walls, radius)
+        else:
+            floor, ends, off_path = _for_path(grid, target, target.path, margins.max(axis=0))
+            weights *= 1 + constants.OFF_PATH * off_path.clip(max=constants.FAR_OFF_PATH)
+        ends = np.tile(ends, (self.headings, 1, 1))
+        if target.heading is not None and (at := grid.node_of(target.end)):
+            ends[1:, at[0], at[1]] = np.inf
+        offset = float(floor.min())
+        weights = np.broadcast_to(weights, ends.shape)
+        values = fill(ends - offset, floor - offset, weights, self._edges_for(action_bounds, cell))
+        is_finite = np.isfinite(values)
+        values[~is_finite] = values.max(initial=0, where=is_finite) + cell
+        return Table(grid, values, offset)
+
+    def _for_goal(
+        self, grid: Grid, target: Target, walls: np.ndarray, radius: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the floor and the ends [S, S]. A way may end on the grid's edge too."""
+        floor, ends = _to_point(grid, target.end)
+        if radius and len(walls):  # A wider grid, with no headings, says what lies beyond the edge.
+            rim = constants.WIDE_GRID_SIZE // 2 - grid.size // 2
+            wide = grid.widened(rim)
+            wide_floor, wide_ends = _to_point(wide, target.end)
+            weights = _weights((wide.distances(walls) - radius) / grid.cell)
+            steps, costs = planar_edges()
+            edges = Edges(steps, costs * np.float32(constants.DESCENT * grid.cell))
+            offset = wide_floor.min()
+            beyond = fill(wide_ends[None] - offset, wide_floor - offset, weights[None], edges)
+            ends[ends < np.inf] = offset + beyond[0, rim:-rim, rim:-rim][ends < np.inf].astype(
+                float
+            )
+        return floor, ends
+
+    def _edges_for(self, action_bounds: np.ndarray, cell: float) -> Edges:
+        key = action_bounds.tobytes(), cell
+        if self._edges is None or self._edges[0] != key:
+            primitives, (low, high) = self.primitives, action_bounds
+            allowed = ((low <= primitives.actions) & (primitives.actions <= high)).all(axis=1)
+            prices = primitives.prices * constants.DESCENT * primitives.top_speed
+            twists = primitives.twists / [cell, cell, 1]
+            self._edges = key, edges_of(twists[allowed], prices[allowed], self.headings)
+        return self._edges[1]
+
+
+def _weights(margins: np.ndarray) -> np.ndarray:
+    """Finite even in a wall, so that a base that cannot arrive still comes as near as it can."""
+    at, weights = np.transpose(constants.WEIGHT_BY_MARGIN)
+    return np.interp(margins, at, weights)
+
+
+def _to_point(grid: Grid, end: complex) -> tuple[np.ndarray, np.ndarray]:
+    floor = (np.abs(grid.points() - end) - constants.SLACK * grid.cell).clip(min=0)
+    ends = floor.copy()
+    ends[1:-1, 1:-1] = np.inf
+    if at := grid.node_of(end):
+        ends[at] = 0
+    return floor, ends
+
+
+def _for_path(
+    grid: Grid, target: Target, path: np.ndarray, margins: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the floor, the ends and the cells off the path [S, S], given margins [S, S] in cells.
+
+    They are of the stretch in which a place alone tells the progress.
+    """
+    points, remaining = path[:, 0] + 1j * path[:, 1], path[:, 2]
+    chords, arcs = np.abs(points - points[:, None]), remaining - remaining[:, None]
+    returns = (chords < constants.DOUBLING_BACK * arcs - grid.cell).any(axis=1)
+    indices = grid.index_of(points) - (grid.size - 1) / 2 * (1 + 1j)
+    leaves = np.maximum(np.abs(indices.real), np.abs(indices.imag)) > grid.size / 2 - 3
+    leaves &= np.arange(len(points)) > leaves.argmin()  # It may also begin outside.
+    count = max(int(np.append(returns | leaves, True).argmax()), 1)
+    goes_on = remaining[count - 1] > remaining[-1] or remaining[-2] > remaining[-1]
+    count = min(count, int(remaining.argmin()) + 1)
+
+    nodes = grid.points()
+    distances, nearest = KDTree(path[:count, :2]).query(np.stack([nodes.real, nodes.imag], axis=2))
+    slack = constants.SLACK * grid.cell
+    floor = (remaining[nearest] - slack).clip(min=remaining[-1])
+    off_path = (distances - slack).clip(min=0)
+    # Along a free path the floor lies below the exact cost. On a detour it must lie above it.
+    on_path = grid.index_of(points)
+    is_blocked = map_coordinates(margins, [on_path.real, on_path.imag], order=1, mode="nearest") < 0
+    lateral = np.where(is_blocked[nearest], np.inf, 2 * off_path)
+    floor += target.path_weight * np.minimum(lateral, distances + grid.cell)
+    ends = np.full_like(floor, np.inf)
+    if goes_on:  # Past the stretch, this is less than the exact cost.
+        is_past = nearest == count - 1
+        floor[is_past] = ends[is_past] = remaining[count - 1] - slack - distances[is_past]
+    elif at := grid.node_of(target.end):
+        ends[at] = floor[at] = remaining[-1]
+    return floor, ends, off_path / grid.cell
+
+
+def _deviation(path: np.ndarray, old: np.ndarray) -> float:
+    """Return how far a stretch [K, 3] lies from the old one, at the same remaining lengths."""
+    shared = path[path[:, 2] >= old[-1, 2]]
+    if not len(shared) or shared[0, 2] > old[0, 2] or (len(shared) < 3 and len(path) > 3):
+        return math.inf
+    x, y = (np.interp(-shared[:, 2], -old[:, 2], it) for it in old[:, :2].T)
+    return float(np.hypot(shared[:, 0] - x, shared[:, 1] - y).max())

@@ -1,0 +1,138 @@
+"""How a base can move, by the model alone. Nothing is assumed of what a command means."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from beamplan_ros.models.model import Model
+from beamplan_ros.models.rollouts import Options
+from beamplan_ros.search import constants
+from beamplan_ros.search.backends.decoders import fastest_rollouts
+from beamplan_ros.search.plan import ActionRange, heading_of
+
+_STARTS = 15  # States from which the robot is told to rest.
+_MEASURED_TICKS = 3  # The last of a held action, over which its velocity is taken.
+_TRIED_HEADINGS = (0.0, 1.3, 2.6, -2.4, -1.1)
+
+
+class Primitives(NamedTuple):
+    """Logged actions, each held until the base has got up to speed."""
+
+    heading: list[int]  # Its place in the state: as a cosine and a sine, as an angle, or none.
+    actions: np.ndarray  # [P, M]
+    twists: np.ndarray  # [P, 3]: x, y and yaw in a tick, in the base's own frame.
+    rarity: np.ndarray  # [2, M]: the price in ticks of a unit of each action, below and above zero.
+
+    @property
+    def top_speed(self) -> float:
+        return float(np.hypot(*self.twists[:, :2].T).max())
+
+    @property
+    def prices(self) -> np.ndarray:
+        """What a tick of each costs [P], in ticks."""
+        sizes = np.stack([-self.actions, self.actions], axis=1).clip(min=0)
+        return 1 + (sizes * self.rarity).sum(axis=(1, 2))
+
+
+class Motion:
+    @torch.no_grad()
+    def __init__(self, model: Model, position: list[int], action_range: ActionRange) -> None:
+        """position: the indices of x and y in the state."""
+        self._model = model
+        self._position = position
+        self._pool = pool = model.logged_actions.cpu().numpy()
+        self._action_range = action_range
+        info = model.info
+        # [2 * M + 1, M]: each action at its least, then each at its greatest, and last none.
+        least, greatest = pool.min(axis=0).clip(max=0), pool.max(axis=0).clip(min=0)
+        self._extremes = np.vstack([np.diag(least), np.diag(greatest), np.zeros_like(least)])
+        rows = len(self._extremes) if model.profile.binned_states else len(self._held_actions())
+        self._rollouts = fastest_rollouts(model, Options(rows, info.context_size))
+
+        size = (_STARTS, len(info.state_min))
+        starts = np.random.default_rng(0).uniform(info.state_min, info.state_max, size)
+        starts -= model.profile.origin
+        rest = self._extremes[-1:]
+        ends = np.vstack([self._hold(it, rest, constants.SETTLING_TICKS)[-1] for it in starts])
+        # Medians, since a model may run away from a state that no robot is ever in.
+        self._rest = np.median(ends, axis=0)
+        deviations = np.median(np.abs(ends - self._rest), axis=0)
+        self._settles = deviations < constants.SETTLED * starts.std(axis=0)
+
+    def action_bounds(self, state: np.ndarray, sectors: np.ndarray) -> np.ndarray:
+        """Return the least and the greatest action [2, M] that keep out of blind sectors [K, 2].
+
+        They hold for a whole plan from the state [N], since the laser turns with the base. So a
+        base may turn round and drive on, and may not reverse.
+        """
+        # From rest, or a turn would seem to move a driving base sideways.
+        start = np.where(self._settles, self._rest, state)
+        ends = self._hold(start, self._extremes, constants.PROBING_TICKS)[-1]
+        x, y = (ends[:-1] - ends[-1])[:, self._position].T
+        travels = np.hypot(x, y) > constants.TRAVELS * np.hypot(x, y).max()
+        first, width = sectors.T
+        turned = (np.arctan2(y, x)[:, None] + constants.CONE - first) % math.tau
+        barred = travels & (turned < width + 2 * constants.CONE).any(axis=1)
+        return np.where(barred.reshape(2, -1), 0, [[-np.inf], [np.inf]])
+
+    @torch.no_grad()
+    def primitives(self, named_heading: list[int]) -> Primitives | None:
+        """Return None unless the robot comes to rest, and moves alike whichever way it faces."""
+        profile = self._model.profile
+        if profile.binned_states or any(profile.relative) or not profile.stop_ticks:
+            return None
+        steers = np.logical_and(profile.dynamics_inputs, ~self._settles)
+        others = [it for it in np.flatnonzero(steers).tolist() if it not in self._position]
+        actions = self._held_actions()
+        for heading in (it for it in (named_heading or others, others[::-1]) if len(it) <= 2):
+            tried = np.array([self._twists(heading, it, actions) for it in _TRIED_HEADINGS])
+            found = Primitives(heading, actions, np.median(tried, axis=0), self._rarity())
+            differences = np.linalg.norm((tried - found.twists)[..., :2], axis=2)
+            fast = np.hypot(*found.twists[:, :2].T) >= found.top_speed / 2
+            if differences[:, fast].mean() < constants.MOVES_ALIKE * found.top_speed:
+                return found
+        return None
+
+    def _held_actions(self) -> np.ndarray:
+        """The logged ones [P, M], and each of them with one value at zero or with one alone."""
+        unit = np.eye(self._pool.shape[1])
+        kept = np.unique(np.vstack([unit.sum(axis=0), unit, 1 - unit]), axis=0)
+        actions = (kept[:, None] * self._pool).reshape(-1, len(unit))
+        return actions.clip(*self._action_range)
+
+    def _twists(self, heading: list[int], angle: float, actions: np.ndarray) -> np.ndarray:
+        profile = self._model.profile
+        origin = np.zeros_like(self._rest) + profile.origin
+        start = self._rest + origin
+        start[heading] = ([], [angle], [math.cos(angle), math.sin(angle)])[len(heading)]
+        ticks = int(np.clip(profile.stop_ticks, *constants.HELD_TICKS))
+        states = self._hold(start - origin, actions, ticks)[-_MEASURED_TICKS - 1 :] + origin
+        angles = np.unwrap(heading_of(states, heading), axis=0)
+        steps = np.diff(states[..., self._position] @ np.array([1, 1j]), axis=0)
+        own = (steps * np.exp(-0.5j * (angles[1:] + angles[:-1]))).mean(axis=0)
+        return np.column_stack([own.real, own.imag, np.diff(angles, axis=0).mean(axis=0)])
+
+    def _rarity(self) -> np.ndarray:
+        """An action's sign is priced by the logarithm of how much less often the logs used it."""
+        sizes = np.array([-self._pool, self._pool]).clip(min=0)
+        largest = sizes.max(axis=1).clip(min=1e-9)
+        shares = (sizes > constants.IN_USE * largest.max(axis=0)).mean(axis=1).clip(min=1e-9)
+        logs = np.log(np.maximum(shares[::-1], constants.USUAL_SHARE) / shares)
+        return (logs - constants.AS_USUAL).clip(0, constants.RAREST) / largest
+
+    def _hold(self, state: np.ndarray, actions: np.ndarray, ticks: int) -> np.ndarray:
+        """Return the states [ticks, rows, N] to which actions [rows, M] lead from a state [N]."""
+        model, rollouts, profile = self._model, self._rollouts, self._model.profile
+        rest = profile.paired_command(state + profile.origin) * profile.relative
+        window = model.window_of(state, (), rest, model.info.context_size)
+        held = model.logged_actions.new_tensor(actions)
+        rollouts.start(held.new_tensor(window), model.unlimited)
+        rollouts.select(held.new_zeros(len(held), dtype=torch.long))
+        states = []
+        for _ in range(ticks):
+            rollouts.act(model.commands_of(rollouts.commands, held))
+            rollouts.advance()
+            states.append(rollouts.states)
+        return torch.stack(states).cpu().numpy()
