@@ -17,12 +17,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from beamplan_ros.search.model_error import ModelErrorMonitor
 from speed import next_windows
 
 from beamplan_ros import Planner, SearchSettings
 from beamplan_ros.control.run_recorder import RunRecorder, RunRow
 from beamplan_ros.models.checkpoint import load_model
-from beamplan_ros.search.model_error import ModelErrorMonitor
 from beamplan_ros.search.plan import Situation
 from beamplan_ros.search.request import window_of
 from beamplan_ros.sim.base import Base, joystick

@@ -7,6 +7,7 @@ import struct
 
 import numpy as np
 
+from beamplan_ros.control.geometry import Transform
 from beamplan_ros.errors import InputError
 from beamplan_ros.names import listed
 from beamplan_ros.search.costs.scene import MAX_POINTS, checked_points
@@ -17,8 +18,8 @@ _STAMP = 8
 _POSE = 56
 
 
-def read_path(serialized: bytes) -> tuple[str, np.ndarray]:
-    """Return its frame and its points [K, 2]."""
+def read_path(serialized: bytes) -> tuple[str, np.ndarray, float | None]:
+    """Return its frame, its points [K, 2], and the last pose's heading if the poses have any."""
     data = memoryview(serialized)[_ENCAPSULATION:]
     order = "><"[serialized[1] & 1]
     whole_number = struct.Struct(f"{order}I")
@@ -49,12 +50,22 @@ def read_path(serialized: bytes) -> tuple[str, np.ndarray]:
                 at += stride
         numbers = np.frombuffer(data, f"{order}f8", len(data) // 8)
         points = numbers[np.array(places, int)[:, None] // 8 + np.array([0, 1])]
+        quaternions = numbers[np.array(places, int)[:, None] // 8 + np.arange(3, 7)]
     except (IndexError, struct.error):
         raise InputError("A path's message is cut short.") from None
     names = sorted({it.decode(errors="replace").strip("/\0") for it in frames} - {""})
     if len(names) > 1:
         raise InputError(f"A path must be in one frame, and this one names {listed(names)}.")
-    return "".join(names), checked_points(points, "path")
+    return "".join(names), checked_points(points, "path"), _last_heading(quaternions)
+
+
+def _last_heading(quaternions: np.ndarray) -> float | None:
+    """quaternions: [K, 4]. A path that leaves them all at their default only means its points."""
+    if not quaternions[:, :3].any():
+        return None
+    if not np.isfinite(quaternions[-1]).all():
+        raise InputError("The orientation of a path's last pose must be finite.")
+    return Transform.of_numbers(0, 0, 0, *quaternions[-1].tolist()).yaw
 
 
 def _repeats(data: memoryview, start: int, size: int, stride: int, count: int) -> bool:

@@ -73,7 +73,7 @@ class TaskInputs:
             )
         if is_base and obstacles.laser.is_expected and not avoids:
             self._inputs.log.warning(
-                "Obstacles are not avoided: a laser publishes, and no expression reads `clearance`."
+                "Obstacles are not avoided: a laser publishes, and there is no footprint and no expression that reads `clearance`."
             )
 
     def close(self) -> None:
@@ -108,5 +108,5 @@ class TaskInputs:
         self._controller.task.set_goal(goal)
 
     def _on_path(self, serialized: bytes) -> None:
-        frame, points = read_path(serialized)
-        self._controller.task.set_path(points, frame)
+        frame, points, end_heading = read_path(serialized)
+        self._controller.task.set_path(points, frame, end_heading)

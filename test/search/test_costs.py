@@ -10,7 +10,8 @@ from toys import random_model
 from beamplan_ros import Planner, SearchSettings
 from beamplan_ros.errors import InputError
 from beamplan_ros.expressions import NUMPY_OPERATIONS, Expression, Formula
-from beamplan_ros.search.costs.scene import Path, nearest_obstacles
+from beamplan_ros.search.costs.path import Path
+from beamplan_ros.search.costs.scene import nearest_obstacles
 from beamplan_ros.search.search import Searches
 
 SPEED = 0.1  # In a tick, at the greatest command.
