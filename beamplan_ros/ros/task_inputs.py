@@ -73,7 +73,8 @@ class TaskInputs:
             )
         if is_base and obstacles.laser.is_expected and not avoids:
             self._inputs.log.warning(
-                "Obstacles are not avoided: a laser publishes, and there is no footprint and no expression that reads `clearance`."
+                "Obstacles are not avoided: a laser publishes, and there is no footprint and no "
+                "expression that reads `clearance`."
             )
 
     def close(self) -> None:

@@ -60,9 +60,9 @@ SLACK = 1.0  # Cells by which the floor lies below the exact cost, since nodes l
 OFF_PATH = 0.1  # By so much more a distance counts for each cell off the path,
 FAR_OFF_PATH = 10  # up to so many cells.
 NEAR_PATH_WEIGHT = 2.0  # Of the distance from a path, up to a cell, where the cost-to-go decides.
-# What a distance counts for at a margin from the constraints, in cells. A gap may be wider than
-# its nodes show, and a way through a wall is the last resort.
-WEIGHT_BY_MARGIN = ((-1.0, 300.0), (-0.4, 10.0), (0.0, 1.25), (1.5, 1.0))
+PASSABLE = -0.4  # Cells of margin from the constraints. A gap may be wider than its nodes show.
+# What a distance counts for at each margin.
+WEIGHT_BY_MARGIN = ((-1.0, 300.0), (PASSABLE, 10.0), (0.0, 1.25), (1.5, 1.0))
 DOUBLING_BACK = 0.6  # A chord over its arc. A right angle has 0.71, and a U-turn less than this.
 PROGRESS_CELLS = 5  # By which it must fall to count as progress. Its rounding is less.
 RENEWAL_TICKS = 10  # Between two cost-to-gos. The constraints know each new obstacle at once.
@@ -82,6 +82,6 @@ HEADWAY_S = 1.0  # For so long, the place that one has left counts as taken. It 
 # Blind sectors.
 CONE = math.radians(25)  # To either side of its travel, a base must see this far. A camera does.
 SETTLING_TICKS = 40  # In which speeds die away, even on a loaded base.
-SETTLED = 0.15  # Of a value's standard deviation, after those ticks: it is a speed, and no pose.
+SETTLED = 0.4  # Of the most that an action changed a value. If less is left, it is a speed.
 PROBING_TICKS = 6  # Longer than any delay that a model can learn.
 TRAVELS = 0.2  # Of the furthest that an action takes a base. One that does less only turns it.

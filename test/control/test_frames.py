@@ -10,7 +10,7 @@ from geometry_msgs.msg import Point, Quaternion
 
 from beamplan_ros.control.frames import Moment
 from beamplan_ros.control.geometry import Transform
-from beamplan_ros.control.scans import Scan
+from beamplan_ros.control.scans import Sweep
 from beamplan_ros.errors import InputError
 
 POST = [(0.7, 0.08, 0.15)]
@@ -131,16 +131,19 @@ def test_a_tilted_laser_sees_a_box_and_not_the_floor():
     scan.ranges = ranges.tolist()
     for height, slope, count in ((0.3, pitch, 1), (0.0, 0.0, 91)):
         mount = transform("", "", z=height, pitch=slope).transform
-        view = Scan(scan).view(Transform.of(mount.translation, mount.rotation), np.zeros(2), 0.0)
-        assert len(view.hits) == count
+        placed = Sweep(scan).placed(
+            Transform.of(mount.translation, mount.rotation), np.zeros(2), 0.0
+        )
+        assert len(placed.hits) == count
 
 
 def test_a_hit_that_leaves_the_view_is_kept_until_the_laser_looks_again():
     rig = BaseRig(POST)
     rig.laser = lambda: rig.scan(90)
-    laser = rig.run(0.2).controller.obstacles.laser
+    surroundings = rig.started().controller.task.surroundings
     rig.base.pose[2], rig.posts = math.pi, []
-    assert len(rig.run(0.2).controller.obstacles.laser.hits) > 10
+    rig.run(0.2)
+    assert len(surroundings.memory.hits) > 10
     rig.base.pose[2] = 0.0
     rig.run(0.2)
-    assert len(laser.hits) == 0
+    assert len(surroundings.memory.hits) == 0

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from base_rig import BaseRig
 from control_rig import FALLBACK, Rig
-from geometry_msgs.msg import PoseStamped
+from geometry_msgs.msg import PoseStamped, Quaternion
 from hypothesis import given
 from hypothesis import strategies as st
 from nav_msgs.msg import Path
@@ -22,7 +22,9 @@ from beamplan_ros.ros.demo_tasks import find_config
 from beamplan_ros.sim.base import Base
 
 FREE = [None] * 6
-WALL = np.array([(0.6, y) for y in np.arange(-2, 2, 0.02)])
+SIDE = np.arange(-2, 2, 0.02)
+WALL = np.vstack([np.c_[x + 0 * SIDE, SIDE] for x in (2, -2)])
+WALL = np.vstack([WALL, WALL[:, ::-1]]) - (1.4, 0)  # A closed room, with one side at x = 0.6.
 
 
 def drive(planner, ticks, origin=(0, 0), **task):
@@ -165,8 +167,17 @@ def test_a_path_is_read_as_rclpy_wrote_it(frame, rows):
     path.header.frame_id = frame
     for pose, (x, y, is_named) in zip(path.poses, rows, strict=True):
         pose.pose.position.x, pose.pose.position.y, pose.header.frame_id = x, y, frame * is_named
-    found, points = read_path(serialize_message(path))
+    found, points, heading = read_path(serialize_message(path))
+    assert heading is None
     assert (found, points.tolist()) == (frame.lstrip("/"), [[x, y] for x, y, _ in rows])
+
+
+def test_a_path_with_orientations_ends_at_its_last_poses_heading():
+    path = Path(poses=[PoseStamped() for _ in range(3)])
+    path.poses[0].pose.orientation = Quaternion(z=0.6, w=0.8)
+    assert read_path(serialize_message(path))[2] == 0
+    path.poses[2].pose.orientation = Quaternion(z=-0.6, w=0.8)
+    assert read_path(serialize_message(path))[2] == pytest.approx(-2 * np.arctan(0.75))
 
 
 def test_a_bad_path_is_refused():

@@ -16,7 +16,7 @@ from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.control.diagnostics import Level, status_of
 from beamplan_ros.control.geometry import Transform
 from beamplan_ros.control.occupancy import OccupancyMap
-from beamplan_ros.control.scans import Scan
+from beamplan_ros.control.scans import Sweep
 from beamplan_ros.errors import InputError
 from beamplan_ros.ros.demo_tasks import find_config
 
@@ -36,7 +36,7 @@ def scan(*ranges):
 
 
 def hits(*ranges):
-    return Scan(scan(*ranges)).view(Transform.planar(), np.zeros(2), 0.0).hits[:, :2]
+    return Sweep(scan(*ranges)).placed(Transform.planar(), np.zeros(2), 0.0).hits[:, :2]
 
 
 def test_a_scan_is_read_as_rep_117_says():

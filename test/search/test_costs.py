@@ -139,7 +139,7 @@ def test_an_empty_path_stops_the_robot_and_reset_forgets_the_path():
 
 def test_a_new_closed_path_starts_at_its_beginning():
     loop = Path(np.array([[0, 0], [1, 0], [1, 1], [0, 1], [0, 0.0]]))
-    assert loop.advance(np.array([-0.001, 0.01]), 0.05, 20)[1] == pytest.approx(4, abs=0.02)
+    assert loop.advance(np.array([-0.001, 0.01]), 0.05) == pytest.approx(4, abs=0.02)
 
 
 def test_no_obstacle_is_left_out_inside_the_known_circle():

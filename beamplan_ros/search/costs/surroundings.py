@@ -3,9 +3,11 @@
 import math
 from collections.abc import Mapping
 from copy import copy
+from functools import lru_cache
 
 import numpy as np
 
+from beamplan_ros.expressions import Formula
 from beamplan_ros.models.info import ModelInfo
 from beamplan_ros.search.constants import USUAL_TICK_S
 from beamplan_ros.search.costs.path import Path
@@ -19,6 +21,7 @@ from beamplan_ros.search.costs.scene import (
     section_size,
 )
 from beamplan_ros.search.costs.sensitivity import Sensitivity
+from beamplan_ros.search.navigation.margins import Margins
 from beamplan_ros.search.navigation.memory import CELL, Memory
 from beamplan_ros.search.navigation.scan import Scan
 from beamplan_ros.search.navigation.tracking import Tracker
@@ -113,7 +116,11 @@ class Surroundings:
         sensitivity = Sensitivity(formula, info.profile, state, scene)
         if formula.first("clearance") is not None:
             position, _ = sensitivity.position("clearance")
-            scene = self._with_obstacles(scene, position, info.time_step or USUAL_TICK_S)
+            needed = 0.0
+            if self.memory and (columns := settings.position_for(info)):
+                values = tuple({**settings.variables, **variables}.items())
+                needed = _radius(formula, (*columns, *settings.heading_for(info)), values)
+            scene = self._with_obstacles(scene, position, needed, info.time_step or USUAL_TICK_S)
         if formula.first("project") is not None and self.path is not None:
             position, travel = sensitivity.position("project")
             if len(self.path.points) == 0:  # Cancelled, so the robot stops where it is.
@@ -131,14 +138,16 @@ class Surroundings:
             )
         return scene
 
-    def _with_obstacles(self, scene: Scene, position: np.ndarray, tick_s: float) -> Scene:
+    def _with_obstacles(
+        self, scene: Scene, position: np.ndarray, needed: float, tick_s: float
+    ) -> Scene:
         if self._given is not None:
             self._points.update(self._given, position, self.seconds)
             self._given = None
         radius, parts = self.known_radius, [self._points.standing, self.outline]
         if memory := self.memory:
             scan = memory.scan
-            parts.append(memory.hits[:, :2])
+            parts.append(memory.obstacles(position, needed))
             radius = min(radius, scan.range_max - math.dist(position, scan.origin[:2]))
             scene = scene._replace(blind_sectors=scan.blind_sectors + np.array([self.turned, 0]))
         walls = np.vstack(parts)
@@ -161,3 +170,10 @@ class Surroundings:
             moving=moving[:MOVING_OBSTACLES] * [1, 1, tick_s, tick_s],
             walls=walls,
         )
+
+
+@lru_cache(maxsize=4)
+def _radius(
+    formula: Formula, pose: tuple[int, ...], variables: tuple[tuple[str, float], ...]
+) -> float:
+    return Margins(formula, [*pose[:2]], [*pose[2:]]).radius(dict(variables))

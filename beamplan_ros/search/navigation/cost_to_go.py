@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import map_coordinates
+from scipy.ndimage import label, map_coordinates
 from scipy.spatial import KDTree
 
 from beamplan_ros.search import constants
@@ -108,11 +108,13 @@ class CostToGo:
         grid = Grid.around(place, target.end, target.heading or 0.0, cell, GRID_SIZE)
         margins = self._margins.on(grid, self.headings, walls, variables) / cell
         weights = _weights(margins)
+        margins = margins.max(axis=0)
         if target.path is None:
-            floor, ends = self._for_goal(grid, target, walls, radius)
+            floor, ends = _for_goal(grid, place, target.end, walls, radius)
         else:
-            floor, ends, off_path = _for_path(grid, target, target.path, margins.max(axis=0))
+            floor, ends, off_path = _for_path(grid, target, target.path, margins)
             weights *= 1 + constants.OFF_PATH * off_path.clip(max=constants.FAR_OFF_PATH)
+        ends = _attainable(ends, floor, margins, grid, place, target.end)
         ends = np.tile(ends, (self.headings, 1, 1))
         if target.heading is not None and (at := grid.node_of(target.end)):
             ends[1:, at[0], at[1]] = np.inf
@@ -122,25 +124,6 @@ class CostToGo:
         is_finite = np.isfinite(values)
         values[~is_finite] = values.max(initial=0, where=is_finite) + cell
         return Table(grid, values, offset)
-
-    def _for_goal(
-        self, grid: Grid, target: Target, walls: np.ndarray, radius: float
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the floor and the ends [S, S]. A way may end on the grid's edge too."""
-        floor, ends = _to_point(grid, target.end)
-        if radius and len(walls):  # A wider grid, with no headings, says what lies beyond the edge.
-            rim = constants.WIDE_GRID_SIZE // 2 - grid.size // 2
-            wide = grid.widened(rim)
-            wide_floor, wide_ends = _to_point(wide, target.end)
-            weights = _weights((wide.distances(walls) - radius) / grid.cell)
-            steps, costs = planar_edges()
-            edges = Edges(steps, costs * np.float32(constants.DESCENT * grid.cell))
-            offset = wide_floor.min()
-            beyond = fill(wide_ends[None] - offset, wide_floor - offset, weights[None], edges)
-            ends[ends < np.inf] = offset + beyond[0, rim:-rim, rim:-rim][ends < np.inf].astype(
-                float
-            )
-        return floor, ends
 
     def _edges_for(self, action_bounds: np.ndarray, cell: float) -> Edges:
         key = action_bounds.tobytes(), cell
@@ -154,12 +137,58 @@ class CostToGo:
 
 
 def _weights(margins: np.ndarray) -> np.ndarray:
-    """Finite even in a wall, so that a base that cannot arrive still comes as near as it can."""
+    """Finite even in a wall, so that a base that finds itself too near one is led away."""
     at, weights = np.transpose(constants.WEIGHT_BY_MARGIN)
     return np.interp(margins, at, weights)
 
 
+def _attainable(
+    ends: np.ndarray,
+    floor: np.ndarray,
+    margins: np.ndarray,
+    grid: Grid,
+    place: complex,
+    end: complex,
+) -> np.ndarray:
+    """Return the ends [S, S], or if the base is cut off from them, the nearest that it can come."""
+    regions, count = label(margins > constants.PASSABLE, np.ones((3, 3)))
+    if not count:
+        return ends
+    own = regions.flat[np.where(regions, np.abs(grid.points() - place), np.inf).argmin()]
+    if at := grid.node_of(end):
+        is_open = regions[at] and regions[at] in np.append(regions[[0, -1]], regions[:, [0, -1]])
+        if not is_open:  # No way that leaves the grid comes back to it.
+            ends = ends.copy()
+            ends[[0, -1]] = ends[:, [0, -1]] = np.inf
+    is_own = regions == own
+    if ends[is_own].min() < np.inf:
+        return ends
+    return np.where(is_own & (floor <= floor[is_own].min() + grid.cell), floor, np.inf)
+
+
+def _for_goal(
+    grid: Grid, place: complex, end: complex, walls: np.ndarray, radius: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the floor and the ends [S, S]. A wider grid says what lies beyond the edge."""
+    if not (radius and len(walls)):
+        return _to_point(grid, end)
+    rim = constants.WIDE_GRID_SIZE // 2 - grid.size // 2
+    wide = grid.widened(rim)
+    floor, ends = _to_point(wide, end)
+    margins = (wide.distances(walls) - radius) / grid.cell
+    ends = _attainable(ends, floor, margins, wide, place, end)
+    steps, costs = planar_edges()
+    edges = Edges(steps, costs * np.float32(constants.DESCENT * grid.cell))
+    offset = floor.min()
+    values = fill(ends[None] - offset, floor - offset, _weights(margins)[None], edges)
+    inner = np.s_[rim:-rim, rim:-rim]
+    inner_ends = offset + values[0][inner].astype(float)
+    inner_ends[1:-1, 1:-1] = ends[inner][1:-1, 1:-1]
+    return floor[inner], inner_ends
+
+
 def _to_point(grid: Grid, end: complex) -> tuple[np.ndarray, np.ndarray]:
+    """Return the floor and the ends [S, S]. A way may end on the grid's edge too."""
     floor = (np.abs(grid.points() - end) - constants.SLACK * grid.cell).clip(min=0)
     ends = floor.copy()
     ends[1:-1, 1:-1] = np.inf

@@ -18,6 +18,7 @@ _BEARINGS = 720  # For which a scan's reach is looked up.
 _NOISE_M = 0.05  # A hit that is so little behind a scan's own is the same surface.
 _UNDER_OR_OVER_M = 2.0  # A hit that the rays pass at another height is kept while it is so near.
 _JUMP_M = 1.0  # If the laser moves so far between two scans, its pose was set anew.
+_STANDSTILL_M = 0.001  # By so much a base at rest may be predicted to move.
 _MOST_HITS = 8000
 
 
@@ -51,6 +52,20 @@ class Memory:
         # Also the cell behind a hit, or a wall that is seen from aside would have unseen fringes.
         seen[_WINDOW] |= distances < (memory._reaches + 1.5 * CELL)[bearings]
         return memory
+
+    def obstacles(self, position: np.ndarray, radius: float) -> np.ndarray:
+        """Return the hits [K, 2] for a base at `position` [2] that needs a clearance of `radius`.
+
+        One that is nearer, and out of view, is moved out to there. The base then comes no nearer
+        to it, and is not held for ever by what may have gone.
+        """
+        offsets = (self.hits[:, :2] - position) @ np.array([1, 1j])
+        near = np.flatnonzero(np.abs(offsets) < radius)
+        near = near[_is_hidden(self.hits[near], self.scan)] if len(near) else near
+        points, bearings = self.hits[:, :2].copy(), np.angle(offsets[near])
+        directions = np.column_stack([np.cos(bearings), np.sin(bearings)])
+        points[near] = position + (radius + _STANDSTILL_M) * directions
+        return points
 
     def frontier(self) -> np.ndarray:
         """Return points [K, 2] where the space begins that an obstacle has hidden from every scan.

@@ -12,7 +12,9 @@ from beamplan_ros.search import constants
 from beamplan_ros.search.backends.decoders import fastest_rollouts
 from beamplan_ros.search.plan import ActionRange, heading_of
 
-_STARTS = 15  # States from which the robot is told to rest.
+_STARTS = 7  # Random states, from which each action is tried.
+_LOGGED = 8  # Logged actions that are tried too, since a car turns only while it drives.
+_UNMOVED = 0.002  # Of a value's range. The actions have nothing to do with one that they move less.
 _MEASURED_TICKS = 3  # The last of a held action, over which its velocity is taken.
 _TRIED_HEADINGS = (0.0, 1.3, 2.6, -2.4, -1.1)
 
@@ -48,18 +50,23 @@ class Motion:
         # [2 * M + 1, M]: each action at its least, then each at its greatest, and last none.
         least, greatest = pool.min(axis=0).clip(max=0), pool.max(axis=0).clip(min=0)
         self._extremes = np.vstack([np.diag(least), np.diag(greatest), np.zeros_like(least)])
-        rows = len(self._extremes) if model.profile.binned_states else len(self._held_actions())
+        tried = np.vstack([pool[:_LOGGED], self._extremes])
+        rows = len(tried) if model.profile.binned_states else len(self._held_actions())
         self._rollouts = fastest_rollouts(model, Options(rows, info.context_size))
 
-        size = (_STARTS, len(info.state_min))
-        starts = np.random.default_rng(0).uniform(info.state_min, info.state_max, size)
-        starts -= model.profile.origin
-        rest = self._extremes[-1:]
-        ends = np.vstack([self._hold(it, rest, constants.SETTLING_TICKS)[-1] for it in starts])
+        # A speed is a value in which an action leaves no lasting difference. A pose keeps one.
+        low, high = np.subtract([info.state_min, info.state_max], model.profile.origin)
+        starts = np.random.default_rng(0).uniform(low, high, (_STARTS, len(low)))
+        driven, resting = constants.PROBING_TICKS, constants.SETTLING_TICKS
+        runs = np.array([self._hold(it, tried, driven, resting) for it in starts])
+        differences = np.abs(runs - runs[:, :, -1:]).max(axis=2)  # [starts, ticks, N]
         # Medians, since a model may run away from a state that no robot is ever in.
+        last, peak = np.median([differences[:, -1], differences.max(axis=1)], axis=1)
+        self._settles = (last < constants.SETTLED * peak) | (peak < _UNMOVED * (high - low))
+        self._settles[position] = False
+        starts = np.where(self._settles, np.clip(0, low, high), starts)
+        ends = [self._hold(it, self._extremes[-1:], resting)[-1, 0] for it in starts]
         self._rest = np.median(ends, axis=0)
-        deviations = np.median(np.abs(ends - self._rest), axis=0)
-        self._settles = deviations < constants.SETTLED * starts.std(axis=0)
 
     def action_bounds(self, state: np.ndarray, sectors: np.ndarray) -> np.ndarray:
         """Return the least and the greatest action [2, M] that keep out of blind sectors [K, 2].
@@ -122,8 +129,10 @@ class Motion:
         logs = np.log(np.maximum(shares[::-1], constants.USUAL_SHARE) / shares)
         return (logs - constants.AS_USUAL).clip(0, constants.RAREST) / largest
 
-    def _hold(self, state: np.ndarray, actions: np.ndarray, ticks: int) -> np.ndarray:
-        """Return the states [ticks, rows, N] to which actions [rows, M] lead from a state [N]."""
+    def _hold(
+        self, state: np.ndarray, actions: np.ndarray, ticks: int, resting: int = 0
+    ) -> np.ndarray:
+        """Return the states [ticks + resting, rows, N] as actions [rows, M] are held, then not."""
         model, rollouts, profile = self._model, self._rollouts, self._model.profile
         rest = profile.paired_command(state + profile.origin) * profile.relative
         window = model.window_of(state, (), rest, model.info.context_size)
@@ -131,8 +140,8 @@ class Motion:
         rollouts.start(held.new_tensor(window), model.unlimited)
         rollouts.select(held.new_zeros(len(held), dtype=torch.long))
         states = []
-        for _ in range(ticks):
-            rollouts.act(model.commands_of(rollouts.commands, held))
+        for tick in range(ticks + resting):
+            rollouts.act(model.commands_of(rollouts.commands, held * (tick < ticks)))
             rollouts.advance()
             states.append(rollouts.states)
         return torch.stack(states).cpu().numpy()
