@@ -57,7 +57,7 @@ class Memory:
         """Return the hits [K, 2] for a base at `position` [2] that needs a clearance of `radius`.
 
         One that is nearer, and out of view, is moved out to there. The base then comes no nearer
-        to it, and is not held for ever by what may have gone.
+        to it, and is not held for ever by what may have gone. One under the base itself has gone.
         """
         offsets = (self.hits[:, :2] - position) @ np.array([1, 1j])
         near = np.flatnonzero(np.abs(offsets) < radius)
@@ -65,7 +65,7 @@ class Memory:
         points, bearings = self.hits[:, :2].copy(), np.angle(offsets[near])
         directions = np.column_stack([np.cos(bearings), np.sin(bearings)])
         points[near] = position + (radius + _STANDSTILL_M) * directions
-        return points
+        return np.delete(points, near[np.abs(offsets[near]) < radius / 2], axis=0)
 
     def frontier(self) -> np.ndarray:
         """Return points [K, 2] where the space begins that an obstacle has hidden from every scan.
