@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from geometry_msgs.msg import Point, PoseStamped
-from nav_msgs.msg import Path
+from nav_msgs.msg import OccupancyGrid, Path
 from rclpy.duration import Duration
 from rclpy.node import Node
 from std_msgs.msg import Bool, ColorRGBA, Float64MultiArray, Header, MultiArrayDimension, String
@@ -15,8 +15,11 @@ from beamplan_ros.control.controller import Controller
 from beamplan_ros.control.diagnostics import has_reached
 from beamplan_ros.control.follower import Request
 from beamplan_ros.control.worker.protocol import Answer
+from beamplan_ros.ros import scene_messages
+from beamplan_ros.search.plan import CostMap
 
-_NEED_DETAILS = {"plan/states", "plan/path", "plan/beams", "view"}
+_NEED_DETAILS = {"plan/states", "plan/path", "plan/beams", "plan/scene", "view"}
+_SLOW = {"scene", "plan/scene"}  # These are large, and go out once a second.
 _BEAM_COLOUR = ColorRGBA(r=0.34, g=0.71, b=0.91, a=0.6)
 _PLAN_COLOUR = ColorRGBA(r=0.84, g=0.37, a=1.0)
 
@@ -37,11 +40,13 @@ class Displays:
         }
         if controller.configuration.path_columns:
             kinds |= {"plan/path": Path, "plan/beams": MarkerArray}
+            kinds |= {"plan/scene": MarkerArray, "scene": OccupancyGrid}
         self._publishers = {
             name: node.create_publisher(kind, f"~/{name}", 10) for name, kind in kinds.items()
         }
         self._watched: set[str] = set()
         self._shown = -1, False, False  # The tick, `reached` and `stuck`.
+        self._slow_second = -1
 
     def look_for_subscribers(self) -> bool:
         """Return whether any of them needs more of a plan than its actions."""
@@ -64,21 +69,30 @@ class Displays:
 
     def show_plan(self, answer: Answer, request: Request) -> None:
         details = answer.details or {}
+        costs = CostMap(*details["cost_to_go"]) if "cost_to_go" in details else None
+        scene, memory = request.situation.scene, self._controller.task.surroundings.memory
         builders: dict[str, Any] = {
             "plan/actions": lambda: _matrix(answer.actions),
             "plan/states": lambda: _matrix(details["states"]),
             "plan/path": lambda: self._path(details["states"], answer.stride),
             "plan/beams": lambda: self._markers(details["beam_states"]),
-            "view": lambda: self._view(answer, request),
+            "plan/scene": lambda: scene_messages.markers(self._header(), scene, costs),
+            "scene": lambda: scene_messages.occupancy_grid(self._header(), memory),
+            "view": lambda: self._view(answer, request, costs),
         }
-        for name in (self._watched if details else self._watched - _NEED_DETAILS) & builders.keys():
+        due = self._watched if details else self._watched - _NEED_DETAILS
+        second = request.tick * self._controller.configuration.period_ns // 10**9
+        if second == self._slow_second:
+            due = due - _SLOW
+        self._slow_second = second
+        for name in due & builders.keys():
             self._publishers[name].publish(builders[name]())
 
     def close(self) -> None:
         for publisher in self._publishers.values():
             self._node.destroy_publisher(publisher)
 
-    def _view(self, answer: Answer, request: Request) -> String:
+    def _view(self, answer: Answer, request: Request, costs: CostMap | None) -> String:
         configuration = self._controller.configuration
         situation = request.situation
         view = {
@@ -90,18 +104,19 @@ class Displays:
             "action_names": configuration.info.action_names,
             "command": self._controller.commands.last,
             "actions": answer.actions,
-            **(answer.details or {}),
+            **{name: (answer.details or {})[name] for name in ("states", "beam_states")},
             "plan_ms": answer.plan_ms,
             "budget_ms": configuration.budget_ns / 1e6,
         }
         if columns := configuration.path_columns:
-            path = situation.scene.path
+            scene = situation.scene
             goal = [situation.goal[it] if situation.goal else None for it in columns]
             view["floor"] = {
                 "columns": columns,
-                "obstacles": situation.scene.obstacles.round(3),
-                "path": [] if path is None else path[:, :2].round(3),
+                "obstacles": np.vstack([scene.obstacles, scene.moving[:, :2]]).round(3),
+                "path": [] if scene.path is None else scene.path[:, :2].round(3),
                 "goal": [] if None in goal else [goal],
+                "cost_to_go": scene_messages.sampled(costs).round(3),
             }
         return String(data=json.dumps(view, default=np.ndarray.tolist))
 

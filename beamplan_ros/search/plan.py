@@ -44,6 +44,7 @@ class CostMap(NamedTuple):
     pose: tuple[float, float, float]  # x, y and yaw of the node [0, 0].
     cell: float
     values: np.ndarray  # [headings, S, S], less a constant.
+    is_free: np.ndarray  # [S, S]: whether the base may be there.
 
 
 @dataclass(frozen=True)

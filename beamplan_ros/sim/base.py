@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import gymnasium
@@ -99,16 +100,24 @@ class Turtlebot(Base):
         )
 
 
+def _wall(*corners: tuple[float, float]) -> np.ndarray:
+    """Return overlapping posts [K, 3] along a line with these corners."""
+    pieces = [np.linspace(*ends, round(math.dist(*ends) / 0.03)) for ends in pairwise(corners)]
+    return np.insert(np.vstack(pieces), 2, 0.04, axis=1)
+
+
 class Navigation(Turtlebot):
-    """The goals lie on either side of a room with posts in it. Touching anything fails."""
+    """The goals lie on either side of a room, with a dead end between. Touching anything fails."""
 
     most_ticks = 600
     laser_mount = (-0.032, 0.0, 0.0)  # x, y and yaw on the base.
     laser_range = (0.08, 3.5)
     walls = np.array([2.0, 1.4])  # From the room's centre, along x and y.
-    # x, y and radius.
-    posts = np.array(
-        [[-0.75, 0.1, 0.15], [-0.1, 0.75, 0.12], [-0.05, -0.55, 0.18], [0.7, 0.15, 0.14]]
+    posts = np.vstack(  # x, y and radius.
+        [
+            _wall((-0.4, 0.6), (0.5, 0.6), (0.5, -0.6), (-0.4, -0.6)),
+            [[-1.0, -0.95, 0.12], [1.05, 0.95, 0.12]],
+        ]
     )
 
     def __init__(self) -> None:

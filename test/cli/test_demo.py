@@ -34,7 +34,7 @@ def test_in_lockstep_the_ticks_get_their_plans_and_the_pendulum_swings_up():
     assert result["mean_return"] > -400  # About -120; with no torque, -980.
 
 
-def test_the_base_of_make_demo_passes_the_posts_and_rests_at_its_goal():
+def test_the_base_of_make_demo_drives_round_the_dead_end_and_rests_at_its_goal():
     result, shown = one_episode("--task", "navigation", "--lockstep")
     assert result["returns"] == [1] and result["finished"] == 1  # Touching anything earns 0.
     assert "1 of 1" in shown

@@ -58,9 +58,11 @@ def test_the_view_shows_the_past_the_plan_the_beams_and_what_earlier_plans_expec
 
 def test_a_base_is_drawn_from_above_among_its_obstacles():
     floor = {"columns": [0, 0], "obstacles": [[7, 8]], "path": [[0, 0], [0, 5]], "goal": [[9, 9]]}
+    floor["cost_to_go"] = [[2, 3, 0.7, 0, 2]]
     lines = drawn([frame(tick, floor=floor) for tick in range(2)])["from above"]
     track, plan = [[0, 0], [1, 1]], [[1, 1], [3, 3], [5, 5]]
     assert all(it in lines for it in (floor["obstacles"], floor["path"], [[9, 9]], track, plan))
+    assert any(it[:2] == [[2, 3], [2, 6]] for it in lines)  # An arrow along y.
 
 
 def test_no_line_joins_two_episodes():

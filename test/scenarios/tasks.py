@@ -129,6 +129,12 @@ def a_path_a_scan_and_a_map_reach_the_search(robot):
     scanning = robot.create_timer(0.1, lambda: scans.publish(scan))
     paths.publish(Path(poses=[pose(1.0, 2.0), pose(1.0, 2.5)]))
     robot.until(lambda: floor("obstacles") == [[-1, 2.5]] and floor("path")[-1] == [1, 2.5])
+    grids = robot.listen(OccupancyGrid, "beamplan/scene")
+    markers = robot.listen(MarkerArray, "beamplan/plan/scene")
+    robot.until(lambda: grids and markers)
+    corner, (row, column) = grids[-1].info.origin.position, divmod(grids[-1].data.index(100), 400)
+    assert (corner.x + 0.05 * column, corner.y + 0.05 * row) == pytest.approx((-1, 2.5), abs=0.06)
+    assert [(it.x, it.y) for it in markers[-1].markers[0].points] == [pytest.approx((-1, 2.5))]
     paths.publish(Path(poses=[pose(math.nan, 0.0)]))
     robot.await_log("Point 0 of the path")
 

@@ -77,7 +77,7 @@ class Answer(NamedTuple):
         if not (grid := plan.cost_to_go):
             return answer
         if extra:
-            extra["cost_to_go"] = grid._replace(values=grid.values.min(axis=0))
+            extra["cost_to_go"] = grid._replace(values=grid.values.min(axis=0, keepdims=True))
         return answer._replace(cost_to_go=grid.cells)
 
     @property

@@ -18,11 +18,13 @@ class Floor(NamedTuple):
     obstacles: np.ndarray
     path: np.ndarray
     goal: np.ndarray
+    cost_to_go: np.ndarray  # [K, 5]: x, y, its value, and a step along which it falls.
 
     @staticmethod
     def of(floor: dict[str, Any]) -> "Floor":
-        points = (np.reshape(floor[name], (-1, 2)) for name in Floor._fields[1:])
-        return Floor(floor["columns"], *points)
+        obstacles, path, goal = (np.reshape(floor[it], (-1, 2)) for it in Floor._fields[1:4])
+        nodes = np.reshape(floor.get("cost_to_go", []), (-1, 5))
+        return Floor(floor["columns"], obstacles, path, goal, nodes)
 
 
 @dataclass(frozen=True)

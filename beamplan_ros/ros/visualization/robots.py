@@ -11,15 +11,21 @@ from beamplan_ros.plot_style import BEAM, LIMIT, MUTED, PLAN, REAL
 from beamplan_ros.ros.visualization.frame import Frame
 
 _MARGIN = 0.3  # Of the picture's size: how far it shows beyond the robot's own way.
+_ARROW = (0, 1.5, 1 + 0.3j, 1.5, 1 - 0.3j)  # Its corners, in cells of the cost-to-go.
 
 
 class FromAbove:
-    """A base's track, its beams and its plan, among the obstacles, the path and the goal."""
+    """A base's track, its beams and its plan, among the obstacles, the path and the goal.
+
+    Faint arrows point where the cost-to-go falls.
+    """
 
     def __init__(self, axes: Axes) -> None:
         self._axes, self._bounds = axes, np.zeros((0, 2))
         axes.set(title="from above", aspect="equal")
         axes.locator_params(nbins=5)
+        self._arrows = LineCollection([], colors=MUTED, linewidths=0.6, alpha=1 / 3)
+        axes.add_collection(self._arrows)
         (self._obstacles,) = axes.plot([], [], ".", color=MUTED, markersize=3)
         (self._path,) = axes.plot([], [], "--", color=LIMIT, linewidth=1.2)
         (self._goal,) = axes.plot([], [], "*", color=LIMIT, markersize=14)
@@ -40,6 +46,9 @@ class FromAbove:
         now = episode[-1]
         if floor := now.floor:
             self._beams.set_segments(list(now.beams[..., floor.columns]))
+            nodes = floor.cost_to_go
+            arrows = nodes[:, :2] @ [1, 1j] + np.outer(_ARROW, nodes[:, 3:] @ [1, 1j])
+            self._arrows.set_segments(list(np.dstack([arrows.T.real, arrows.T.imag])))
             for line, points in (
                 (self._obstacles, floor.obstacles),
                 (self._path, floor.path),

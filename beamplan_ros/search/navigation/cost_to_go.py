@@ -35,6 +35,7 @@ class Table(NamedTuple):
     grid: Grid
     values: np.ndarray  # [headings, S, S], less `offset`, in the position's unit.
     offset: float
+    is_free: np.ndarray  # [S, S]: at some heading, the base meets its constraints there.
 
 
 class _Made(NamedTuple):
@@ -123,7 +124,7 @@ class CostToGo:
         values = fill(ends - offset, floor - offset, weights, self._edges_for(action_bounds, cell))
         is_finite = np.isfinite(values)
         values[~is_finite] = values.max(initial=0, where=is_finite) + cell
-        return Table(grid, values, offset)
+        return Table(grid, values, offset, margins > 0)
 
     def _edges_for(self, action_bounds: np.ndarray, cell: float) -> Edges:
         key = action_bounds.tobytes(), cell

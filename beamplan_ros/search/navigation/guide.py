@@ -98,7 +98,8 @@ class Guide:
         turns = (heading_of(state, self.heading) - grid.yaw) / math.tau
         here = values[round(turns * len(values)) % len(values)][grid.node_of(place) or (0, 0)]
         pose = grid.corner.real, grid.corner.imag, grid.yaw
-        return table, CostMap((table.offset + float(here)) / grid.cell, pose, grid.cell, values)
+        cells = (table.offset + float(here)) / grid.cell
+        return table, CostMap(cells, pose, grid.cell, values, table.is_free)
 
     def _is_drawn_along_path(self) -> bool:
         """Whether the cost reads the length that remains from the base's own position."""
