@@ -2,6 +2,7 @@
 
 #include "tile.h"
 
+#include "clearance.h"
 #include "formula.h"
 #include "ranking.h"
 
@@ -88,6 +89,7 @@ int ENTRY(search)(const Program *p, const Request *request, float *answer, size_
   size_t plan_size = (size_t)p->steps * (p->actions + p->states);
   float *plans = allocate(t, SHOWN * plan_size, sizeof(float));
 
+  build_tree(t);
   Layer line = corrected_line(t);
   corrected.line.layers = &line;
 

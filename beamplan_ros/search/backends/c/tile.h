@@ -16,6 +16,8 @@ typedef float Vector __attribute__((vector_size(4 * LANES), may_alias));
 typedef float Column[TILE]; /* One value of every row. */
 typedef double Precise[TILE];
 
+typedef struct Box Box;
+
 typedef struct {
   const Program *program;
   const Request *request;
@@ -24,6 +26,7 @@ typedef struct {
   Column *wanted;            /* [M] */
   Column *features, *change, *scratch[2];
   Precise *results;         /* Of the formula's instructions. */
+  Box *tree;                /* Of the obstacles that stand. */
   int now;                  /* Ticks since the measured state. */
   int progress[TILE];       /* Along the path, at the start of the planned step. */
   Column costs, nearness;   /* At the last tick. */
