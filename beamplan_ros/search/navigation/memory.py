@@ -124,4 +124,6 @@ def _is_hidden(points: np.ndarray, scan: Scan) -> np.ndarray:
     is_passed_by = (np.abs(z - slopes * distances) > THICKNESS) & (distances < _UNDER_OR_OVER_M)
     # A hit that was too close to measure lies at range_min itself, and is in view.
     is_too_close = distances < 0.9 * scan.range_min
-    return (distances > reaches.min(axis=0) + _NOISE_M) | is_passed_by | is_too_close
+    # A wall that the base drives away from must not be cleared as it passes out of range.
+    in_view = np.minimum(reaches.min(axis=0) + _NOISE_M, scan.range_max - _NOISE_M)
+    return (distances > in_view) | is_passed_by | is_too_close
