@@ -25,6 +25,8 @@ REWARD_LAMBDA = 0.85
 # Joints, and a base on a path, need no detour that only pays at the horizon. Counting the far steps
 # in full would cut corners, and trade a true error now for a model's drift later.
 DIRECT_LAMBDA = 0.6
+# Of its top speed. A slower base on a path looks further ahead: it may first have to manoeuvre.
+UNDER_WAY = 0.4
 
 # Wide proposals. Each is a share of them.
 POOL_SHARE = 0.4  # Logged actions, which explore. The others refine the beam's last action.
@@ -57,6 +59,7 @@ BRAKING_CELLS = 30  # At most, so that a fast base can stop within the grid.
 LONGEST_EDGE = 10  # Cells for one heading. A wider arc is a tighter one and a straight.
 DESCENT = 0.8  # Of the top speed. Where the exact cost can fall so fast, it needs no filling up.
 SLACK = 1.0  # Cells by which the floor lies below the exact cost, since nodes lie off the path.
+AT_GOAL = 1.5  # Cells. So near, a car that cannot reverse is at a goal that has no heading.
 OFF_PATH = 0.1  # By so much more a distance counts for each cell off the path,
 FAR_OFF_PATH = 10  # up to so many cells.
 NEAR_PATH_WEIGHT = 2.0  # Of the distance from a path, up to a cell, where the cost-to-go decides.

@@ -186,6 +186,7 @@ class SearchProgram:
         gains, offsets = self.wide.draw(noise, request.last_plan) if self.wide else (noise, noise)
         last_actions = request.last_action[None]
         earned = noise.new_zeros(1)
+        td_lambda = objective.td_lambda + (1 - objective.td_lambda) * request.far_sight
         weight = noise.new_ones(1)  # How much this step counts.
         violations = noise.new_zeros((1, 2), dtype=torch.float64)
         trail: list[tuple[list[Tick], Tensor, Tensor]] = []
@@ -220,8 +221,8 @@ class SearchProgram:
             earned = earned.take(parents) + weight * (score.stage_reward - penalty)
             weight = weight * score.discount
             scores = earned + weight * score.terminal_value
-            earned = scores.lerp(earned, objective.td_lambda)
-            weight = objective.td_lambda * weight
+            earned = scores + td_lambda * (earned - scores)
+            weight = td_lambda * weight
 
             ranks = scores - _demotion(*violations.unbind(dim=1)) if evaluate else scores
             unpruned = self.protected if ticks_left else 0

@@ -68,6 +68,7 @@ class Request(Generic[Array]):
     grid: Array  # The fields of `GridFrame`.
     cost_to_go: Array  # [headings or 0, S, S]
     rarity: Array  # [2, M]: the cost for each tick to come of a unit of action, below and above 0.
+    far_sight: Array  # [1]: by this share, the objective's λ is moved towards 1.
     correction: Array  # [F + 1 or 0, N]: of the dynamics.
     window: Array  # The model's own, ending on the measured state. Its length may vary.
 
@@ -136,6 +137,7 @@ class RequestBuilder:
             grid=(len(NO_GRID),),
             cost_to_go=self.guide.shape,
             rarity=(2, actions),
+            far_sight=(1,),
             path=(section_size(settings.horizon) * ("project" in uses), 3),
         )
         starts = np.cumsum([0, *map(np.prod, vars(self._shapes).values())]).tolist()[:-1]
@@ -275,6 +277,7 @@ class RequestBuilder:
             )
             if found := self.guide.path_target(situation.state, scene):
                 target, slope = found
+                request.far_sight[:] = self.guide.slowness(situation)
                 self._fill_cost_to_go(request, situation, target, slope * request.cost_scale[0])
 
 

@@ -116,12 +116,17 @@ class CostToGo:
             floor, ends, off_path = _for_path(grid, target, target.path, margins)
             weights *= 1 + constants.OFF_PATH * off_path.clip(max=constants.FAR_OFF_PATH)
         ends = _attainable(ends, floor, margins, grid, place, target.end)
+        edges = self._edges_for(action_bounds, cell)
         ends = np.tile(ends, (self.headings, 1, 1))
         if target.heading is not None and (at := grid.node_of(target.end)):
             ends[1:, at[0], at[1]] = np.inf
+        elif target.heading is None and target.path is None and not edges.can_manoeuvre:
+            # It would need a whole loop after missing the goal's node, and so not dare to go on.
+            is_near = np.abs(grid.points() - target.end) < constants.AT_GOAL * cell
+            ends[:, is_near] = floor[is_near]
         offset = float(floor.min())
         weights = np.broadcast_to(weights, ends.shape)
-        values = fill(ends - offset, floor - offset, weights, self._edges_for(action_bounds, cell))
+        values = fill(ends - offset, floor - offset, weights, edges)
         is_finite = np.isfinite(values)
         values[~is_finite] = values.max(initial=0, where=is_finite) + cell
         return Table(grid, values, offset, margins > 0)

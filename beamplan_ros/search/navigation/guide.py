@@ -6,6 +6,7 @@ import numpy as np
 
 from beamplan_ros.expressions import NUMPY_OPERATIONS
 from beamplan_ros.models.model import Model
+from beamplan_ros.search import constants
 from beamplan_ros.search.constants import DESCENT, GRID_SIZE, USUAL_RADIUS
 from beamplan_ros.search.costs.scene import FREE_SPACE, MAX_COORDINATE, Scene
 from beamplan_ros.search.navigation.cost_to_go import CostToGo, Table, Target
@@ -39,6 +40,7 @@ class Guide:
         self.shape = 0, GRID_SIZE, GRID_SIZE
         if primitives:
             self.heading = primitives.heading
+            self._top_speed = primitives.top_speed
             self.pose = [*position, *self.heading]
             margins = Margins(formula, position, self.heading)
             self._cost_to_go = CostToGo(primitives, margins, model.profile.stop_ticks)
@@ -85,6 +87,12 @@ class Guide:
         weight = float(f"{sideways / slope:.3g}")  # Rounding errors must not make it a new target.
         end_heading = heading[0] if heading and self.heading else None
         return Target(complex(x, y), end_heading, scene.route, weight), slope
+
+    def slowness(self, situation: Situation) -> float:
+        """Return 1 for a base that stands, and 0 for one that is under way."""
+        before = situation.history[-1].state if situation.history else situation.state
+        travel = np.hypot(*(situation.state - before)[self.position])
+        return max(1 - travel / (constants.UNDER_WAY * self._top_speed), 0)
 
     def table(
         self, situation: Situation, target: Target, action_bounds: np.ndarray

@@ -20,6 +20,12 @@ class Edges(NamedTuple):
     steps: np.ndarray  # [E, 4] int32: from a heading, by x and y in cells, to a heading.
     costs: np.ndarray  # [E] float32
 
+    @property
+    def can_manoeuvre(self) -> bool:
+        """Whether the base can turn on the spot or reverse: not all its edges lead one way."""
+        offsets = self.steps[self.steps[:, 0] == 0, 1:3]
+        return bool((offsets @ offsets.sum(axis=0) <= 0).any())
+
 
 def planar_edges() -> Edges:
     """Return those of a point that goes any way, at a cost of 1 for a cell."""

@@ -79,6 +79,7 @@ static Layer corrected_line(Tile *t) {
 /* answer: [SHOWN, stride]. Return how many of its rows are filled, or 0 if memory ran out. */
 int ENTRY(search)(const Program *p, const Request *request, float *answer, size_t stride) {
   Program corrected = *p;
+  corrected.td_lambda += (1 - p->td_lambda) * *request->far_sight;
   p = &corrected;
   Tile tile = {.program = p, .request = request, .observed = p->states * (1 + p->memory)}, *t = &tile;
   t->window_size = t->observed + p->commands * p->actions, t->row_size = t->window_size + p->actions;

@@ -54,6 +54,6 @@ typedef struct {
   const double *origin, *cost_now, *cost_scale, *scalars, *bands, *priorities;
   const double *known_circle, *path_origin;
   const GridFrame *grid;
-  const float *cost_to_go, *rarity, *correction, *window, *gains, *offsets, *penalties;
+  const float *cost_to_go, *rarity, *far_sight, *correction, *window, *gains, *offsets, *penalties;
   int obstacle_count, moving_count;
 } Request;
