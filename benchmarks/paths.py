@@ -17,7 +17,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from beamplan_ros.search.model_error import ModelErrorMonitor
 from speed import next_windows
 
 from beamplan_ros import Planner, SearchSettings

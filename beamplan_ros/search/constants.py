@@ -17,6 +17,7 @@ SAME_UNIT = 2.5  # A ratio of steps. Values that differ by more must be in diffe
 STEEPEST_COST = 20.0  # A cost per step. A steeper one is scaled down, or it would outweigh effort.
 LARGEST_COST = 1e7  # For a tick, which keeps a score below INFEASIBLE. Also a NaN's violation.
 PATH_STRIDE = 4  # Ticks. A path shows the way, so fine steps are worth more than a long horizon.
+PATH_GROWTH = 1.7  # The power by which those steps lengthen: from 2 ticks to 6, at that stride.
 PATH_WEIGHT = 10  # Of the distance from a path, against the length that remains, under `auto`.
 
 # The λ of TD(λ), by which the estimates after each planned step are averaged. Judged by its last

@@ -63,12 +63,8 @@ class SearchProgram:
         low, high = np.array(limits.action_range or (info.action_min, info.action_max), float)
         self._range = low, high
         self.limiter = Limiter(model, self._range)
-        self._stride = stride = settings.stride_for(info)
-        # The committed ticks are no longer open, so the step in which they end is shorter.
-        ends = [
-            it for it in range(0, settings.horizon * stride + 1, stride) if it > self.delay_steps
-        ]
-        self.step_ticks: list[int] = np.diff([self.delay_steps, *ends]).tolist()
+        self._stride = settings.stride_for(info)
+        self.step_ticks = settings.step_ticks(info, self.delay_steps)
         self.formula = settings.formula_for(info)
         # After a plan, the robot must be able to come to rest within the constraints.
         must_stop = settings.is_constrained and profile.stop_ticks
@@ -83,7 +79,7 @@ class SearchProgram:
         # So many of the first beams are never pruned. The model's first is plain imitation.
         self.protected = self.wide.protected if self.wide else min(1, beam_width - 1)
         noise_per_row = self.wide.noise_per_row if self.wide else model.layout.action_dim
-        self.noise_shape = (len(ends), 2 * beam_width, noise_per_row)
+        self.noise_shape = (len(self.step_ticks), 2 * beam_width, noise_per_row)
         is_reward = settings.objective == "reward"
         self.caution = model.caution(settings.caution) if is_reward else Caution()
         options = Options(

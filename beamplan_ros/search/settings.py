@@ -14,7 +14,7 @@ from beamplan_ros.expressions import Formula
 from beamplan_ros.models.info import ModelInfo
 from beamplan_ros.models.profile import MAX_STRIDE
 from beamplan_ros.names import suggest
-from beamplan_ros.search.constants import PATH_STRIDE, PATH_WEIGHT
+from beamplan_ros.search.constants import PATH_GROWTH, PATH_STRIDE, PATH_WEIGHT
 from beamplan_ros.search.navigation.footprint import checked_footprint
 
 AUTO = "auto"
@@ -178,6 +178,16 @@ class SearchSettings:
             return 1
         most = PATH_STRIDE if self.follows_path(info) else MAX_STRIDE
         return self.stride or min(info.profile.stride, most)
+
+    def step_ticks(self, info: ModelInfo, delay_steps: int) -> list[int]:
+        """The ticks in each step that is still open. The first `delay_steps` ticks are not."""
+        stride = self.stride_for(info)
+        ends = np.arange(delay_steps // stride + 1, self.horizon + 1) * stride - delay_steps
+        if self.stride is None and self.follows_path(info):
+            # Short steps at first track closely, and long ones later still see far.
+            order = np.arange(1, len(ends) + 1)
+            ends = order + np.round((ends[-1] - len(ends)) * (order / len(ends)) ** PATH_GROWTH)
+        return np.diff(ends, prepend=0).astype(int).tolist()
 
     def follows_path(self, info: ModelInfo) -> bool:
         formula = self._compiled(info, self.cost) if self.objective == "cost" else None
