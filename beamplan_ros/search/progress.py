@@ -37,21 +37,33 @@ class ProgressMonitor:
 
     def __init__(self) -> None:
         self._progressed_s: float | None = None
-        self.rebase()
+        self._nearest = math.inf
+        self._highest = -math.inf
+        self._last_left = self._last_cost = 0.0
+        self._since_rebase = 2  # Calls of `waited_s`.
 
     def rebase(self) -> None:
-        """The way has changed, and the time without progress goes on."""
-        self._nearest: float | None = None
-        self._highest = -math.inf
+        """The way has changed. Its jump counts for nothing, and what was gained before it stays."""
+        self._since_rebase = 0
 
     def waited_s(self, left: float, cost_to_go: float | None, now_s: float) -> float:
-        """Return the time since the last progress. left: in tolerances. cost_to_go: in cells."""
+        """Return the time since the last progress.
+
+        left: in tolerances. cost_to_go: in cells, by the plan before, so it jumps a call later.
+        """
+        if self._since_rebase == 0:
+            self._nearest += left - self._last_left
+        if cost_to_go is not None:
+            self._highest += (cost_to_go - self._last_cost) * (self._since_rebase < 2)
+            self._last_cost = cost_to_go
+        self._last_left = left
+        self._since_rebase += 1
         has_fallen = cost_to_go is not None and cost_to_go < self._highest - PROGRESS_CELLS
-        is_nearer = left < (self._nearest or 0) - 1
+        is_nearer = left < self._nearest - 1
         if self._progressed_s is None or is_nearer or has_fallen:
             self._progressed_s = now_s
             self._highest = -math.inf
-        if is_nearer or self._nearest is None:
+        if is_nearer:
             self._nearest = left
         self._highest = max(self._highest, cost_to_go or -math.inf)
         return now_s - self._progressed_s
