@@ -8,6 +8,7 @@
   <license>Apache-2.0</license>
 
   <!-- Only keys that rosdep resolves through apt. torch and the rest come from pip: see setup.py. -->
+  <!-- nav2_msgs, map_msgs and nav2_lifecycle_manager are optional, and come with Nav2. -->
   <exec_depend>action_msgs</exec_depend>
   <exec_depend>ament_index_python</exec_depend>
   <exec_depend>builtin_interfaces</exec_depend>

@@ -17,7 +17,7 @@ ROS_WHEELS = [
     "ros-trajectory-msgs",
 ]
 
-# What generates the tests' tf2_msgs, which has no wheel.
+# What generates the tests' tf2_msgs, map_msgs and nav2_msgs, which have no wheels.
 MESSAGE_GENERATORS = [
     "catkin-pkg",
     "cmake",

@@ -34,12 +34,15 @@ def nodes(context):
         overrides["use_sim_time"] = True
     if switch("lockstep"):
         overrides["lockstep"] = True
+    if switch("nav2"):
+        overrides |= {"nav2": True, "autostart": False}  # A lifecycle manager activates it.
     return [
         Node(
             package="beamplan_ros",
             executable=f"{name}_node",
             namespace=LaunchConfiguration("namespace").perform(context) or None,
             parameters=[str(config), *([overrides] if overrides else [])],
+            remappings=[("path", LaunchConfiguration("path_topic"))],
             output="screen",
             on_exit=end_all_on_bad_input,
         )
@@ -53,6 +56,8 @@ def generate_launch_description():
         ("config", shipped, "The parameter file."),
         ("model", "", "A model to use instead of the file's."),
         ("namespace", "", "For the nodes and their relative topics, where several robots run."),
+        ("path_topic", "path", "The topic of the path to follow."),
+        ("nav2", "false", "Serve Nav2's FollowPath action. nav2.launch.py sets it."),
         ("simulate", "false", "Also run the file's Gymnasium task, `env`."),
         ("lockstep", "false", "Let that task wait for every command."),
         ("use_sim_time", "false", "Follow /clock."),

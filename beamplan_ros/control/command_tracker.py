@@ -7,7 +7,7 @@ from beamplan_ros.control.observation_buffer import ObservationBuffer
 
 _LAPSES_NS = 5_000_000_000  # An older command says nothing of what the robot now holds.
 _TRUSTED_NS = 1_000_000_000  # For so long, nothing else is taken to have moved a commanded joint.
-_QUIET_NS = 1_000_000_000  # Another controller has let go once it is silent for this long.
+QUIET_NS = 1_000_000_000  # Another controller has let go once it is silent for this long.
 
 
 class CommandTracker:
@@ -62,11 +62,14 @@ class CommandTracker:
             last = np.where(profile.relative, profile.paired_command(state), at_rest)
         return profile.held_command(state, last)
 
+    def hears_another(self, now_ns: int) -> bool:
+        return self._overheard_ns is not None and now_ns - self._overheard_ns < QUIET_NS
+
     def takeover_problem(self, command: np.ndarray | None, now_ns: int) -> str | None:
         """Say why we may not begin to command a robot that now has `command` [M]."""
         topic = self.configuration.mapping.command.topic
         limits = self.configuration.limits
-        if self._overheard_ns is not None and now_ns - self._overheard_ns < _QUIET_NS:
+        if self.hears_another(now_ns):
             return f"another controller is commanding on {topic}"
         if command is None and limits.needs_start:
             return (

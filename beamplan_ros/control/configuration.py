@@ -11,12 +11,13 @@ import numpy as np
 
 from beamplan_ros.config.mapping import Mapping
 from beamplan_ros.config.parameters.nodes import VARIABLES, PlannerParameters, variables_in
-from beamplan_ros.config.topics import ARRAY, Input
-from beamplan_ros.control.limits import ActionLimits, Box
+from beamplan_ros.config.topics import ARRAY, TWISTS, Input
+from beamplan_ros.control.limits import ActionLimits, Box, SpeedLimit
 from beamplan_ros.control.model_file import SAME_RATE, ModelFile
 from beamplan_ros.errors import InputError
 from beamplan_ros.models.info import ModelInfo
 from beamplan_ros.names import suggest
+from beamplan_ros.search.navigation.footprint import Footprint
 from beamplan_ros.search.settings import AUTO
 
 # With no delay, the share of a period that a command waits for its search. The rest is for DDS.
@@ -35,6 +36,7 @@ class Configuration:
     # Whose logs say what `auto` means for the limits, if another model was swapped in under way.
     logged: ModelInfo | None = None
     is_wired: bool = False  # The command topic is mapped or remapped, so a robot may hear it.
+    published_footprint: Footprint | None = None  # The last that came on footprint_topic.
 
     def __post_init__(self) -> None:
         self.mapping.check_model(self.info)
@@ -47,6 +49,10 @@ class Configuration:
         parameters = self.parameters
         info = self.info
         self.settings = parameters.search_settings(self.variables)
+        takes_published = "footprint" in parameters.sensor_topics and not self.settings.footprint
+        self.lacks_footprint = takes_published and not self.published_footprint
+        if takes_published:
+            self.settings = replace(self.settings, footprint=self.published_footprint)
         self.settings.check_against(info, parameters.delay_steps)
         period_s = 1 / _control_rate(parameters, info)
         shortest_s = (parameters.delay_steps + 1) * period_s
@@ -82,10 +88,68 @@ class Configuration:
             raise InputError("scan_mount must be three finite numbers: x, y and yaw.")
         if parameters.lockstep and parameters.fallback in ("hold", "silence"):
             raise InputError("lockstep needs numbers as its fallback: the simulator waits for one.")
+        if takes_published and not (self.path_columns and self.heading_columns):
+            raise InputError(
+                f"{'nav2' if parameters.nav2 else 'footprint_topic'} needs the robot's pose. Set "
+                "path_x, path_y and path_heading."
+            )
+        if parameters.nav2:
+            self._check_for_nav2()
+
+    def _check_for_nav2(self) -> None:
+        if not (self.path_columns and self.heading_columns):
+            raise InputError("nav2 needs the robot's pose. Set path_x, path_y and path_heading.")
+        if self.mapping.command.type not in TWISTS or not self._linear_columns:
+            raise InputError(
+                "nav2 needs a Twist or a TwistStamped as command.type, with linear.x among its "
+                "signals."
+            )
+        if self.limits.fixed_fallback is None or self.limits.fixed_fallback.any():
+            raise InputError("nav2 needs fallback: 0.0, which stops the robot at a goal's end.")
+        if not self.settings.for_task(self.info, has_path=True).follows_path(self.info):
+            raise InputError(
+                f"nav2 needs an objective that follows a path, and '{self.parameters.objective}' "
+                "does not. Use auto, or a cost that reads path_remaining."
+            )
+
+    def speed_of(self, command: np.ndarray | None) -> float:
+        """Return the speed that a Twist's command [M] asks for."""
+        return 0.0 if command is None else float(np.linalg.norm(command[self._linear_columns]))
+
+    def share_under(self, limit: SpeedLimit | None) -> float:
+        """Return the share of the top speed that is left."""
+        if limit is None:
+            return 1.0
+        top = 100.0 if limit.is_percentage else self.speed_of(np.abs(self._range).max(axis=0))
+        return limit.value / max(top, limit.value)
+
+    def action_bounds(self, limit: SpeedLimit) -> np.ndarray:
+        """Return the least and the greatest command [2, M].
+
+        Turning stays as fast, or a slow base could not turn far enough in one plan for it to pay.
+        """
+        bounds = self._range.copy()
+        bounds[:, self._linear_columns] *= self.share_under(limit)
+        return bounds
+
+    @cached_property
+    def _range(self) -> np.ndarray:
+        given = [self.limits.box.low, self.limits.box.high]
+        return np.where(np.isfinite(given), given, [self.info.action_min, self.info.action_max])
+
+    @property
+    def _linear_columns(self) -> list[int]:
+        fields = enumerate(self.mapping.command.signals.values())
+        return [index for index, it in fields if it.text in ("linear.x", "linear.y")]
 
     @classmethod
     def from_values(
-        cls, values: dict[str, Any], *, remapped: bool = False, model: ModelFile | None = None
+        cls,
+        values: dict[str, Any],
+        *,
+        remapped: bool = False,
+        model: ModelFile | None = None,
+        published_footprint: Footprint | None = None,
     ) -> "Configuration":
         """Read a node's flat parameters, and their model file unless `model` stands for it.
 
@@ -104,7 +168,15 @@ class Configuration:
         if parameters.lockstep and not values.get("use_sim_time"):
             raise InputError("lockstep needs use_sim_time: true.")
         model = model or ModelFile.read(parameters.model)
-        return cls(parameters, model.info, mapping, variables_in(values), model, is_wired=wired)
+        return cls(
+            parameters,
+            model.info,
+            mapping,
+            variables_in(values),
+            model,
+            is_wired=wired,
+            published_footprint=published_footprint,
+        )
 
     def with_live_values(
         self, values: dict[str, Any], model: ModelFile | None = None

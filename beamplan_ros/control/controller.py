@@ -11,8 +11,10 @@ from beamplan_ros.control.command_tracker import CommandTracker
 from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.control.follower import Follower, Request
 from beamplan_ros.control.frames import Frames
+from beamplan_ros.control.limits import SpeedLimit
 from beamplan_ros.control.observation_buffer import ObservationBuffer
 from beamplan_ros.control.obstacles import Obstacles
+from beamplan_ros.control.published_footprint import PublishedFootprint
 from beamplan_ros.control.run_recorder import RunRecorder
 from beamplan_ros.control.state_machine import Event, State, StateMachine
 from beamplan_ros.control.state_monitor import STALE, StateMonitor
@@ -26,6 +28,8 @@ from beamplan_ros.search.settings import AUTO, SearchSettings
 
 EXPIRED = "the plan has expired: the search has hung, or needs a smaller beam_width"
 CANCELLED = "its task was cancelled"
+NO_PLAN_YET = "the first plan is not ready"
+NO_FOOTPRINT = "no footprint has come"
 DEAD_CLOCK = "/clock has ceased while states keep coming"
 
 
@@ -67,6 +71,8 @@ class Controller:
         self.commands = CommandTracker(configuration, self.observations)
         self.task = Task(configuration.info, configuration.settings, self.frames)
         self.obstacles = Obstacles(configuration, self.frames)
+        self.footprint = PublishedFootprint(self.frames)
+        self.speed_limit: SpeedLimit | None = None
         self.follower = Follower()
         self.adaptation = _adaptation_for(configuration)
         self.statistics = TickStatistics()
@@ -83,7 +89,7 @@ class Controller:
         self._searched = False  # This tick's state has gone to the search.
         self._deadline_ns: int | None = None  # By when this tick's command must leave, if owed.
         self._advanced_ns = now_ns()
-        self._configure(configuration)
+        self.configure(configuration)
 
     def advance(self) -> None:
         now_ns = self._read_clock()
@@ -187,6 +193,7 @@ class Controller:
             self.follower.rest_of_plan(self.tick),
             self.task.scene(settings, sample.state),
             self._correction,
+            self._action_bounds,
         )
         self._searched = True
         self.follower.ask(
@@ -195,6 +202,7 @@ class Controller:
         self._searcher.submit(situation)
         driven = situation if self.machine.is_active else None
         timeout_s = configuration.parameters.progress_timeout
+        timeout_s /= configuration.share_under(self.speed_limit)
         self.task.note_progress(driven, self._cost_to_go, now_ns / 1e9, timeout_s)
 
     # The commands.
@@ -227,7 +235,14 @@ class Controller:
     def _command_for(self, tick: int, previous: np.ndarray | None) -> np.ndarray | None:
         if self.rejects_plan:
             return self.configuration.limits.fallback(previous)
-        return self.configuration.limits.next_command(self.follower.action(tick), previous)
+        action = self.follower.action(tick)
+        if action is not None and (bounds := self._action_bounds) is not None:
+            action = action.clip(*bounds)  # The plan may be older than the speed limit.
+        return self.configuration.limits.next_command(action, previous)
+
+    @property
+    def _action_bounds(self) -> np.ndarray | None:
+        return self.configuration.action_bounds(self.speed_limit) if self.speed_limit else None
 
     def _command_in_force(self) -> np.ndarray | None:
         return self.commands.in_force(self._now_ns(), may_lapse=not self.machine.arms_watchdog)
@@ -272,7 +287,15 @@ class Controller:
 
     def _fault_before_search(self) -> str | None:
         scene = self.frames.problem or self.obstacles.problem or self.task.problem
+        scene = self._footprint_fault() or scene
         return self.monitor.problem or self._searcher.problem or self._clock_fault() or scene
+
+    def _footprint_fault(self) -> str | None:
+        configuration = self.configuration
+        if configuration.lacks_footprint:
+            cause = f": {self.footprint.refusal}" if self.footprint.refusal else ""
+            return f"{NO_FOOTPRINT} on {configuration.parameters.sensor_topics['footprint']}{cause}"
+        return None
 
     def _clock_fault(self) -> str | None:
         monitor = self._clock_monitor
@@ -309,7 +332,11 @@ class Controller:
         self._update_obstacles()
 
     def receive_map(self, grid: Any) -> None:
-        self.obstacles.receive_map(grid)
+        self.obstacles.receive_map(grid, self._read_clock())
+        self._update_obstacles()
+
+    def receive_map_update(self, patch: Any) -> None:
+        self.obstacles.receive_map_update(patch, self._read_clock())
         self._update_obstacles()
 
     def overhear(self, action: np.ndarray | None, *, replaces_ours: bool = False) -> None:
@@ -339,7 +366,7 @@ class Controller:
             if self.configuration.settings.objective != AUTO:  # Which may wait for its task.
                 return missing
         elif self.follower.source is None:
-            return "the first plan is not ready"
+            return NO_PLAN_YET
         return self.commands.takeover_problem(self._rate_origin(), now_ns)
 
     def activate(self) -> None:
@@ -366,7 +393,7 @@ class Controller:
         now_ns = self._now_ns()
         if now_ns < self._advanced_ns:
             self.observations.rewind(now_ns)
-            for part in (self.monitor, self.frames, self.obstacles.laser, self._scheduler):
+            for part in (self.monitor, self.frames, self.obstacles, self._scheduler):
                 part.rewind(now_ns)
             self.commands.rewind(now_ns, self._advanced_ns)
             self.task.start_anew()
@@ -394,7 +421,7 @@ class Controller:
         self.check_retune(configuration)
         if configuration.model != self.configuration.model:
             self.adaptation = _adaptation_for(configuration)
-        self._configure(configuration)
+        self.configure(configuration)
         self._update_obstacles()
 
     def inherit_state(self, old: "Controller") -> None:
@@ -406,11 +433,11 @@ class Controller:
             self.task = old.task
         if ours.model == old.configuration.model:
             self.adaptation = old.adaptation
-        self._configure(ours)
+        self.configure(ours)
         self.task.is_cancelled = is_cancelled
         self.commands.inherit(old.commands)
 
-    def _configure(self, configuration: Configuration) -> None:
+    def configure(self, configuration: Configuration) -> None:
         self.configuration = configuration
         self.commands.configuration = configuration
         self.obstacles.configuration = configuration

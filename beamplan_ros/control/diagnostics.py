@@ -5,6 +5,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from beamplan_ros.control.controller import Controller
+from beamplan_ros.control.path_goals import PathGoals
 from beamplan_ros.models.adaptation import CHANGED_ROBOT, ErrorRatios
 
 
@@ -54,6 +55,17 @@ def status_of(controller: Controller, *, recently_missed: bool = False) -> Statu
     return Status(Level.OK, f"{mode}, and stopped: {idle}." if idle else f"{mode}.")
 
 
+def status_between_goals(controller: Controller, goals: PathGoals) -> Status:
+    """Under `nav2`, while the lifecycle is active and the robot is not being commanded."""
+    if goals.waits_for:
+        return Status(Level.WARN, f"Active, and waiting to follow a path: {goals.waits_for}.")
+    warnings = [*filter(None, [controller.problem()]), *warnings_of(controller)]
+    if goals.failure:
+        warnings.append(f"the last goal failed: {goals.failure.reason}")
+    message = "; ".join(["Active, and silent until the next goal", *warnings])
+    return Status(Level.WARN if warnings else Level.OK, f"{message}.")
+
+
 def warnings_of(controller: Controller) -> list[str]:
     """Those that the log has too. What stands before a colon is the same while one lasts."""
     recorder = controller.recorder
@@ -69,11 +81,16 @@ def warnings_of(controller: Controller) -> list[str]:
         degrees = math.degrees(obstacles.blind_angle)
         why_stuck += f", and it does not drive into the {degrees:.0f} degrees that its laser misses"
         why_stuck += " (see scan_invalid)"
+    has_yielded = controller.machine.has_yielded and not controller.configuration.parameters.nav2
     found = [
-        (controller.machine.has_yielded, "yielded to another controller: activate it to go on"),
+        (has_yielded, "yielded to another controller: activate it to go on"),
         (task.refusal, f"the last goal or path was refused: {task.refusal}"),
         (task.ignored, f"{task.ignored}"),
         (avoids and obstacles.map_refusal, f"the last map was refused: {obstacles.map_refusal}"),
+        (
+            controller.footprint.refusal,
+            f"the last footprint was refused: {controller.footprint.refusal}",
+        ),
         (not controller.follower.feasible, f"no plan meets the constraints: {remedy}"),
         (task.is_stuck, f"making no progress: {why_stuck}"),
         (recorder and recorder.problem, f"not recording: {recorder and recorder.problem}"),

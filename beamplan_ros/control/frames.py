@@ -18,7 +18,11 @@ _HISTORY = 1000  # Transforms kept of each link: seconds of a fast one, to place
 _LEAST_EXTRAPOLATION_NS = 100_000_000
 
 
-class UnknownFrameError(InputError):
+class TransformError(InputError):
+    """A transform is missing or stale."""
+
+
+class UnknownFrameError(TransformError):
     """No chain of transforms joins two frames."""
 
 
@@ -141,7 +145,8 @@ class Frames:
     ) -> Transform:
         """Return the transform from `frame`, in which `what` is given, to `target`."""
         common = self._common_ancestor(frame, target, what)
-        return self._up(target, common, moment).inverse.after(self._up(frame, common, moment))
+        down = self._up(target, common, what, moment).inverse
+        return down.after(self._up(frame, common, what, moment))
 
     def anchor(self, frame: str, what: str) -> Anchor:
         """Fix `frame` where it is now, in the first frame that it shares with ours.
@@ -149,7 +154,7 @@ class Frames:
         So a goal in `map` follows the corrections of `odom`, and one in `base_link` stays put.
         """
         common = self._common_ancestor(frame, self.ours, what)
-        return Anchor(common, self._up(frame, common, None))
+        return Anchor(common, self._up(frame, common, what, None))
 
     def place(self, anchor: Anchor, what: str) -> Transform:
         return self.lookup(anchor.frame, what).after(anchor.pose)
@@ -170,15 +175,17 @@ class Frames:
             f"(path_frame), but {self.why_unknown}."
         )
 
-    def _up(self, frame: str, ancestor: str, moment: Moment | None) -> Transform:
+    def _up(self, frame: str, ancestor: str, what: str, moment: Moment | None) -> Transform:
         frames = self._ancestry(frame)
         transform = Transform.planar()
         for child in frames[: frames.index(ancestor)]:
             link = self._links[child]
             name = f"The transform from '{link.parent[:80]}' to '{child[:80]}'"
             if not link.is_static and self._now_ns() - link.renewed_ns > self.timeout_ns:
-                raise InputError(f"{name} is stale: none has come within transform_timeout.")
+                raise TransformError(f"{name} is stale: none has come within transform_timeout.")
             if not link.is_static and moment and not link.covers(moment, self.timeout_ns):
-                raise InputError(f"{name} is stale, or is stamped by another clock than the scan.")
+                raise TransformError(
+                    f"{name} is stale, or is stamped by another clock than the {what}."
+                )
             transform = link.at(moment).after(transform)
         return transform

@@ -1,6 +1,7 @@
 """What may be commanded, and what is sent when there is no plan to follow."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -54,6 +55,11 @@ class Box:
             f"'{self.names[i]}' is {values[i]:.4g}, outside {self.low[i]:.4g} to {self.high[i]:.4g}"
             for i in ((values < self.low) | (values > self.high)).nonzero()[0]
         ]
+
+
+class SpeedLimit(NamedTuple):
+    value: float  # Above 0: metres a second, or a percentage of the top speed.
+    is_percentage: bool
 
 
 class ActionLimits:

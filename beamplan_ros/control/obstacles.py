@@ -19,6 +19,9 @@ from beamplan_ros.search.navigation.scan import Scan
 from beamplan_ros.search.plan import heading_of
 from beamplan_ros.search.settings import AUTO, SearchSettings
 
+UNPLACED_MAP = "the map cannot be placed"
+NOT_ON_FREE_SPACE = "the robot is off the map, or on a cell that is occupied or unknown"
+
 
 class Obstacles:
     def __init__(self, configuration: Configuration, frames: Frames) -> None:
@@ -31,6 +34,8 @@ class Obstacles:
         self.guessed_frame: str | None = None  # A scan's that /tf lacks, placed by scan_mount.
         self._frames = frames
         self._map_anchor: Anchor | None = None
+        self._map_ns = 0  # When the map, or an update of it, last came.
+        self._grid: Any = None  # The message that the map was made of.
 
     def inherit(self, old: "Obstacles") -> None:
         ours, theirs = (it.configuration.parameters.sensor_topics for it in (self, old))
@@ -39,13 +44,32 @@ class Obstacles:
             self.map = old.map
             self.map_refusal = old.map_refusal
             self._map_anchor = old._map_anchor
+            self._map_ns = old._map_ns
+            self._grid = old._grid
+            if self.map:
+                self.map.is_costmap = self.configuration.parameters.has_costmap
 
-    def receive_map(self, grid: Any) -> None:
+    def receive_map(self, grid: Any, now_ns: int) -> None:
+        # A latched map is heard twice, and its copy must not undo an update.
+        if stamp_ns(grid) and grid == self._grid and not self.map_refusal:
+            return
         try:
-            self.map = OccupancyMap(grid)
-            self._map_anchor = self.map_refusal = None
+            self.map = OccupancyMap(grid, is_costmap=self.configuration.parameters.has_costmap)
         except InputError as error:
             self.map_refusal = as_clause(error)
+            return
+        self._map_anchor = self.map_refusal = None
+        self._map_ns = now_ns
+        self._grid = grid
+
+    def receive_map_update(self, patch: Any, now_ns: int) -> None:
+        # After a refused map, an update belongs to that one.
+        if self.map and not self.map_refusal and self.map.update(patch):
+            self._map_ns = now_ns
+
+    def rewind(self, now_ns: int) -> None:
+        self.laser.rewind(now_ns)
+        self._map_ns = min(self._map_ns, now_ns)
 
     def note_pose(self, observations: ObservationBuffer, message: Any, received_ns: int) -> None:
         """Keep the robot's pose as of this message, to place scans by."""
@@ -71,7 +95,7 @@ class Obstacles:
         if not (self.are_sensed and settings.uses("clearance", configuration.info)):
             return None
         needs_scan = laser.is_expected or parameters.scan_topic not in (AUTO, "")
-        needs_map = self.map or self.map_refusal or parameters.map_topic not in (AUTO, "")
+        needs_map = self.map or self.map_refusal or parameters.requires_map
         cause = f": {as_clause(laser.cause)}" if laser.cause else ""
         if not (needs_scan or needs_map):
             return "clearance needs a scan or a map, and neither has come"
@@ -84,6 +108,8 @@ class Obstacles:
         if needs_map and self.map is None:
             cause = f": {self.map_refusal}" if self.map_refusal else ""
             return f"no usable map has come on {parameters.sensor_topics['map']}{cause}"
+        if self.map and now_ns - self._map_ns > parameters.map_timeout_s * 1e9:
+            return f"the map is stale: {self.map_refusal or 'none has come within map_timeout'}"
         if self.map and state is not None:
             return self._map_problem(configuration, _position(configuration, settings, state))
         return None
@@ -141,9 +167,9 @@ class Obstacles:
         try:
             on_map = self._map_placement(self.map).inverse.apply(position)
         except InputError as error:
-            return f"the map cannot be placed: {as_clause(error)}"
+            return f"{UNPLACED_MAP}: {as_clause(error)}"
         if not self.map.is_free(on_map, configuration.parameters.map_unknown == "free"):
-            return "the robot is off the map, or on a cell that is occupied or unknown"
+            return NOT_ON_FREE_SPACE
         return None
 
     def _map_placement(self, grid: OccupancyMap) -> Transform:

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from beamplan_ros.config.fields import stamp_ns
 from beamplan_ros.control.geometry import Transform
 from beamplan_ros.errors import InputError
 from beamplan_ros.search.costs.scene import MAX_COORDINATE, NEAR_OBSTACLES
 
 MAX_MAP_CELLS = 2000 * 2000
 _OCCUPIED = 65  # Of 100: map_server's own threshold.
+_LETHAL = 100  # In a costmap. All below it is inflation, which the footprint stands for here.
 _REACH = 200  # Cells to either side of the robot that are read, so that size costs no time.
 _SPACING_M = 0.025  # Of the points along a cell's side.
 _MOST_POINTS_A_SIDE = 64  # So that one coarse cell cannot use up the points of a search.
@@ -19,8 +21,10 @@ _MOST_POINTS_A_SIDE = 64  # So that one coarse cell cannot use up the points of 
 class OccupancyMap:
     """Cells are squares, and all beyond the grid is unknown. Points are in the grid's frame."""
 
-    def __init__(self, grid: Any) -> None:
+    def __init__(self, grid: Any, *, is_costmap: bool = False) -> None:
         info = grid.info
+        self.is_costmap = is_costmap
+        self._stamp_ns = stamp_ns(grid)
         self.frame: str = grid.header.frame_id
         self.origin = Transform.of(info.origin.position, info.origin.orientation)
         if not 0 < info.width * info.height <= MAX_MAP_CELLS:
@@ -36,23 +40,39 @@ class OccupancyMap:
             raise InputError(
                 f"A map's resolution must be positive, and its origin within {MAX_COORDINATE:g}."
             )
-        self._cells = np.asarray(grid.data, np.int8).reshape(info.height, info.width).T  # [x, y]
+        self._cells = np.array(grid.data, np.int8).reshape(info.height, info.width).T  # [x, y]
         self._resolution: float = info.resolution
-        # The last outline: for which setting and position, its points, and how far it is whole.
-        self._outline: tuple[bool, np.ndarray, np.ndarray, float] | None = None
+        # The last outline: for which settings and position, its points, and how far it is whole.
+        self._outline: tuple[tuple[bool, bool], np.ndarray, np.ndarray, float] | None = None
+
+    def update(self, patch: Any) -> bool:
+        """Take an OccupancyGridUpdate, or return False if the grid has overtaken it."""
+        if 0 < stamp_ns(patch) < self._stamp_ns:
+            return False
+        x, y, width, height = patch.x, patch.y, patch.width, patch.height
+        cells = self._cells[x : x + width, y : y + height]
+        if min(x, y) < 0 or cells.shape != (width, height) or len(patch.data) != cells.size:
+            raise InputError(
+                f"An update of {width} by {height} at ({x}, {y}), with {len(patch.data)} cells, "
+                f"does not fit a map of {len(self._cells)} by {self._cells.shape[1]}."
+            )
+        cells[:] = np.asarray(patch.data, np.int8).reshape(height, width).T
+        self._outline = None
+        return True
 
     def is_free(self, position: np.ndarray, unknown_is_free: bool) -> bool:
         return not self._blocked(self._cell_of(position), 0, unknown_is_free).item()
 
     def outline(self, position: np.ndarray, unknown_is_free: bool) -> tuple[np.ndarray, float]:
         """Return points [K, 2] of the outline, and the radius round `position` [2] with no gap."""
+        settings = unknown_is_free, self.is_costmap
         if self._outline:
-            setting, centre, points, radius = self._outline
+            traced_with, centre, points, radius = self._outline
             moved = math.dist(position, centre)
-            if setting == unknown_is_free and moved < radius / 8:
+            if traced_with == settings and moved < radius / 8:
                 return points, radius - moved
         points, radius = self._trace(position, unknown_is_free)
-        self._outline = unknown_is_free, position, points, radius
+        self._outline = settings, position, points, radius
         return points, radius
 
     def _trace(self, position: np.ndarray, unknown_is_free: bool) -> tuple[np.ndarray, float]:
@@ -90,4 +110,5 @@ class OccupancyMap:
         if x0 < x1 and y0 < y1:
             inside = np.s_[x0 - first[0] : x1 - first[0], y0 - first[1] : y1 - first[1]]
             cells[inside] = self._cells[x0:x1, y0:y1]
-        return (cells >= _OCCUPIED) | ((cells < 0) & (not unknown_is_free))
+        threshold = _LETHAL if self.is_costmap else _OCCUPIED
+        return (cells >= threshold) | ((cells < 0) & (not unknown_is_free))

@@ -46,8 +46,10 @@ class SteppedController:
     ) -> None:
         self._now_ns = 0
         self._searcher = LocalSearcher(searches)
+        # The caller gives whole states, and the paths, and nobody publishes a footprint.
+        parameters = replace(configuration.parameters, nav2=False, footprint_topic="")
         self._controller = Controller(
-            replace(configuration, mapping=Mapping()),  # The caller gives whole states.
+            replace(configuration, parameters=parameters, mapping=Mapping()),
             self._searcher,
             lambda _: None,  # The command goes back in the plan.
             StateMachine(lambda: self._now_ns),

@@ -3,11 +3,18 @@
 import math
 import os
 import time
+from collections.abc import Callable
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.node import Node
 
-from beamplan_ros.control.diagnostics import Level, error_ratios, status_of, warnings_of
+from beamplan_ros.control.diagnostics import (
+    Level,
+    error_ratios,
+    status_between_goals,
+    status_of,
+    warnings_of,
+)
 from beamplan_ros.ros.session import Session
 
 INTERVAL_S = 1.0  # As is usual on /diagnostics.
@@ -15,10 +22,12 @@ _REPEAT_S = 10.0  # A warning that comes and goes is not logged more often.
 
 
 class Diagnostics:
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, is_active: Callable[[], bool]) -> None:
+        """`is_active` is as the lifecycle means it."""
         self._node = node
+        self._is_active = is_active
         self._publisher = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
-        self._shown: tuple[Level, bool] | None = None
+        self._shown: tuple[Level, bool, bool] | None = None
         self._due_s = 0.0
         self._missed_ticks = 0
         self._missed_s = -math.inf
@@ -47,11 +56,15 @@ class Diagnostics:
         self._missed_ticks = controller.statistics.missed_ticks
         recently_missed = now_s - self._missed_s < INTERVAL_S
         level, message = status_of(controller, recently_missed=recently_missed)
+        is_active = self._is_active()
+        if is_active and not controller.machine.is_active:
+            level, message = status_between_goals(controller, session.goals)
+        shown = level, is_active, controller.machine.is_active
         if now_s >= self._due_s:
             self._due_s = max(self._due_s + INTERVAL_S, now_s + INTERVAL_S / 2)
-        elif (level, controller.machine.is_active) == self._shown:
+        elif shown == self._shown:
             return
-        self._shown = level, controller.machine.is_active
+        self._shown = shown
         status = DiagnosticStatus(
             level=bytes([level]),
             name=f"{self._node.get_fully_qualified_name().lstrip('/')}: planner",
@@ -59,7 +72,7 @@ class Diagnostics:
             hardware_id=worker.device,
             values=[
                 KeyValue(key=key, value=f"{value:.4g}" if isinstance(value, float) else str(value))
-                for key, value in _values(session).items()
+                for key, value in _values(session, is_active).items()
                 if value is not None
             ],
         )
@@ -91,7 +104,7 @@ def _kind_of(reason: str) -> str:
     return reason.partition(":")[0]
 
 
-def _values(session: Session) -> dict[str, object]:
+def _values(session: Session, is_active: bool) -> dict[str, object]:
     controller = session.controller
     worker = session.worker
     statistics = controller.statistics
@@ -100,7 +113,7 @@ def _values(session: Session) -> dict[str, object]:
     trained, corrected = error_ratios(controller) or (None, None)
     return {
         "state": controller.machine.state.value,
-        "active": controller.machine.is_active,
+        "active": is_active,
         "ticks": statistics.ticks,
         "missed_ticks": statistics.missed_ticks,
         **statistics.plan_times(),

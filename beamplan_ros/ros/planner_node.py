@@ -3,6 +3,7 @@
 import time
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from rcl_interfaces.msg import SetParametersResult
@@ -15,8 +16,9 @@ from beamplan_ros.config.parameters.changes import fixed_among, values_to_restor
 from beamplan_ros.config.parameters.nodes import VARIABLES, PlannerParameters
 from beamplan_ros.config.parameters.spelling import check_names, unknown_name
 from beamplan_ros.control.configuration import Configuration
-from beamplan_ros.control.controller import Controller
+from beamplan_ros.control.controller import NO_PLAN_YET, Controller
 from beamplan_ros.control.model_file import ModelFile
+from beamplan_ros.control.path_goals import INACTIVE
 from beamplan_ros.control.run_recorder import RunRecorder
 from beamplan_ros.control.state_machine import Event, StateMachine
 from beamplan_ros.control.worker.client import Order, Worker
@@ -25,9 +27,12 @@ from beamplan_ros.errors import InputError
 from beamplan_ros.expressions import UnknownNameError
 from beamplan_ros.ros import executor, parameters
 from beamplan_ros.ros.diagnostics import Diagnostics
+from beamplan_ros.ros.lifecycle import Transitions
+from beamplan_ros.ros.nav2 import Nav2Server
 from beamplan_ros.ros.node_utils import STEADY, StandaloneNode, best_effort
 from beamplan_ros.ros.session import SUPERVISION_S, Session, check_interfaces
 from beamplan_ros.ros.topic_checks import CHECK_INTERVAL_S
+from beamplan_ros.search.navigation.footprint import Footprint
 
 _RECORDER_CLOSES_S = 1.0  # A disk that hangs must not hold up the node's end.
 
@@ -36,7 +41,10 @@ class PlannerNode(LifecycleNode, StandaloneNode):
     def __init__(self) -> None:
         self._session: Session | None = None  # First: ROS also destroys a half-made node.
         self._recorder: RunRecorder | None = None
-        self._lifecycle_is_active = False  # It trails the state machine, and decides nothing.
+        self._nav2: Nav2Server | None = None
+        # It trails the state machine and decides nothing, but under `nav2` it lets goals in.
+        self._lifecycle_is_active = False
+        self._published_footprint: Footprint | None = None
         # Undeclared names are let through to `_on_set`, which can say what was meant.
         super().__init__("beamplan", allow_undeclared_parameters=True)
         parameters.check_addressees(self)
@@ -52,15 +60,22 @@ class PlannerNode(LifecycleNode, StandaloneNode):
         self._proven: tuple[dict[str, Any], ModelFile] | None = None
         self._restoring: ModelFile | None = None
         self._machine = StateMachine(time.monotonic_ns)
-        self._diagnostics = Diagnostics(self)
+        self._diagnostics = Diagnostics(self, lambda: self._is_active)
         self._worker_spoke = self.create_guard_condition(self._advance)
+        if self._configuration.parameters.nav2:
+            self._nav2 = Nav2Server(self, self.create_guard_condition(self._serve_goals).trigger)
         # Twice, so that a reliable `stop` is never lost and a best-effort one is still heard.
         for qos in (10, best_effort(1)):
             self.create_subscription(Empty, "stop", self._on_stop, qos)
         self.create_timer(SUPERVISION_S, self._supervise, clock=STEADY)
         self.create_timer(CHECK_INTERVAL_S, self._check_topics, clock=STEADY)
         self.add_on_set_parameters_callback(self._on_set)
-        self._refuse_invalid_transitions()
+        self._transitions = Transitions(
+            self,
+            lambda: self._session is not None and not self._lifecycle_is_active,
+            self._is_warming_up,
+            lambda: self._machine.handle(Event.DEACTIVATE),
+        )
         self.trigger_configure()
 
     def on_configure(self, state: Any) -> TransitionCallbackReturn:
@@ -82,23 +97,25 @@ class PlannerNode(LifecycleNode, StandaloneNode):
 
     def destroy_node(self) -> None:
         self._release()
+        if self._nav2:
+            self._nav2.close()
         if self._recorder:
             self._recorder.close(_RECORDER_CLOSES_S)
         super().destroy_node()
 
-    def _refuse_invalid_transitions(self) -> None:
-        """rclpy raises from its own service instead, which would end the node (rclpy#1209)."""
-        [service] = [it for it in self.services if it.srv_name.endswith("change_state")]
-        change_state: Any = service.callback
+    @property
+    def _is_active(self) -> bool:
+        return self._lifecycle_is_active if self._nav2 else self._machine.is_active
 
-        def guarded(request: Any, response: Any) -> Any:
-            try:
-                return change_state(request, response)
-            except RuntimeError as error:
-                self.get_logger().error(f"Refusing a lifecycle transition: {error}")
-                return response
+    def _is_warming_up(self) -> bool:
+        if not (session := self._session):
+            return False
+        awaits_plan = not self._nav2 and session.controller.activation_blocker() == NO_PLAN_YET
+        return session.worker.is_warming_up or awaits_plan
 
-        service.callback = guarded
+    def _activation_blocker(self, session: Session) -> str | None:
+        """Under `nav2` it is each goal that takes control, and so needs a state and a costmap."""
+        return session.worker.problem if self._nav2 else session.controller.activation_blocker()
 
     def _attempt(self, step: Callable[[], None]) -> TransitionCallbackReturn:
         try:
@@ -138,30 +155,39 @@ class PlannerNode(LifecycleNode, StandaloneNode):
 
     def _activate(self) -> None:
         assert self._session
-        self._session.controller.activate()
+        if not self._nav2:
+            self._session.controller.activate()
+        elif blocker := self._activation_blocker(self._session):
+            raise InputError(f"Cannot activate: {blocker}.")
         self._lifecycle_is_active = True
         self._session.report_to_watchdog()
-        self.get_logger().info("Active: commanding the robot.")
+        self.get_logger().info(
+            f"Active: {'taking goals' if self._nav2 else 'commanding the robot'}."
+        )
 
     def _deactivate(self) -> None:
         assert self._session
         self._lifecycle_is_active = False
-        if self._machine.is_active:  # Or else the lifecycle only follows a fault.
+        self._session.goals.end(INACTIVE)
+        if self._machine.is_active or self._nav2:  # Or else the lifecycle only follows a fault.
             self._session.controller.deactivate()
         self.get_logger().info("Inactive: commanding nothing until activated.")
 
     def _release(self) -> None:
+        was_active = self._session is not None and self._is_active
         self._lifecycle_is_active = False
         if self._session:
             session = self._session
             self._session = None
-            if self._machine.is_active:
+            session.goals.end(INACTIVE)
+            if was_active:
                 session.controller.deactivate()
             session.worker.close()
             session.close()
 
     def _on_stop(self, _: Empty) -> None:
-        if self._machine.is_active:
+        self._transitions.refuse_waiting()
+        if self._is_active:
             self.trigger_deactivate()
             self.get_logger().warning("The cause was a message on `stop`.")
         self._machine.handle(Event.DEACTIVATE)
@@ -173,24 +199,48 @@ class PlannerNode(LifecycleNode, StandaloneNode):
             self._session.advance()
 
     def _follow_machine(self) -> None:
-        """Bring the log and the lifecycle in line with a fault."""
+        """Bring the log, the goal and the lifecycle in line with a fault."""
+        self._serve_goals()
         if self._session:
             self._diagnostics.log_faults(self._session)
-        if self._lifecycle_is_active and not self._machine.is_active:
+        if self._lifecycle_is_active and not self._is_active:
             self.trigger_deactivate()
+
+    def _serve_goals(self) -> None:
+        if self._nav2:
+            self._nav2.serve(self._session if self._lifecycle_is_active else None)
 
     def _supervise(self) -> None:
         if not (session := self._session):
             return
+        self._adopt_footprint(session)
         session.supervise()
+        self._transitions.answer_waiting()
         wants_to_start = self._configuration.autostart and self._machine.may_autostart
         wants_to_start = wants_to_start and not session.controller.task.is_cancelled
-        blocker = session.controller.activation_blocker() if wants_to_start else None
+        wants_to_start = wants_to_start and not self._is_active
+        blocker = self._activation_blocker(session) if wants_to_start else None
         if wants_to_start and blocker is None:
             self.trigger_activate()
             session.advance()
         self._diagnostics.update(session, blocker)
         self._revert_if_refused(session.worker)
+
+    def _adopt_footprint(self, session: Session) -> None:
+        outline = session.controller.footprint.outline
+        if outline is None or outline == self._published_footprint:
+            return
+        old = self._configuration
+        self._published_footprint = outline
+        self._configuration = replace(old, published_footprint=outline)
+        session.controller.configure(self._configuration)
+        self._order_search(session, old)
+        if self._configuration.settings.footprint == outline:
+            self.get_logger().info(f"The footprint is now {outline}.")
+
+    def _order_search(self, session: Session, old: Configuration) -> None:
+        # A search that was built while the footprint was lacking must never command.
+        session.worker.switch_to(_order_for(self._configuration), at_once=old.lacks_footprint)
 
     def _check_topics(self) -> None:
         if self._session:
@@ -219,7 +269,9 @@ class PlannerNode(LifecycleNode, StandaloneNode):
     def _checked(self, values: dict[str, Any], model: ModelFile | None = None) -> Configuration:
         as_written = self.resolve_topic_name("command", only_expand=True)
         remapped = self.resolve_topic_name("command") != as_written
-        configuration = Configuration.from_values(values, remapped=remapped, model=model)
+        configuration = Configuration.from_values(
+            values, remapped=remapped, model=model, published_footprint=self._published_footprint
+        )
         check_interfaces(self, configuration)
         return configuration
 
@@ -242,12 +294,12 @@ class PlannerNode(LifecycleNode, StandaloneNode):
         fixed = fixed_among(changes, present)
         old = self._configuration
         values = {**self._values, **changes}
-        if fixed and self._machine.is_active:
+        if fixed and self._is_active:
             raise InputError(f"{fixed[0]} cannot change while active. Deactivate the node first.")
         model = old.model
         if "model" in changes:
             model = self._restoring or ModelFile.read(PlannerParameters.from_values(values).model)
-        rebuilds = fixed or (model != old.model and not self._machine.is_active)
+        rebuilds = fixed or (model != old.model and not self._is_active)
         configuration = (
             self._checked(values, model) if rebuilds else old.with_live_values(values, model)
         )
@@ -268,7 +320,7 @@ class PlannerNode(LifecycleNode, StandaloneNode):
         elif self._session:
             self._session.controller.retune(configuration)
             self._session.controller.recorder = self._recorder
-            self._session.worker.switch_to(_order_for(configuration))
+            self._order_search(self._session, old)
 
 
 def _order_for(configuration: Configuration) -> Order:

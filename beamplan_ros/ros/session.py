@@ -13,6 +13,7 @@ from beamplan_ros.control.clocks import ClockMonitor, ReceiptClock
 from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.control.controller import Controller
 from beamplan_ros.control.frames import Frames
+from beamplan_ros.control.path_goals import PathGoals
 from beamplan_ros.control.state_machine import State, StateMachine
 from beamplan_ros.control.worker.client import Worker
 from beamplan_ros.ros.command_output import CommandOutput
@@ -63,6 +64,7 @@ class Session:
         self.controller = Controller(
             configuration, worker, self._publish, machine, self.now_ns, monitor, frames
         )
+        self.goals = PathGoals(self.controller, self.now_ns)
         self._output = CommandOutput(node, configuration)
         self._displays = Displays(node, self.controller)
         self.controller.on_plan = self._displays.show_plan

@@ -1,9 +1,10 @@
 """Goals, paths, scans and maps, from their topics to the controller."""
 
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import Any
 
-from geometry_msgs.msg import PoseStamped
+from geometry_msgs.msg import PolygonStamped, PoseStamped
 from nav_msgs.msg import OccupancyGrid, Path
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
@@ -16,11 +17,12 @@ from beamplan_ros.control.geometry import Transform
 from beamplan_ros.control.paths import read_path
 from beamplan_ros.errors import InputError, as_clause
 from beamplan_ros.ros.inputs import Inputs
-from beamplan_ros.ros.node_utils import resolved
+from beamplan_ros.ros.node_utils import message_class, resolved
 from beamplan_ros.ros.orders import Orders, OrderTopic
 from beamplan_ros.ros.transforms import listen_to_transforms
 
 _LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+_UPDATES = QoSProfile(depth=100)  # Reliable, since none is sent again.
 
 
 class TaskInputs:
@@ -30,6 +32,7 @@ class TaskInputs:
         self._controller = controller
         self._hears_transforms = False
         self._scan_topic: str | None = None
+        self._unheard_updates: str | None = None
         self.refresh()
 
         # A mapping may have given one of our names to a topic of another type.
@@ -40,7 +43,11 @@ class TaskInputs:
             OrderTopic(PoseStamped, "goal_pose", self._refusing(self._on_pose)),
             OrderTopic(JointState, "goal_joints", self._refusing(self._on_joints)),
             OrderTopic(Path, "path", self._refusing(self._on_path), raw=True),
-            *(OrderTopic(Empty, it, self._on_cancel, cancels=True) for it in ("cancel", "stop")),
+        ]
+        if controller.configuration.parameters.nav2:
+            orders = []  # Nav2's navigator takes `goal_pose`, and sends its path to the action.
+        orders += [
+            OrderTopic(Empty, it, self._on_cancel, cancels=True) for it in ("cancel", "stop")
         ]
         self._orders = Orders(node, [it for it in orders if resolved(node, it.name) not in mapped])
         topics = controller.configuration.parameters.sensor_topics
@@ -53,6 +60,20 @@ class TaskInputs:
                 inputs.add(
                     OccupancyGrid, topics["map"], lambda it, _: controller.receive_map(it), qos
                 )
+            self._subscribe_to_updates(f"{grid}_updates")
+        if "footprint" in topics:
+            inputs.add(PolygonStamped, topics["footprint"], controller.footprint.receive)
+
+    def _subscribe_to_updates(self, topic: str) -> None:
+        if not find_spec("map_msgs"):
+            self._unheard_updates = topic
+            return
+        self._inputs.add(
+            message_class("map_msgs/msg/OccupancyGridUpdate"),
+            topic,
+            lambda it, _: self._controller.receive_map_update(it),
+            _UPDATES,
+        )
 
     def refresh(self) -> None:
         controller = self._controller
@@ -71,7 +92,12 @@ class TaskInputs:
                 f"Scans in the frame '{obstacles.guessed_frame[:80]}' are placed by scan_mount, "
                 f"since {controller.frames.why_unknown}."
             )
-        if is_base and obstacles.laser.is_expected and not avoids:
+        if avoids and self._unheard_updates and self._node.count_publishers(self._unheard_updates):
+            self._inputs.log.warning(
+                f"The map's changes on {self._unheard_updates} are not heard. Install map_msgs."
+            )
+        will_avoid = avoids or controller.configuration.lacks_footprint
+        if is_base and obstacles.laser.is_expected and not will_avoid:
             self._inputs.log.warning(
                 "Obstacles are not avoided: a laser publishes, and there is no footprint and no "
                 "expression that reads `clearance`."

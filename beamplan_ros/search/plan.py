@@ -35,6 +35,7 @@ class Situation:
     last_plan: Sequence[np.ndarray] = ()  # Its commands [M], from this tick on.
     scene: Scene = field(default_factory=Scene)
     correction: np.ndarray | None = None  # Of the dynamics, from `Adaptation`.
+    command_bounds: np.ndarray | None = None  # [2, M]: a speed limit, as a range for now.
 
 
 class CostMap(NamedTuple):

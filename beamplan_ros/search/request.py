@@ -182,6 +182,10 @@ class RequestBuilder:
                 self._fill_goal(request, situation)
             if self._formula:
                 self._fill_scene(request, situation, self._formula)
+            # Last, since a speed limit would bar most of the cost-to-go's primitives.
+            if (bounds := situation.command_bounds) is not None:
+                bounds = np.where(self._relative, [[-np.inf], [np.inf]], bounds)
+                request.action_bounds[:] = request.action_bounds.clip(*bounds)
         return flat
 
     def _fill_actions(self, request: Request[np.ndarray], situation: Situation) -> None:

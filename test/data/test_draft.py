@@ -194,11 +194,47 @@ def test_the_pose_of_an_arms_tip_does_not_make_it_a_base(draft):
     assert list(parameters["inputs"]) == ["joint_states", "tip"]
 
 
-def test_a_draft_trains_its_own_model_and_then_configures_the_node(draft, tmp_path, monkeypatch):
+def scans(topic):
+    fields = (0.0, 1.0, 1.0, 0.0, 0.1, 0.1, 3.0, np.ones(2, "f4"), np.zeros(0, "f4"))
+    return each_step(topic, lambda k: message("sensor_msgs/LaserScan", stamp("laser"), *fields))
+
+
+def test_a_base_with_a_laser_is_offered_a_footprint(draft, tmp_path):
+    events = each_step("/odom", odometry) + each_step("/cmd_vel", twist)
+    parameters, notes = draft(events + scans("/front/ranges"))
+    assert parameters["scan_topic"] == "/front/ranges" and "set `footprint`" in notes
+    assert not {"footprint", "nav2"} & parameters.keys()
+    file = tmp_path / "draft.yaml"
+    file.write_text(file.read_text().replace("# footprint:", "footprint:"))
+    assert read_parameters(file)["footprint"] == 0.2
+
+
+@pytest.mark.parametrize("has_controllers_topic", [True, False])
+def test_a_robot_that_runs_nav2_gets_the_controllers_place(draft, tmp_path, has_controllers_topic):
+    def corners(k):
+        polygon = message("geometry_msgs/Polygon", [message("geometry_msgs/Point32", k, k, 0)])
+        return message("geometry_msgs/PolygonStamped", stamp("odom"), polygon)
+
+    events = each_step("/odom", odometry) + each_step("/cmd_vel", twist) + scans("/scan")
+    events += each_step("/local_costmap/published_footprint", corners)[::2]
+    events += each_step("/cmd_vel_smoothed", twist)
+    events += each_step("/cmd_vel_nav", twist) * has_controllers_topic
+    parameters, notes = draft(events)
+    assert parameters["nav2"] and "footprint" not in notes
+    assert (list(parameters["inputs"]), parameters["control_rate"]) == (["odom"], 10)
+    assert (parameters["command"]["topic"] == "/cmd_vel_nav") == has_controllers_topic
+    assert ("record that topic too" in notes) != has_controllers_topic
+
+
+@pytest.mark.parametrize("command", ["/cmd_vel", "/cmd_vel_nav"])
+def test_a_draft_trains_its_own_model_and_then_configures_the_node(
+    draft, tmp_path, monkeypatch, command
+):
     monkeypatch.chdir(tmp_path)
     steps = [(k / 10, "/odom", odometry(k)) for k in range(300)]
-    draft(steps + [(k / 10 + 0.01, "/cmd_vel", twist(k % 5 - 2)) for k in range(300)])
+    draft(steps + [(k / 10 + 0.01, command, twist(k % 5 - 2)) for k in range(300)])
     small = ["--out", "robot.safetensors", "--steps=1", "--width=8"]
     assert main(["train", "bag", "--config", "draft.yaml", *small]) == 0
     node = Configuration.from_values(read_parameters("draft.yaml"))
     assert (node.path_columns, node.heading_columns) == ([0, 1], [2, 3])
+    assert node.parameters.nav2 == (command == "/cmd_vel_nav")

@@ -12,6 +12,7 @@ import torch
 from toys import random_model
 
 from beamplan_ros.models.checkpoint import save_model
+from beamplan_ros.ros.demo_tasks import find_config
 from beamplan_ros.ros.local_launch import private_domain, run_nodes
 
 HEAD = "/**:\n  ros__parameters:\n    "
@@ -52,6 +53,12 @@ def refusal(node, folder, text):
 )
 def test_a_mistake_in_the_file_is_named(tmp_path, node, text, cause):
     assert cause in refusal(node, tmp_path, text)
+
+
+def test_asking_for_nav2_without_its_messages_names_the_package(tmp_path):
+    (tmp_path / "nav2_msgs.py").write_text("raise ImportError")  # First on the node's path.
+    text = find_config("nav2.yaml").read_text()
+    assert "ros-$ROS_DISTRO-nav2-msgs" in refusal("planner", tmp_path, text)
 
 
 def test_a_weight_that_is_not_finite_is_named(tmp_path):

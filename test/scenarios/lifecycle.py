@@ -86,6 +86,28 @@ def the_lifecycle_is_the_one_switch(robot):
             robot.await_plans()
 
 
+@scenario(autostart=False)
+def an_activation_waits_for_the_warm_up_unless_a_stop_comes_meanwhile(robot):
+    assert robot.transition(Transition.TRANSITION_CONFIGURE), "a manager begins with that"
+    robot.signal("search", signal.SIGSTOP)  # It takes seconds to load, so it is not warm yet.
+    waiting = "Activation waits"
+    stopper = robot.create_timer(
+        PERIOD_S, lambda: robot.logged(waiting) and robot.stop_publisher.publish(Empty())
+    )
+    assert not robot.transition("activate") and robot.lifecycle() == "inactive"
+    stopper.cancel()
+    robot.spin(0.3)
+    assert robot.logged(waiting) == 1 and not robot.commands
+
+    def thaw():
+        if robot.logged(waiting) == 2:
+            robot.signal("search", signal.SIGCONT)
+
+    robot.create_timer(PERIOD_S, thaw)
+    assert robot.transition("activate")
+    robot.await_plans()
+
+
 def ending_by(name, end, planner_exit=0):
     def script(robot):
         robot.await_plans()

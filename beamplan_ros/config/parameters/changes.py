@@ -22,8 +22,8 @@ def fixed_among(changes: dict[str, Any], present: dict[str, Any]) -> list[str]:
         # A value is unchanged when a dump is loaded again.
         if (name in present and value == present[name]) or name.startswith(VARIABLES):
             continue
-        if name == "use_sim_time":
-            raise InputError("use_sim_time cannot change while the node runs. Restart it.")
+        if name in ("use_sim_time", "nav2"):
+            raise InputError(f"{name} cannot change while the node runs. Restart it.")
         if name not in rules and not owns(name):
             if any(name in table.rules() for table in TABLES):  # One file serves all three nodes.
                 continue

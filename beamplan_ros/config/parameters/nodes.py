@@ -26,6 +26,9 @@ VARIABLES = "variables."
 PROGRESS_TIMEOUT_S = 10.0
 _TEXTS = ("objective", "cost", "path_x", "path_y", "path_heading")  # `auto` stays a word.
 _SEEDS = (0, 2**31 - 1)
+_COSTMAP = "local_costmap/costmap"
+_FOOTPRINT = "local_costmap/published_footprint"
+_COSTMAP_TIMEOUT_S = 2.0  # Nav2's stock local costmap is published about every 0.6 s.
 
 
 @dataclass(frozen=True)
@@ -221,9 +224,14 @@ class PlannerParameters(Table):
     footprint: Numbers = parameter(
         0.0,
         "A base's radius, or the x and y of each corner in its own frame. It then keeps clear of "
-        "obstacles, with no constraint written. 0 is none.",
+        "obstacles, with no constraint written. 0 is none, or that on footprint_topic.",
         kind=Numbers,
         live=True,
+    )
+    footprint_topic: str = parameter(
+        AUTO,
+        "A PolygonStamped that gives the footprint while `footprint` is 0; empty for none. auto is "
+        f"`{_FOOTPRINT}` under `nav2`, and else none.",
     )
     path_frame: str = parameter("odom", "The frame that path_x and path_y are measured in.")
     transform_timeout: float = parameter(
@@ -263,7 +271,22 @@ class PlannerParameters(Table):
     map_topic: str = parameter(
         AUTO,
         "The OccupancyGrid for `clearance`; empty for none. auto is `map`, if that is ever "
-        "published. A map never times out.",
+        f"published, and under `nav2` it is `{_COSTMAP}`.",
+    )
+    map_kind: str = parameter(
+        AUTO,
+        "A map's cells are obstacles from 65 on. A costmap's are only at 100, since the rest is "
+        "inflation. auto is costmap where the topic's name has that word.",
+        words=(AUTO, "map", "costmap"),
+    )
+    map_timeout: float | str = parameter(
+        AUTO,
+        "Seconds with no new map and no update, after which that is a fault. auto is "
+        f"{_COSTMAP_TIMEOUT_S:g} for a costmap under `nav2`, and else never.",
+        kind=float,
+        within=(0.001, 1e6),
+        words=(AUTO,),
+        live=True,
     )
     map_unknown: str = parameter(
         "occupied",
@@ -272,10 +295,53 @@ class PlannerParameters(Table):
         live=True,
     )
 
+    nav2: bool = parameter(
+        False,
+        "Take the controller's place in a Nav2 stack: serve `~/follow_path`, take no "
+        "other goals, and command only during a goal. It needs nav2_msgs, and a restart to change.",
+    )
+    xy_goal_tolerance: float = parameter(
+        0.25,
+        "A FollowPath goal succeeds within so many metres of the path's last pose.",
+        within=(0.001, 1000.0),
+        live=True,
+    )
+    yaw_goal_tolerance: float = parameter(
+        0.25,
+        "And within so many radians of its heading. From pi on, the heading is left free.",
+        within=(0.001, 1000.0),
+        live=True,
+    )
+    failure_tolerance: float = parameter(
+        1.0,
+        "Seconds with no plan that meets the constraints, after which a FollowPath goal fails. "
+        "One that cannot start fails a second later.",
+        within=(0.0, 3600.0),
+        live=True,
+    )
+
     @property
     def sensor_topics(self) -> dict[str, str]:
-        chosen = {"scan": self.scan_topic, "map": self.map_topic}
-        return {name: name if topic == AUTO else topic for name, topic in chosen.items() if topic}
+        usual = {"scan": "scan", "map": "map", "footprint": ""}
+        usual |= {"map": _COSTMAP, "footprint": _FOOTPRINT} if self.nav2 else {}
+        chosen = {name: getattr(self, f"{name}_topic") for name in usual}
+        topics = {name: usual[name] if it == AUTO else it for name, it in chosen.items()}
+        return {name: topic for name, topic in topics.items() if topic}
+
+    @property
+    def requires_map(self) -> bool:
+        return self.nav2 if self.map_topic == AUTO else bool(self.map_topic)
+
+    @property
+    def has_costmap(self) -> bool:
+        named = self.sensor_topics.get("map", "") if self.map_kind == AUTO else self.map_kind
+        return "costmap" in named
+
+    @property
+    def map_timeout_s(self) -> float:
+        if isinstance(self.map_timeout, str):
+            return _COSTMAP_TIMEOUT_S if self.nav2 and self.has_costmap else math.inf
+        return self.map_timeout
 
     def search_settings(self, variables: Mapping[str, float]) -> SearchSettings:
         values: dict[str, Any] = {

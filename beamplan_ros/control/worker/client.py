@@ -63,6 +63,10 @@ class Worker:
         return self._serving == self.order
 
     @property
+    def is_warming_up(self) -> bool:
+        return self.problem == WARMING_UP
+
+    @property
     def serving(self) -> SearchSettings | None:
         """The settings of the search that gets the next situation."""
         return self._serving and self._serving.job.settings

@@ -33,6 +33,12 @@ _PLUMBING = re.compile(
 _TASK = re.compile(
     r"/(goal_pose|goal_joints|initialpose|clicked_point|move_base_simple/goal)$|^nav_msgs/msg/Path$"
 )
+# Nav2's controller sends its commands here, before the velocity smoother and the collision monitor.
+_NAV2_COMMAND = re.compile(r"/cmd_vel_nav$")
+_NAV2 = re.compile(
+    r"/(local|global)_costmap/|/(lookahead|curvature_lookahead)_\w+$|^(nav2_msgs|dwb_msgs|bond)/"
+)
+_SMOOTHER_TIMEOUT_S = 1.0  # Nav2's stock velocity smoother stops the base after so long.
 _NOT_THE_ROBOT = re.compile(r"goal|target|object|obstacle|marker")
 _POSITION, _RATE = re.compile("position"), re.compile("vel|speed|effort|torque|force")
 _ANGLE = re.compile(r"(^|_)(yaw|theta|heading)$")
@@ -45,7 +51,14 @@ _COMMENTS = {
     "autostart": "It starts in shadow mode, and commands only once it is activated.",
     "fallback": "Sent on a fault: 0.0 for velocities and efforts, hold for positions.",
     "path_x": "These make it a base, which follows goals and paths and otherwise stands still.",
+    "nav2": "It takes the place of Nav2's controller, with the local costmap: see docs/nav2.md.",
 }
+# No bag says how large the robot is, and a guess that is too small would look like protection.
+_FOOTPRINT = """\
+    # To keep clear of what the laser sees, give the robot's radius in metres, or each corner's x
+    # and y: [0.3, 0.2, -0.3, 0.2, -0.3, -0.2, 0.3, -0.2]. Until then it avoids nothing.
+    # footprint: 0.2
+"""
 
 
 class _Dumper(yaml.SafeDumper):
@@ -66,7 +79,7 @@ def draft_parameters(topics: list[Topic]) -> tuple[str, list[str]]:
     if images := [topic.name for topic in topics if is_bulky(topic.type)]:
         draft.notes.append(f"Images, point clouds and maps are left out: {listed(images)}.")
     usable = [it for it in topics if it.rate and not _matches(_PLUMBING, it)]
-    usable = [it for it in usable if not _matches(_TASK, it)]
+    usable = [it for it in usable if not (_matches(_TASK, it) or _matches(_NAV2, it))]
     commands = _commands(usable)
     commanded = next(filter(draft.add_command, commands), None)
     others = [topic for topic in usable if topic not in commands]
@@ -83,11 +96,12 @@ def draft_parameters(topics: list[Topic]) -> tuple[str, list[str]]:
         draft.notes.append("No state was found. Name its topics and fields under `inputs`.")
     if commanded and draft.fallback == "CHOOSE":
         draft.notes.append(f"Choose the `fallback`: nothing says what {commanded.name} commands.")
-    if base and any(topic.type == "sensor_msgs/msg/LaserScan" for topic in topics):
-        draft.notes.append(
-            "It does not avoid obstacles yet. For that, add a constraint on `clearance` "
-            "(docs/costs.md), the laser's `scan_topic`, and `scan_mount` unless /tf places it."
-        )
+    runs_nav2 = any(_matches(_NAV2, it) or _matches(_NAV2_COMMAND, it) for it in topics)
+    if base and runs_nav2 and commanded and commanded.type in TWISTS:
+        draft.add_nav2(commanded)
+    lasers = [it for it in topics if it.type == "sensor_msgs/msg/LaserScan" and it.messages]
+    if base and lasers:
+        draft.add_laser(max(lasers, key=lambda it: (it.name.endswith("/scan"), it.messages)))
     if draft.constant:
         draft.notes.append(f"These never change in this bag: {listed(draft.constant)}.")
     rate = min((topic.rate for topic in measured if topic.rate), default=10.0)
@@ -104,7 +118,8 @@ def _commands(topics: list[Topic]) -> list[Topic]:
     """The likeliest first. In the state, any of them would give the action away."""
     found = [topic for topic in topics if _COMMAND_NAME.search(topic.name)]
     found += [it for it in topics if it not in found and _matches(_LIKELY_COMMAND, it)]
-    found.sort(key=lambda topic: topic.type not in (*TWISTS, TRAJECTORY, ARRAY))
+    usual = (*TWISTS, TRAJECTORY, ARRAY)
+    found.sort(key=lambda it: (it.type not in usual, not _matches(_NAV2_COMMAND, it)))
     twists = [topic for topic in topics if topic.type in TWISTS and topic not in found]
     if not found:
         found, twists = twists[:1], twists[1:]
@@ -123,6 +138,7 @@ class _Draft:
         self._command: dict[str, Any] = {"topic": "/CHOOSE", "type": ARRAY}
         self._action = ["joint_0"]
         self._path: dict[str, str] = {}
+        self._scene: dict[str, Any] = {}
         self._messages: dict[str, list[Any]] = {}
 
     @property
@@ -182,6 +198,28 @@ class _Draft:
             return topic
         return None
 
+    def add_nav2(self, commanded: Topic) -> None:
+        self._scene["nav2"] = True
+        if _matches(_NAV2_COMMAND, commanded):
+            self._command["timeout"] = _SMOOTHER_TIMEOUT_S
+        else:
+            self.notes.append(
+                "The robot runs Nav2, and the bag has no commands on cmd_vel_nav. Unless "
+                f"{commanded.name} is what Nav2's controller publishes, record that topic too."
+            )
+
+    def add_laser(self, topic: Topic) -> None:
+        self._scene["scan_topic"] = topic.name
+        if self._lacks_footprint:
+            self.notes.append(
+                "It does not avoid obstacles yet. For that, set `footprint`, and also `scan_mount` "
+                "unless /tf places the laser."
+            )
+
+    @property
+    def _lacks_footprint(self) -> bool:
+        return "scan_topic" in self._scene and "nav2" not in self._scene
+
     def add_input(self, topic: Topic) -> bool:
         if self._path and self._pose(topic):
             self.notes.append(f"{topic.name} is left out, as a second pose.")
@@ -227,13 +265,14 @@ class _Draft:
             "autostart": False,
             "fallback": self.fallback,
             **self._path,
+            **self._scene,
         }
         file = {"/**": {"ros__parameters": parameters}}
         comments = (fill(it, 100, initial_indent="# ", subsequent_indent="# ") for it in self.notes)
         body = yaml.dump(file, Dumper=_Dumper, sort_keys=False, width=100)
         for key, comment in _COMMENTS.items():
             body = body.replace(f"\n    {key}:", f"\n    # {comment}\n    {key}:")
-        return _HEADING + "\n".join([*comments, body])
+        return _HEADING + "\n".join([*comments, body]) + _FOOTPRINT * self._lacks_footprint
 
     def _name(self, signals: list[Signal], suffix: str) -> dict[str, str]:
         named = {_unique(signal.name + suffix, self._taken): signal for signal in signals}

@@ -1,0 +1,159 @@
+"""The FollowPath action server, on a thread of its own.
+
+rclpy makes an object of every pose, which for a long path takes more than a tick. That is Python
+code, so the control thread can interrupt it.
+"""
+
+import math
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from rclpy.action import ActionServer, CancelResponse
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.node import Node
+from rclpy.task import Future
+
+from beamplan_ros.control.geometry import Transform
+from beamplan_ros.control.path_goals import CANCELLED, SUCCEEDED, Outcome, PathGoal
+from beamplan_ros.errors import InputError
+from beamplan_ros.ros.node_utils import resolved
+
+ACTION = (
+    "~/follow_path"  # Nav2's own controller server keeps `follow_path`, for its costmap's sake.
+)
+_SWITCH_S = 1e-4  # For so long this thread can hold up the control thread, each time.
+_RESULT_KEPT_S = 10  # A goal comes every second, and each status message lists all that are kept.
+
+
+def action_type() -> Any:
+    try:
+        from nav2_msgs.action import FollowPath
+    except ImportError:
+        raise InputError(
+            "nav2: true needs the package nav2_msgs. Install it, as with "
+            "`sudo apt install ros-$ROS_DISTRO-nav2-msgs`, and source ROS."
+        ) from None
+    return FollowPath
+
+
+class _ServerNode(Node):
+    """An executor serves whole nodes, so the thread needs one of its own."""
+
+    def __init__(self, planner: Node) -> None:
+        self._planner_clock = planner.get_clock()
+        super().__init__(
+            f"{planner.get_name()}_follow_path",
+            namespace=planner.get_namespace(),
+            use_global_arguments=False,
+            enable_rosout=False,
+            start_parameter_services=False,
+        )
+
+    def get_clock(self) -> Any:
+        """Goals can be cancelled by their time, which may be simulated."""
+        return self._planner_clock
+
+
+class FollowPathServer:
+    """`wake` is called, from the server's thread, whenever `take` has something."""
+
+    def __init__(self, planner: Node, wake: Callable[[], None]) -> None:
+        self._type = action_type()
+        self._wake = wake
+        self._logger = planner.get_logger()
+        self._requests: deque[tuple[PathGoal, bool]] = deque()
+        self._outcomes: deque[tuple[Future, Outcome]] = deque()
+        self._goals: dict[bytes, tuple[PathGoal, Future]] = {}  # Those under way, by their ids.
+        self._is_closing = False
+        self._node = _ServerNode(planner)
+        self._executor = SingleThreadedExecutor()
+        self._executor.add_node(self._node)
+        self._finished = self._node.create_guard_condition(self._pass_outcomes)
+        # Every goal is accepted: after a rejection, the tree would act on its last error code.
+        self._server = ActionServer(
+            self._node,
+            self._type,
+            resolved(planner, ACTION),
+            self._execute,
+            handle_accepted_callback=self._on_goal,
+            cancel_callback=self._on_cancel,
+            result_timeout=_RESULT_KEPT_S,
+        )
+        sys.setswitchinterval(_SWITCH_S)
+        self._thread = threading.Thread(target=self._spin, daemon=True)
+        self._thread.start()
+
+    def take(self) -> list[tuple[PathGoal, bool]]:
+        """Return, in order, each goal that has come or been cancelled, and whether the latter."""
+        if not self._thread.is_alive():
+            raise RuntimeError("The action server has failed, so no goal could be cancelled.")
+        return [self._requests.popleft() for _ in range(len(self._requests))]
+
+    def close(self) -> None:
+        self._is_closing = True
+        self._finished.trigger()
+        self._thread.join()
+        self._executor.shutdown()
+        self._server.destroy()
+        self._node.destroy_node()
+
+    def _spin(self) -> None:
+        while not self._is_closing:
+            self._executor.spin_once()
+
+    def _on_goal(self, handle: Any) -> None:
+        path = handle.request.path
+        poses = [it.pose for it in path.poses]
+        path.poses = []  # The handle is kept for as long as its result.
+        points = np.array([(it.position.x, it.position.y) for it in poses]).reshape(-1, 2)
+        heading = Transform.of(poses[-1].position, poses[-1].orientation).yaw if poses else math.nan
+        ended: Future = Future(executor=self._executor)
+        report = partial(self._report, handle)
+        goal = PathGoal(path.header.frame_id, points, heading, report, partial(self._finish, ended))
+        self._goals[bytes(handle.goal_id.uuid)] = goal, ended
+        handle.execute()
+        self._requests.append((goal, False))
+        self._wake()
+
+    def _on_cancel(self, handle: Any) -> CancelResponse:
+        goal, _ = self._goals[bytes(handle.goal_id.uuid)]
+        self._requests.append((goal, True))
+        self._wake()
+        return CancelResponse.ACCEPT
+
+    async def _execute(self, handle: Any) -> Any:
+        key = bytes(handle.goal_id.uuid)
+        outcome: Any = await self._goals[key][1]
+        del self._goals[key]
+        if outcome == SUCCEEDED:
+            handle.succeed()
+        elif outcome == CANCELLED:
+            handle.canceled()
+        else:  # Also a goal that was replaced: the tree counts a cancelled one as a success.
+            handle.abort()
+        return _filled(self._type.Result, error_code=int(outcome.code), error_msg=outcome.reason)
+
+    def _report(self, handle: Any, distance: float, speed: float) -> None:
+        values = {"distance_to_goal": float(distance), "speed": float(speed)}
+        handle.publish_feedback(_filled(self._type.Feedback, **values))
+
+    def _finish(self, ended: Future, outcome: Outcome) -> None:
+        if outcome.code:
+            self._logger.error(f"Aborting a goal with code {outcome.code:d}: {outcome.reason}.")
+        self._outcomes.append((ended, outcome))
+        self._finished.trigger()
+
+    def _pass_outcomes(self) -> None:
+        while self._outcomes:
+            ended, outcome = self._outcomes.popleft()
+            ended.set_result(outcome)
+
+
+def _filled(kind: Any, **values: Any) -> Any:
+    """Releases of Nav2 before Jazzy and after Kilted lack some of the fields."""
+    return kind(**{name: it for name, it in values.items() if hasattr(kind, name)})

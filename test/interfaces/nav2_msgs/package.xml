@@ -1,0 +1,13 @@
+<?xml version="1.0"?>
+<package format="3">
+  <name>nav2_msgs</name>
+  <version>0.0.0</version>
+  <description>FollowPath and SpeedLimit, for tests on the ROS wheels, which lack them.</description>
+  <maintainer email="maintainers@users.noreply.beamplanros.example">beamplan_ros maintainers</maintainer>
+  <license>Apache-2.0</license>
+  <buildtool_depend>ament_cmake</buildtool_depend>
+  <depend>action_msgs</depend>
+  <depend>nav_msgs</depend>
+  <depend>std_msgs</depend>
+  <member_of_group>rosidl_interface_packages</member_of_group>
+</package>
