@@ -8,7 +8,7 @@ from base_rig import transform
 from geometry_msgs.msg import PoseStamped
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from scenarios.stage import Scenario
-from scenarios.tasks import PLACED, pose
+from scenarios.tasks import PLACED, hits, pose
 from sensor_msgs.msg import LaserScan
 from std_msgs.msg import Float64MultiArray, String
 
@@ -49,7 +49,7 @@ def test_scans_and_goals_are_placed_by_the_namespaces_transforms_until_those_cea
 
         def shows(goal):
             floor = json.loads(views[-1].data)["floor"] if views else {}
-            return (floor.get("obstacles"), floor.get("goal")) == ([[1.5, 2]], [goal])
+            return (hits(floor.get("obstacles")), floor.get("goal")) == ({(1.5, 2)}, [goal])
 
         robot.create_timer(0.05, publish)
         robot.await_diagnostics("Active, and stopped")

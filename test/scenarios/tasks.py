@@ -24,6 +24,11 @@ def pose(x, y, frame="odom"):
     return message
 
 
+def hits(obstacles):
+    """Leave out the points that mark where unseen space begins, which lie at cells' centres."""
+    return {tuple(it) for it in obstacles or () if not all(round(40 * x) % 2 for x in it)}
+
+
 def floors(robot):
     """Return what gives the newest plan's surroundings."""
     views = robot.listen(String, "beamplan/view")
@@ -128,7 +133,7 @@ def a_path_a_scan_and_a_map_reach_the_search(robot):
     scan.header.frame_id = "laser"
     scanning = robot.create_timer(0.1, lambda: scans.publish(scan))
     paths.publish(Path(poses=[pose(1.0, 2.0), pose(1.0, 2.5)]))
-    robot.until(lambda: floor("obstacles") == [[-1, 2.5]] and floor("path")[-1] == [1, 2.5])
+    robot.until(lambda: hits(floor("obstacles")) == {(-1, 2.5)} and floor("path")[-1] == [1, 2.5])
     grids = robot.listen(OccupancyGrid, "beamplan/scene")
     markers = robot.listen(MarkerArray, "beamplan/plan/scene")
     robot.until(lambda: grids and markers)
@@ -161,15 +166,15 @@ def a_scan_is_placed_by_the_pose_that_came_nearest_to_it(robot):
     floor, robot.state = floors(robot), [0.0, 0.0, 0.0]
     scans = robot.publisher(LaserScan, "scan", best_effort(1))
     scan = LaserScan(ranges=[2.0], angle_increment=1.0, range_max=3.0)
-    robot.until(lambda: scans.publish(scan) or floor("obstacles") == [[2, 0]])
+    robot.until(lambda: scans.publish(scan) or hits(floor("obstacles")) == {(2, 0)})
     scan.ranges, robot.state = [2.5], None
     robot.spin(1.0)
     scans.publish(scan)
     robot.state = [0.0, 0.0, math.pi / 2]
-    robot.until(lambda: floor("obstacles") == [[0, 2.5]])
+    robot.until(lambda: (0, 2.5) in hits(floor("obstacles")))
     robot.state = [0.0, 0.0, math.pi]  # A later pose leaves it where it is.
     robot.spin(0.3)
-    assert floor("obstacles") == [[0, 2.5]]
+    assert hits(floor("obstacles")) - {(2, 0)} == {(0, 2.5)}  # The first may be remembered.
 
 
 @scenario(constraints=["clearance(state_0, state_1) > 0.01"], autostart=False)
