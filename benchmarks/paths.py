@@ -1,7 +1,8 @@
 """Following a path on a base with lag, delay and a weak wheel.
 
 python benchmarks/paths.py compare FOLDER    # Needs: pip install pytorch-mppi
-python benchmarks/paths.py adapt FOLDER      # The lag doubles, and the base trains on its own runs.
+python benchmarks/paths.py change FOLDER     # The base changes in mid-run. Draws FOLDER/change.png.
+python benchmarks/paths.py retrain FOLDER    # The lag doubles, and the base trains on its own runs.
 
 FOLDER keeps the logs and the models. The other controllers are tuned on paths of their own: first
 to come within 3% of the search's speed, and then for the least error.
@@ -11,17 +12,20 @@ import argparse
 import math
 import subprocess
 import sys
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 import torch
+from matplotlib.figure import Figure
 from speed import next_windows
 
 from beamplan_ros import Planner, SearchSettings
 from beamplan_ros.control.run_recorder import RunRecorder, RunRow
 from beamplan_ros.models.checkpoint import load_model
+from beamplan_ros.plot_style import MUTED, PLAN, REAL, house_style
 from beamplan_ros.search.plan import Situation
 from beamplan_ros.search.request import window_of
 from beamplan_ros.sim.base import Base, joystick
@@ -34,11 +38,13 @@ SETTINGS = SearchSettings(objective="cost", cost="path_remaining(x, y) + 10 * pa
 SPACING, LENGTH, SHARPEST = 0.01, 15.0, 1.2  # Of a path, in metres and in radians a metre.
 NEAR_SPACING = 0.03  # Of the points that MPPI measures from.
 TUNING, JUDGED, RECORDED = range(100, 102), range(10), range(200, 300)
+PURSUIT = {"look_ahead": [0.5, 0.7, 1.0, 1.3, 1.6, 2.0], "gain": [0.75, 1, 1.5, 2, 3, 4]}
+BEFORE_S, AFTER_S = 10, 25  # Of a run in which the base changes.
 
 
-def winding_path(seed):
+def winding_path(seed, length=LENGTH):
     """Return points [K, 2] from the origin along x, whose curvature changes every 1.5 m."""
-    along, knots = np.arange(0, LENGTH, SPACING), np.arange(0, LENGTH + 1, 1.5)
+    along, knots = np.arange(0, length, SPACING), np.arange(0, length + 1, 1.5)
     curvatures = np.random.default_rng(seed).uniform(-SHARPEST, SHARPEST, len(knots)) * (knots > 0)
     heading = np.interp(along, knots, curvatures).cumsum() * SPACING
     return np.c_[np.cos(heading), np.sin(heading)].cumsum(axis=0) * SPACING
@@ -63,15 +69,15 @@ def drive(controller, robot, seeds):
     return math.sqrt(np.mean(np.square(errors))), travelled / len(errors) / DT
 
 
-def search(model, watch=lambda state, command, starts: None):
-    planner = Planner.load(model, SETTINGS, "cpu")
+def search(model, watch=lambda state, command: None, adapt=True):
+    planner = Planner.load(model, replace(SETTINGS, adapt=adapt), "cpu")
 
     def controller(path):
-        planner.reset()
+        planner.reset(adaptation=True)
 
         def command(state, ahead):
             action = planner.step(state, path=path).action
-            watch(state, action, len(ahead) == len(path))
+            watch(state, action)
             return action
 
         return command
@@ -177,10 +183,9 @@ def compare(folder):
     model = first_model(folder)
     speed = report("beamplan", search(model))
     speeds = [round(float(min(speed * it, TOP_SPEEDS[0])), 3) for it in (1.03, 1.1)]
-    pursuit = {"look_ahead": [0.5, 0.7, 1.0, 1.3, 1.6, 2.0], "gain": [0.75, 1, 1.5, 2, 3, 4]}
     sampling = {"horizon": [15, 25], "weight": [1, 5], "temperature": [0.1, 1], "noise": [0.1, 0.3]}
     for name, make, grid in (
-        ("pure pursuit", pure_pursuit, pursuit),
+        ("pure pursuit", pure_pursuit, PURSUIT),
         ("MPPI, kinematic", partial(mppi, None), sampling),
         ("MPPI, learned", partial(mppi, load_model(model)), sampling),
     ):
@@ -188,22 +193,47 @@ def compare(folder):
         report(f"{name} ({how})", controller)
 
 
-def adapt(folder):
+def errors_through_a_change(controller, seed):
+    """Return the distance from the path at each tick. The lag doubles, and the pull reverses."""
+    base, path, at, errors = Cart(), winding_path(seed, 2.5 * LENGTH), 0, []
+    (state, _), command = base.reset(seed=seed), controller(path)
+    for tick in range(round((BEFORE_S + AFTER_S) / DT)):
+        if tick == round(BEFORE_S / DT):
+            base.lag *= 2
+            base.strengths = base.strengths[::-1]
+        state, *_ = base.step(command(state, path[at:]))
+        at += np.hypot(*(path[at : at + 100] - base.pose[:2]).T).argmin()
+        errors.append(math.dist(path[at], base.pose[:2]))
+    return errors
+
+
+def change(folder):
+    model, figure = first_model(folder), Figure(figsize=(7, 3), layout="constrained")
+    pursuit, _ = tuned(pure_pursuit, 0.78, speed=[0.84, TOP_SPEEDS[0]], **PURSUIT)
+    seconds = np.arange(-BEFORE_S, AFTER_S, DT) + DT
+    with house_style():
+        axes = figure.subplots()
+        for name, controller, colour in (
+            ("tuned pure pursuit", pursuit, MUTED),
+            ("the trained model", search(model, adapt=False), REAL),
+            ("learning while it runs", search(model), PLAN),
+        ):
+            squares = np.square([errors_through_a_change(controller, it) for it in JUDGED])
+            axes.semilogy(seconds, 1e3 * np.sqrt(squares.mean(axis=0)), color=colour, label=name)
+            for start, end in ((-8, 0), (0, 5), (5, 10), (10, AFTER_S)):
+                error = np.sqrt(squares[:, (start < seconds) & (seconds <= end)].mean())
+                print(f"{name}, {start} to {end} s: {1e3 * error:.1f} mm RMS", flush=True)
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.set(xlabel="seconds from the change", title="distance from the path (mm RMS)")
+        figure.legend(loc="outside upper right", ncols=3)
+        figure.savefig(folder / "change.png", dpi=90)
+
+
+def retrain(folder):
     first, changed = first_model(folder), partial(Cart, lag=2 * Cart().lag)
-    model, monitor, history = load_model(first), ModelErrorMonitor(), []
-    recorder = RunRecorder(folder / "runs", model.info, DT)
-
-    def monitored(state, command, starts):
-        history[:] = [] if starts else history[1 - SETTINGS.context_size :]
-        monitor.add(Situation(state, [*history]))
-        history.append(Transition(state, command, None))
-
-    for name, robot in (("as logged", Cart), ("lag doubled", changed)):
-        report(name, search(first, monitored), robot)
-        print(f"  prediction_error_ratio: {monitor.ratio(model):.2f}")
-
-    rows = []
-    controller = search(first, lambda state, command, _: rows.append((state, command)))
+    recorder, rows = RunRecorder(folder / "runs", load_model(first).info, DT), []
+    report("the trained model", search(first, adapt=False), changed)
+    controller = search(first, lambda *row: rows.append(row))
     for seed in RECORDED:
         begun = len(rows)
         drive(controller, changed, [seed])
@@ -220,11 +250,12 @@ def adapt(folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("what", choices=("compare", "adapt"))
+    works = {it.__name__: it for it in (compare, change, retrain)}
+    parser.add_argument("what", choices=works)
     parser.add_argument("folder", type=Path)
     arguments = parser.parse_args()
     torch.set_num_threads(1)
-    {"compare": compare, "adapt": adapt}[arguments.what](arguments.folder)
+    works[arguments.what](arguments.folder)
 
 
 if __name__ == "__main__":

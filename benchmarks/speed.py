@@ -1,7 +1,9 @@
 """Plan times through `Planner`, at the full settings and on one core. Run it on a quiet machine.
 
 python benchmarks/speed.py turns CHECKOUT   # In turns with another checkout of this project.
-python benchmarks/speed.py scene            # With a scan, and with a map.
+python benchmarks/speed.py scene            # With a scan's points, and with a map.
+python benchmarks/speed.py drive            # By laser to one goal after another, and then far away.
+python benchmarks/speed.py adapt            # What learning while it runs adds to a plan.
 python benchmarks/speed.py busy             # Beside one busy process.
 python benchmarks/speed.py multiplies       # Needs: pip install pytorch-mppi
 """
@@ -13,12 +15,13 @@ import subprocess
 import sys
 import tempfile
 import time
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from beamplan_ros import Planner, SearchSettings
+from beamplan_ros import Planner, Scan, SearchSettings
 from beamplan_ros.models.checkpoint import load_model, save_model
 from beamplan_ros.models.synthetic import random_model
 
@@ -119,6 +122,60 @@ def scene():
         print(f"{name}: p50 {np.median(found):.1f} ms, p99 {np.percentile(found, 99):.1f} ms")
 
 
+def drive():
+    from beamplan_ros.sim.base import Navigation
+
+    room, found = Navigation(), []
+    state, _ = room.reset(seed=0)
+    planner = Planner.from_config(ROOT / "config/navigation.yaml")
+
+    def laser(pose, ranges):
+        origin = pose[:2] + room.laser_mount[0] * np.array([np.cos(pose[2]), np.sin(pose[2])])
+        return Scan(origin, pose[2] + np.radians(np.arange(360)), ranges, *room.laser_range[::-1])
+
+    for tick in range(1000):
+        scan, began = laser(room.pose, room.ranges()), time.perf_counter()
+        plan = planner.step(state, goal=[*room.goal[:2], *[None] * 6], scan=scan)
+        found.append(1e3 * (time.perf_counter() - began))
+        state, *_ = room.step(plan.action)
+        if plan.reached:
+            room.reset(seed=tick)
+    p50, p99, worst = np.percentile(found, [50, 99, 100])
+    print(f"a scan of 360 beams: p50 {p50:.1f} ms, p99 {p99:.1f} ms, worst {worst:.1f} ms")
+
+    planner = Planner.load("turtlebot", SearchSettings(16, footprint=0.105))
+    corridor = 1 / np.abs(np.sin(np.radians(np.arange(360)))).clip(min=0.01)
+    tracemalloc.start()
+    for tick in range(2001):
+        pose = np.array([tick / 2, 0, 0])
+        state = [pose[0], 0, 1, 0, 0, 0, 0, 0]
+        planner.step(state, goal=[2000, 0, *[None] * 6], scan=laser(pose, corridor))
+        if tick in (200, 2000):
+            size = tracemalloc.get_traced_memory()[0] / 2**20
+            print(f"after {pose[0]:.0f} m of a corridor: {size:.2f} MiB of arrays and objects")
+
+
+def adapt():
+    """A changed base, planned for in turns with and without the correction."""
+    from beamplan_ros.sim.base import Base
+
+    planners = [Planner.load("turtlebot", SearchSettings(adapt=it)) for it in (False, True)]
+    base, found = Base(lag=0.5, weak_wheel=0.3), [[], []]
+    state, _ = base.reset(seed=0)
+    given = {"goal": [0.0, 0.0, *[None] * 6]}
+    for tick in range(2000):
+        if tick % 50 == 0:
+            given["goal"][:2] = base.pose[:2] + 3 * np.array([np.cos(tick), np.sin(tick)])
+        for index in (0, 1) if tick % 2 else (1, 0):
+            began = time.perf_counter()
+            action = planners[index].step(state, **given).action
+            found[index].append(1e3 * (time.perf_counter() - began))
+        given["applied_action"] = action
+        state, *_ = base.step(action)
+    frozen, adapting = np.median(found, axis=1)
+    print(f"{adapting:.2f} ms against {frozen:.2f} ms: {adapting / frozen - 1:+.1%}")
+
+
 @torch.no_grad()
 def multiplies():
     """The shipped hopper's, against torch's matrix product, and against pytorch-mppi."""
@@ -157,7 +214,7 @@ def next_windows(model, windows, commands):
 
 
 def main():
-    works = {it.__name__: it for it in (turns, scene, busy, multiplies)}
+    works = {it.__name__: it for it in (turns, scene, drive, adapt, busy, multiplies)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("what", choices=[*works, "one"])
     parser.add_argument("arguments", nargs="*")

@@ -29,7 +29,8 @@ class Base(gymnasium.Env):
     def __init__(
         self, lag: float = 0.2, delay: int = 0, weak_wheel: float = 0.02, pace: float = 1.0
     ) -> None:
-        self.lag, self._delay, self._strengths = lag, delay, np.array([1 - weak_wheel, 1])
+        self.lag = lag
+        self.strengths = np.array([1 - weak_wheel, 1])  # Of the left wheel and the right.
         self.top_speeds = TOP_SPEEDS * [pace, 1]
         self.action_space = gymnasium.spaces.Box(
             -self.top_speeds, self.top_speeds, dtype=np.float64
@@ -45,7 +46,7 @@ class Base(gymnasium.Env):
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict]:
         self._commands.append(np.clip(action, -self.top_speeds, self.top_speeds))
         forward, turn = self._commands.popleft()
-        wanted = (forward + np.array([-1, 1]) * turn * _TRACK / 2) / _WHEEL_RADIUS * self._strengths
+        wanted = (forward + np.array([-1, 1]) * turn * _TRACK / 2) / _WHEEL_RADIUS * self.strengths
         dt = self.dt / _SUBSTEPS
         for _ in range(_SUBSTEPS):
             self._wheels += (wanted - self._wheels) * -math.expm1(-dt / self.lag)
