@@ -1,7 +1,8 @@
 """Learning while the robot runs: a linear correction of `compact`'s dynamics. This needs no torch.
 
 Each finished transition measures the model's error. Recursive least squares fits those errors on
-the inputs of the dynamics' linear part. Errors are counted in typical steps.
+the inputs of the dynamics' linear part. Errors are counted in typical steps. While they surprise
+it, its covariance returns towards the prior, so it learns a change fast and never winds up.
 """
 
 from collections import deque
@@ -17,18 +18,19 @@ if TYPE_CHECKING:
     from beamplan_ros.models.model import Model
 
 CHANGED_ROBOT = 1.5  # Times the prediction error in training. An unchanged robot stays below it.
-_RIDGE = 0.3  # Ticks' worth of belief that the trained model is right.
-_FORGETTING = 0.05  # Of what is known along a new tick's features. Other directions keep theirs.
+# A weight's prior variance: for any feature, and on top for the offset and for one that alone
+# moves a value. A load or wear mostly scales an effect that the trained model already has.
+_PRIOR = 0.1, 10.0
+_FORGETTING = 0.001, 0.05  # Of the way back to the prior in a tick: at the least, and at the most.
+_SURPRISING = 4.0  # Times the squared error in training. From there on, it forgets faster.
 _LARGEST_SURPRISE = 1.0  # Steps. One tick teaches no more than this.
 _JUMP = 6.0  # Steps. A larger error is a jump of the state, such as a relocalisation.
 _LARGEST_WEIGHTS = 3.0  # Steps for a standard deviation of the features: the correction's bound.
 _UNDONE_TICKS = 4  # A stall shows so late, and what the ticks before it taught is taken back.
 _STILL = 0.15  # Of a step, or of the predicted change: as good as no motion.
 _COMMANDED = 0.2  # Of an action's largest size: the robot was asked to move.
-_RESTING_TICKS = (
-    15  # Of one rest that are learned from. Any more would only fit the sensors' noise.
-)
-_RECENT_TICKS = 15  # Over which the two models' errors are compared.
+_RESTING_TICKS = 15  # Of one rest that are learned from. More would only fit the sensors' noise.
+_RECENT_TICKS = 8  # Over which the two models' errors are compared.
 _BETTER = 0.7  # Of the trained model's squared error. A smaller gain is within the noise.
 _PAST_COMMANDS = 3  # As in window.py, which needs torch.
 _REPORTED_TICKS = 300
@@ -44,7 +46,7 @@ class ErrorRatios(NamedTuple):
 
 class _Fit(NamedTuple):
     weights: np.ndarray  # [F + 1, N]
-    information: np.ndarray  # [F + 1, F + 1]
+    covariance: np.ndarray  # [F + 1, F + 1]
     squares: np.ndarray  # [2, N]: the recent errors of the trained model, and of the corrected.
 
 
@@ -62,6 +64,9 @@ class Adaptation:
         self._unread = np.logical_not(profile.dynamics_inputs)
         largest = np.abs(tensors["bins.centres"][info.layout.action_slots]).max(axis=1)
         self._least_action = _COMMANDED * largest
+        squares = np.square(tensors["weights.dynamics.line"] / self._steps)[:, ~self._unread]
+        shares = (squares / squares.sum(axis=0).clip(min=1e-9)).max(axis=1, initial=0)
+        self._prior = np.diag(_PRIOR[0] + _PRIOR[1] * np.append(shares, 1))
         self._history: deque[Transition] = deque(maxlen=info.context_size)
         self.forget()
 
@@ -74,7 +79,7 @@ class Adaptation:
         size = self._dynamics.size + 1
         self.correction: np.ndarray | None = None
         squares = np.square([self._typical_errors] * 2)
-        self._fit = _Fit(np.zeros((size, len(self._steps))), _RIDGE * np.eye(size), squares)
+        self._fit = _Fit(np.zeros((size, len(self._steps))), self._prior, squares)
         self._errors: deque[np.ndarray] = deque(maxlen=_REPORTED_TICKS)
         self.interrupt()
 
@@ -160,14 +165,14 @@ class Adaptation:
         # A tick on which the two models agree does not say which is better.
         telling = np.minimum(np.square(added / self._typical_errors), 1) / _RECENT_TICKS
         squares = fit.squares + telling * (np.square([error, error - added]) - fit.squares)
-        # Directional forgetting, so that a long straight loses nothing about turning.
-        known = fit.information @ features
-        forgotten = known[:, None] * (_FORGETTING / (features @ known) * known)
-        information = fit.information + features[:, None] * features - forgotten
-        surprise = (error - added).clip(-_LARGEST_SURPRISE, _LARGEST_SURPRISE)
-        weights = fit.weights + np.linalg.solve(information, features)[:, None] * surprise
+        excess = np.square((error - added) / self._typical_errors).mean() / _SURPRISING - 1
+        forgetting = np.clip(excess * _FORGETTING[1], *_FORGETTING)
+        covariance = fit.covariance + forgetting * (self._prior - fit.covariance)
+        spread = covariance @ features
+        gain = spread[:, None] / (1 + features @ spread)
+        weights = fit.weights + gain * (error - added).clip(-_LARGEST_SURPRISE, _LARGEST_SURPRISE)
         weights /= np.maximum(np.sqrt(np.square(weights).sum(axis=0)) / _LARGEST_WEIGHTS, 1)
-        return _Fit(weights, information, squares)
+        return _Fit(weights, covariance - gain * spread, squares)
 
 
 def adaptation_of(model: "Model") -> Adaptation | None:
