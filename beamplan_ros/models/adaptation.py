@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from beamplan_ros.models.angles import nearest
 from beamplan_ros.models.info import ModelInfo
 from beamplan_ros.tokens import Transition
 
@@ -58,6 +59,9 @@ class Adaptation:
         profile = info.profile
         self._profile = profile
         self._dynamics = _Dynamics(tensors)
+        self._jacobian = (
+            _Network(tensors, "weights.dynamics.jacobian.") if profile.dependents else None
+        )
         self._steps = np.array(profile.typical_step)
         self._typical_errors = np.array(profile.typical_errors)
         self._relative = np.array(profile.relative)
@@ -109,10 +113,21 @@ class Adaptation:
             return None
         states = np.array([state, *(it.state for it in history)])
         commands = np.array([it.action for it in history])
-        changes = states[:-1] - states[1:]
+        profile = self._profile
+        commands = (
+            nearest(commands, profile.paired_command(states[1]), profile.command_periods)
+            if profile.periods
+            else commands
+        )
+        changes = nearest(states[:-1] - states[1:], 0, profile.state_periods)
         features, predicted = self._dynamics(
             states[1] - self._profile.origin, changes[1:], commands
         )
+        if jacobian := self._jacobian:
+            # From the sources' measured change: a plan's Jacobian is given their corrected one.
+            _, derivatives = jacobian.run(states[1] - profile.origin)
+            derivatives = (derivatives * jacobian.own["scale"]).reshape(-1, len(profile.sources))
+            predicted[profile.dependents] += derivatives @ changes[0, profile.sources]
         error = (changes[0] - predicted) / self._steps
         added = 0.0 if self.correction is None else features @ self.correction / self._steps
         self._errors.append(np.array([error, error - added]))
@@ -183,19 +198,36 @@ def adaptation_of(model: "Model") -> Adaptation | None:
     return Adaptation.of(model.info, {**weights, "bins.centres": model.tokenizer.centres})
 
 
-class _Dynamics:
-    """`compact_networks.Dynamics` for one row, in NumPy."""
+class _Network:
+    """`Features` and then an MLP, for one row, in NumPy."""
 
-    def __init__(self, tensors: Mapping[str, np.ndarray]) -> None:
-        prefix = "weights.dynamics."
+    def __init__(self, tensors: Mapping[str, np.ndarray], prefix: str) -> None:
         own = {k.removeprefix(prefix): v.astype(float) for k, v in tensors.items() if prefix in k}
-        self._own = own
+        self.own = own
         self._layers = [
             (own[name].T, own[name.replace("weight", "bias")])
             for name in sorted(own)
             if name.startswith("net.") and name.endswith("weight")
         ]
-        self.size = len(own["line"])
+
+    def run(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the features and the outputs."""
+        own = self.own
+        features = inputs @ own["features.weight"] + own["features.bias"]
+        features = np.minimum(np.maximum(features, own["features.low"]), own["features.high"])
+        output = hidden = features
+        for weight, bias in self._layers:
+            output = hidden @ weight + bias
+            hidden = np.maximum(output, 0)
+        return features, output
+
+
+class _Dynamics(_Network):
+    """`compact_networks.Dynamics` without its Jacobian."""
+
+    def __init__(self, tensors: Mapping[str, np.ndarray]) -> None:
+        super().__init__(tensors, "weights.dynamics.")
+        self.size = len(self.own["line"])
 
     def __call__(
         self, state: np.ndarray, changes: np.ndarray, commands: np.ndarray
@@ -204,16 +236,11 @@ class _Dynamics:
 
         changes: [c - 1, N], up to the state. commands: [c, M], from it on. The newest come first.
         """
-        own = self._own
+        own = self.own
         past = commands[1:][:_PAST_COMMANDS]
         memory = (self.size - past.size - commands[0].size) // len(state) - 1
         inputs = np.concatenate([state, changes[:memory].ravel(), past.ravel(), commands[0]])
-        features = inputs @ own["features.weight"] + own["features.bias"]
-        features = np.minimum(np.maximum(features, own["features.low"]), own["features.high"])
-        output = hidden = features
-        for weight, bias in self._layers:
-            output = hidden @ weight + bias
-            hidden = np.maximum(output, 0)
+        features, output = self.run(inputs)
         left, right = (features @ own["factors"]).reshape(2, -1)
         change = features @ own["line"] + own["intercept"] + left * right
         return np.append(features, 1), change + output * own["residual_scale"]

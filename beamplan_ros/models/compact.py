@@ -9,11 +9,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from beamplan_ros.models.bf16 import InBf16
-from beamplan_ros.models.compact_networks import Batch, Dynamics, Policy, RewardHead
+from beamplan_ros.models.compact_networks import Batch, Dynamics, Jacobian, RewardHead
 from beamplan_ros.models.decoder import Continuations
 from beamplan_ros.models.info import ModelInfo
+from beamplan_ros.models.laplace import PeakedBins
 from beamplan_ros.models.mlp import mlp
 from beamplan_ros.models.model import LOSS_NAMES, Model
+from beamplan_ros.models.policy import MixturePolicy, Policy
 from beamplan_ros.models.rollouts import (
     Caution,
     Limit,
@@ -24,6 +26,7 @@ from beamplan_ros.models.rollouts import (
     Tick,
     Violates,
 )
+from beamplan_ros.models.softmax_policy import SoftmaxPolicy
 from beamplan_ros.models.window import WindowLayout
 from beamplan_ros.tokens import Tokenizer, Transition
 
@@ -38,6 +41,7 @@ LOG_STD_BOUND = 1.0
 class Compact(Model, kind="compact"):
     """`memory` is how many of the state's past changes the networks read.
 
+    `modes` is how many the policy has. Format 2 has none, and a softmax in their place.
     `error_net`, if there is one, is fitted to the dynamics' errors once the others are trained.
     """
 
@@ -59,19 +63,31 @@ class Compact(Model, kind="compact"):
         memory: int,
         dynamics_layers: int = 2,
         error_width: int = 0,
+        modes: int = 0,
     ) -> None:
         super().__init__(info, tokenizer)
         if not memory < info.context_size > 1:
             raise ValueError("its context is too short")
         if dynamics_layers not in (2, 3):
             raise ValueError("its dynamics have neither two layers nor three")
-        layout = self.layout
-        self._dynamics_layers, widths = dynamics_layers, [dynamics_width] * dynamics_layers
+        layout, profile = self.layout, self.profile
+        self._dynamics_layers = dynamics_layers
         self.window = WindowLayout(layout.state_dim, layout.action_dim, memory, info.context_size)
-        self.dynamics = Dynamics(self.window, widths, tokenizer.edges[layout.state_slots])
+        state_bins, outcome_bins = (
+            PeakedBins(tokenizer.edges[slots], truncated=not modes)
+            for slots in (layout.state_slots, slice(layout.reward_slot, None))
+        )
+        jacobian = None
+        if profile.dependents:
+            jacobian = Jacobian(layout.state_dim, profile.sources, profile.dependents)
+        widths = [dynamics_width] * dynamics_layers
+        self.dynamics = Dynamics(self.window, widths, state_bins, jacobian)
         self.correction_size = len(self.dynamics.line) + 1
-        self.policy = Policy(self.window, width, tokenizer, layout.action_slots)
-        self.outcome = RewardHead(self.window, outcome_width, tokenizer.edges[layout.reward_slot :])
+        shape = self.window, width, tokenizer, layout.action_slots
+        self.policy: Policy = (
+            MixturePolicy(*shape, modes) if modes else SoftmaxPolicy(*shape, profile.relative)
+        )
+        self.outcome = RewardHead(self.window, outcome_width, outcome_bins)
         features = self.window.observed + layout.action_dim
         self.error_net = mlp(features, error_width, error_width, 1) if error_width else None
         for name in ("logged_actions", "typical_action_change"):  # Training measures these.
@@ -135,13 +151,13 @@ class Compact(Model, kind="compact"):
         dynamics, policy, layout = self.dynamics, self.policy, self.layout
         state, action, rest = asked.split([layout.state_dim, layout.action_dim, 2], dim=2)
         changes = dynamics(batch.windows, batch.commands)
-        hidden = policy.net(policy.features(batch.windows[:, : self.window.observed]) + batch.noise)
-        absolute, actions = policy(hidden, batch.targets[:, layout.action_slots])
-        absolute = absolute.gather(2, action.transpose(0, 2)).transpose(0, 2)
+        hidden = policy.hidden(batch.windows, batch.noise)
+        logged = batch.targets[:, layout.action_slots]
+        action_log_probs, action_losses = policy(hidden, batch.actions, logged, action)
         outcomes, end_logits = self.outcome(batch.windows, batch.commands).split([2, 1], dim=1)
         log_probs = [
             dynamics.bins.log_prob(changes, state),
-            policy.bins.log_prob(actions, action).where(self.relative, absolute),
+            action_log_probs,
             self.outcome.bins.log_prob(outcomes, rest),
         ]
 
@@ -154,7 +170,7 @@ class Compact(Model, kind="compact"):
         # An absolute error places a peak at the median, which outliers and rare waits leave alone.
         losses = [
             (changes - batch.changes).abs() / dynamics.residual_scale,
-            (actions - batch.actions).abs() / policy.action_scale * self.relative + normal_loss,
+            action_losses + normal_loss,
             ((outcomes - batch.outcomes) / self.outcome.scale[:2]).square(),
             functional.binary_cross_entropy_with_logits(end_logits, batch.ends, reduction="none"),
         ]
@@ -192,7 +208,10 @@ class CompactRollouts(Rollouts):
     def __init__(self, model: Compact, options: Options) -> None:
         self.model = model
         self.options = options
-        self.heads = Heads(model)
+        self.actions = model.policy.decoder()
+        parts = model.dynamics, model.policy, model.outcome
+        # [D, V, V]: log-probabilities for each slot and peak.
+        self.tables = torch.cat([it.bins.tables() for it in parts]).detach()
 
     def start(self, window: Tensor, limit: Limit) -> None:
         """It also takes a window for each of several rows [rows, W]."""
@@ -218,7 +237,7 @@ class CompactRollouts(Rollouts):
 
     def propose(self, parents: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         model, caution = self.model, self.options.caution
-        mean, std = model.policy.normal(self.heads.begin_action(self.windows))
+        mean, std = model.policy.normal(model.policy.hidden(self.windows))
         unusual = std.log().mean(dim=1) - model.profile.typical_log_std
         costs = unusual.clamp_(-LOG_STD_BOUND, LOG_STD_BOUND).mul_(caution.std)
         mean, std, costs = (it.index_select(0, parents) for it in (mean, std, costs))
@@ -251,42 +270,6 @@ class CompactRollouts(Rollouts):
         return CompactDecoder(self, violates)
 
 
-class Heads:
-    """A model's output heads, with all that depends on the weights alone worked out once."""
-
-    def __init__(self, model: Compact) -> None:
-        self._model, policy = model, model.policy
-        # [D, V, V]: log-probabilities for each slot and peak. An absolute command's go unused.
-        self.tables = torch.cat(
-            [it.bins.tables() for it in (model.dynamics, policy, model.outcome)]
-        ).detach()
-        self.token_inputs = policy.scaled_actions[..., None] * policy.token_inputs.detach()[:, None]
-        # For each action token, the weight and the bias of its logits, or of a relative one's peak.
-        self.layers = policy.heads.frozen()
-        for index in np.flatnonzero(model.profile.relative):
-            peak = (
-                it.detach()[index, None] * policy.action_scale[index]
-                for it in policy.peaks.parameters()
-            )
-            self.layers[index] = next(peak), next(peak)
-
-    def begin_action(self, windows: Tensor) -> Tensor:
-        """Return the policy's hidden state [rows, 64] before an action's first token."""
-        policy = self._model.policy
-        return policy.net(policy.features(windows[:, : self._model.window.observed]))
-
-    def action_log_probs(self, hidden: Tensor, index: int) -> Tensor:
-        """Return a new tensor [rows, V] for the action's token `index`."""
-        model, outputs = self._model, functional.linear(hidden.relu(), *self.layers[index])
-        if not model.profile.relative[index]:
-            return outputs.log_softmax(dim=1)
-        peaks = torch.bucketize(outputs[:, 0], model.policy.bins.edges[index], right=True)
-        return self.tables[model.layout.state_dim + index].index_select(0, peaks)
-
-    def after_token(self, hidden: Tensor, index: int, tokens: Tensor) -> Tensor:
-        return self.token_inputs[index].index_select(0, tokens).add_(hidden)
-
-
 class CompactDecoder(PlanDecoder):
     """From a window [W] on: the action's tokens, the reward's, and then the next state's.
 
@@ -297,7 +280,7 @@ class CompactDecoder(PlanDecoder):
     def __init__(self, rollouts: CompactRollouts, violates: Violates | None) -> None:
         self._rollouts = rollouts
         self._model = model = rollouts.model
-        self._heads = rollouts.heads
+        self._actions = rollouts.actions
         self._layout = model.layout
         self._violates = violates
         self._windows = rollouts.windows
@@ -305,7 +288,7 @@ class CompactDecoder(PlanDecoder):
         self._tokens = self._windows.new_zeros((1, model.layout.size), dtype=torch.long)
         self._slot = model.layout.state_dim
         self._origin: Tensor | None = None
-        self._hidden = self._heads.begin_action(self._windows)
+        self._context = self._actions.begin(model.policy.hidden(self._windows))
 
     def ticks(self, rows: Tensor, tokens: Tensor) -> list[Tick]:
         rollouts, model, layout, found = self._rollouts, self._model, self._layout, []
@@ -320,11 +303,11 @@ class CompactDecoder(PlanDecoder):
         return found
 
     def log_probs(self) -> Tensor:
-        layout, slot, heads = self._layout, self._slot, self._heads
+        layout, slot = self._layout, self._slot
         if not layout.state_dim <= slot < layout.reward_slot:
             index = slot if slot < layout.state_dim else slot - layout.action_dim
-            return heads.tables[slot].index_select(0, self._to_rows(self._peaks[index]))
-        log_probs = heads.action_log_probs(self._hidden, slot - layout.state_dim)
+            return self._rollouts.tables[slot].index_select(0, self._to_rows(self._peaks[index]))
+        log_probs = self._actions.log_probs(self._context, slot - layout.state_dim)
         if self._violates and slot == layout.state_dim:
             log_probs = log_probs.where(self._live[:, None], -torch.inf)
         return log_probs
@@ -333,7 +316,7 @@ class CompactDecoder(PlanDecoder):
         self._tokens = self._tokens.index_select(0, rows)
         self._origin = rows if self._origin is None else self._origin.index_select(0, rows)
         if self._layout.state_dim <= self._slot < self._layout.reward_slot - 1:
-            self._hidden = self._hidden.index_select(0, rows)
+            self._context = self._context.index_select(0, rows)
 
     def append(self, tokens: Tensor) -> None:
         layout, slot = self._layout, self._slot
@@ -344,7 +327,8 @@ class CompactDecoder(PlanDecoder):
         elif self._slot == layout.reward_slot:
             self._finish_action()
         elif layout.state_dim <= slot < layout.reward_slot:
-            self._hidden = self._heads.after_token(self._hidden, slot - layout.state_dim, tokens)
+            index = slot - layout.state_dim
+            self._context = self._actions.after_token(self._context, index, tokens)
 
     def _finish_action(self) -> None:
         model = self._model
@@ -361,7 +345,8 @@ class CompactDecoder(PlanDecoder):
         changes = self._model.decode(self._tokens, self._layout.state_slots)
         context_size = self._rollouts.options.context_size
         self._windows = self._model.window.slide(windows, commands, changes, context_size)
-        self._hidden, self._origin = self._heads.begin_action(self._windows), None
+        self._context = self._actions.begin(self._model.policy.hidden(self._windows))
+        self._origin = None
         if self._violates:
             violating = self._violates(self._model.window.state(self._windows), commands)
             self._live = ~violating | violating.all()

@@ -1,25 +1,22 @@
-"""The networks of `compact`, which read numbers and predict tokens.
+"""The networks of `compact` beside its policy. They read numbers and predict tokens.
 
 A state token is a bin of a value's change. An action token is a bin of an *action*: the command
 itself or, for a relative command, its change from the last one.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from beamplan_ros.models.bin_table import BinHeads
 from beamplan_ros.models.features import Features
 from beamplan_ros.models.laplace import PeakedBins
 from beamplan_ros.models.mlp import mlp
 from beamplan_ros.models.window import WindowLayout
-from beamplan_ros.tokens import Tokenizer
 
-ACTION_WIDTH = 64
+_JACOBIAN_WIDTH = 64
 _RARE = -6.0  # A logit.
-LOG_STDS = (-4.0, 1.0)  # The bounds of an action's, at unit scale.
 
 
 class Batch(NamedTuple):
@@ -36,6 +33,33 @@ class Batch(NamedTuple):
     ends: Tensor  # [rows, 1]: 1.0 where the task ended.
 
 
+class Jacobian(nn.Module):
+    """For values that are functions of others, as an arm's tip is of its joints.
+
+    A network reads the sources, and predicts each dependent's derivative by each. So a dependent
+    moves rightly in directions that the logs never took from there, and rests when its sources do.
+    """
+
+    sources: Tensor  # [S]: indices in the state,
+    dependents: Tensor  # and [T].
+    scale: Tensor  # [T * S]
+
+    def __init__(self, state_dim: int, sources: Sequence[int], dependents: Sequence[int]) -> None:
+        super().__init__()
+        size = len(dependents) * len(sources)
+        self.features = Features(state_dim, len(sources))
+        self.net = mlp(len(sources), _JACOBIAN_WIDTH, _JACOBIAN_WIDTH, size)
+        self.register_buffer("scale", torch.ones(size))
+        self.register_buffer("sources", torch.tensor(sources), persistent=False)
+        self.register_buffer("dependents", torch.tensor(dependents), persistent=False)
+
+    def forward(self, states: Tensor, changes: Tensor) -> Tensor:
+        """Map states [rows, N] and their changes [rows, N] to the dependents' changes [rows, T]."""
+        derivatives = self.net(self.features(states)) * self.scale
+        moved = changes.index_select(1, self.sources)[:, None]
+        return (derivatives.unflatten(1, (len(self.dependents), -1)) * moved).sum(dim=2)
+
+
 class Dynamics(nn.Module):
     """A least-squares line and a product of two more, plus a network for what those leave.
 
@@ -48,12 +72,15 @@ class Dynamics(nn.Module):
     factors: Tensor  # [features, 2 * N]
     residual_scale: Tensor  # [N]
 
-    def __init__(self, window: WindowLayout, widths: list[int], edges: np.ndarray) -> None:
+    def __init__(
+        self, window: WindowLayout, widths: list[int], bins: PeakedBins, jacobian: Jacobian | None
+    ) -> None:
         super().__init__()
         size, state_dim = window.size + window.action_dim, window.state_dim
         self.features = Features(size, size)
         self.net = mlp(size, *widths, state_dim)
-        self.bins = PeakedBins(edges)
+        self.jacobian = jacobian
+        self.bins = bins
         self.register_buffer("line", torch.zeros(size, state_dim))
         self.register_buffer("intercept", torch.zeros(state_dim))
         self.register_buffer("factors", torch.zeros(size, 2 * state_dim))
@@ -70,56 +97,12 @@ class Dynamics(nn.Module):
         features = self.features(torch.cat([windows, commands], dim=1))
         line = torch.addmm(intercept, features, weights)
         line = line.addcmul(*(features @ self.factors).chunk(2, dim=1))
-        return torch.addcmul(line, self.net(features), self.residual_scale)
-
-
-class Policy(nn.Module):
-    """Predicts the logs' actions from the state, each token given those before it.
-
-    It reads no past command, or it would only copy the last one. An absolute command may have any
-    distribution. A relative one has one peak of a fixed width: otherwise "no change", being exact,
-    would be likelier than any one of the many ways to move on.
-
-    It also predicts a normal distribution of the whole action, from which `reward` draws. Its mean
-    is free of the noise in the logs, which the likeliest token is not.
-    """
-
-    scaled_actions: Tensor  # [M, V]: each token's action, at unit scale.
-    action_mean: Tensor  # [M]
-    action_scale: Tensor  # [M]
-
-    def __init__(self, window: WindowLayout, width: int, tokenizer: Tokenizer, slots: slice):
-        super().__init__()
-        self.features = Features(window.observed, window.observed)
-        self.net = mlp(window.observed, width, width, ACTION_WIDTH)
-        self.token_inputs = nn.Parameter(torch.randn(window.action_dim, ACTION_WIDTH) * 0.1)
-        self.heads = BinHeads(tokenizer.in_use[slots], ACTION_WIDTH)
-        self.peaks = nn.Linear(ACTION_WIDTH, window.action_dim)
-        self.normal_head = nn.Linear(ACTION_WIDTH, 2 * window.action_dim)
-        self.bins = PeakedBins(tokenizer.edges[slots])
-        centres = torch.from_numpy(tokenizer.centres[slots])
-        scale = centres.std(dim=1, correction=0)
-        scale = torch.where(scale > 0, scale, 1)
-        scaled = (centres - centres.mean(dim=1, keepdim=True)) / scale[:, None]
-        self.register_buffer("scaled_actions", scaled, persistent=False)
-        self.register_buffer("action_mean", centres.mean(dim=1), persistent=False)
-        self.register_buffer("action_scale", scale, persistent=False)
-
-    def normal(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        """Map the hidden state [rows, 64] to the actions' mean and standard deviation [rows, M]."""
-        mean, log_std = self.normal_head(hidden.relu()).chunk(2, dim=1)
-        std = log_std.clamp(*LOG_STDS).exp()
-        return self.action_mean.addcmul(mean, self.action_scale), std * self.action_scale
-
-    def forward(self, hidden: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """Given each token [rows, M] before it, predict each action as absolute and as relative.
-
-        Return log-probabilities [M, rows, V], and the likeliest actions [rows, M].
-        """
-        inputs = self.scaled_actions.gather(1, tokens.T)[..., None] * self.token_inputs[:, None]
-        hidden = (hidden + inputs.cumsum(dim=0) - inputs).relu()  # [M, rows, 64]
-        peaks = torch.baddbmm(self.peaks.bias[:, None, None], hidden, self.peaks.weight[..., None])
-        return self.heads(hidden), peaks[..., 0].T * self.action_scale
+        changes = torch.addcmul(line, self.net(features), self.residual_scale)
+        if self.jacobian is None:
+            return changes
+        # Detached, so that the Jacobian's errors do not bend the sources' own predictions.
+        following = self.jacobian(windows[:, : changes.shape[1]], changes.detach())
+        return changes.index_add(1, self.jacobian.dependents, following)
 
 
 class RewardHead(nn.Module):
@@ -128,12 +111,12 @@ class RewardHead(nn.Module):
     mean: Tensor  # [3]: of what it predicts,
     scale: Tensor  # and its standard deviation.
 
-    def __init__(self, window: WindowLayout, width: int, edges: np.ndarray) -> None:
+    def __init__(self, window: WindowLayout, width: int, bins: PeakedBins) -> None:
         super().__init__()
         features = window.observed + window.action_dim
         self.features = Features(window.size + window.action_dim, features)
         self.net = mlp(features, width, width // 2, 3)
-        self.bins = PeakedBins(edges)
+        self.bins = bins
         self.register_buffer("mean", torch.tensor([0, 0, _RARE]))
         self.register_buffer("scale", torch.ones(3))
 

@@ -14,15 +14,16 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from beamplan_ros.errors import InputError
+from beamplan_ros.models.angles import nearest
 from beamplan_ros.models.profile import RobotProfile
 from beamplan_ros.tokens import TransitionLayout
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SHIPPED = Path(__file__).parent.parent / "pretrained"
 MAX_WIDTH = 2048
 MAX_HEADER_BYTES = 16 * 2**20  # Parsed, JSON can take thirty times its size.
 DEFAULT_ARCHITECTURES = {
-    "compact": {"width": 128, "dynamics_width": 128, "outcome_width": 128, "memory": 0},
+    "compact": {"width": 128, "modes": 4},
     "gpt": {"width": 128, "layers": 4, "heads": 4},
 }
 CHECKSUM = "checksum"  # A tensor, since the order of two keys in the header is not repeatable.
@@ -101,6 +102,11 @@ class ModelInfo:
     @property
     def layout(self) -> TransitionLayout:
         return TransitionLayout(len(self.state_names), len(self.action_names))
+
+    def wrapped_commands(self, commands: np.ndarray) -> np.ndarray:
+        """Return commands [..., M], with each angle that wraps in the range that the logs have."""
+        middle = np.add(self.action_min, self.action_max) / 2
+        return nearest(commands, middle, self.profile.command_periods)
 
     def to_header(self) -> dict[str, str]:
         fields = asdict(self)

@@ -40,14 +40,16 @@ class BinLaplace(NamedTuple):
 class PeakedBins(nn.Module):
     """For each of k dimensions, a peak on the bin of a predicted value.
 
-    A dimension's standard deviation is learned, but is the same in every state. If rest were
-    predicted more sharply than motion, the likeliest plan would be to rest.
+    A dimension's peak has one learned shape in every state. If rest were predicted more sharply
+    than motion, the likeliest plan would be to rest. For the same reason, what lies beyond the end
+    bins is lost. Format 2 is `truncated`: it shares that out, so a peak near an end is higher.
     """
 
     edges: Tensor  # [k, V - 1]
 
-    def __init__(self, edges: np.ndarray) -> None:
+    def __init__(self, edges: np.ndarray, truncated: bool) -> None:
         super().__init__()
+        self._truncated = truncated
         self.register_buffer("edges", torch.from_numpy(edges).clone(), persistent=False)
         self.sharpness = nn.Parameter(torch.zeros(len(edges)))
 
@@ -57,16 +59,17 @@ class PeakedBins(nn.Module):
 
     def log_prob(self, values: Tensor, tokens: Tensor) -> Tensor:
         """Return the log-probabilities [rows, k] of `tokens`, given predicted values [rows, k]."""
-        return self._around(self.peaks(values).T).log_prob(tokens)
+        return self.around(self.peaks(values).T, tokens)
 
     def tables(self) -> Tensor:
         """Return the log-probabilities [k, V, V] for each peak, and then each token."""
         bins = torch.arange(self.edges.shape[1] + 1, device=self.edges.device)
-        return (
-            self._around(bins[:, None, None]).log_prob(bins[:, None]).permute(2, 0, 1).contiguous()
-        )
+        return self.around(bins[:, None, None], bins[:, None]).permute(2, 0, 1).contiguous()
 
-    def _around(self, peaks: Tensor) -> BinLaplace:
+    def around(self, peaks: Tensor, tokens: Tensor) -> Tensor:
+        """Return the log-probabilities [..., k] of `tokens`, given the bins `peaks`."""
         # The factor lets it cover its range within a short training run.
         sharpness = _SHARPEST * (4 * self.sharpness - 2).sigmoid() + 0.01
-        return BinLaplace(peaks.float(), sharpness, self.edges.shape[1] + 1)
+        if self._truncated:
+            return BinLaplace(peaks.float(), sharpness, self.edges.shape[1] + 1).log_prob(tokens)
+        return (sharpness / 2).tanh().log() - sharpness * (tokens - peaks).abs()

@@ -1,8 +1,10 @@
 """What training found out about the robot. The node reads this too, so it needs no torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
+
+from beamplan_ros.models.angles import nearest
 
 MAX_STRIDE = 100
 MAX_STOP_TICKS = 100
@@ -30,6 +32,9 @@ class RobotProfile:
     largest_change: list[float] | None = None  # [M]: of each command in a tick, outliers aside.
     origin: list[float] | float = 0.0  # [N]: from which the networks and `pairing` count states.
     binned_states: bool = False  # The model reads tokens, so a state moves by whole bins.
+    dependents: list[int] = field(default_factory=list)  # State values that are functions
+    sources: list[int] = field(default_factory=list)  # of these, as a tip is of the joints.
+    periods: list[float] | None = None  # [N + M]: of an angle that wraps, and else 0.
 
     @classmethod
     def of_bins(
@@ -59,16 +64,20 @@ class RobotProfile:
             (self.dynamics_inputs, (state_dim,)),
             (self.typical_errors or self.typical_step, (state_dim,)),
             (self.origin or self.typical_step, (state_dim,)),
+            (self.periods or self.typical_step + self.pairing_error, (state_dim + action_dim,)),
             (self.largest_change or self.pairing_error, (action_dim,)),
         ):
             if np.shape(values) != shape or not np.isfinite(values).all():
                 raise ValueError("its robot profile does not match its signals")
         if not all(isinstance(flag, bool) for flag in (*self.relative, *self.dynamics_inputs)):
             raise ValueError("its robot profile has a flag that is neither true nor false")
+        indices = self.sources + self.dependents
+        if len({*indices} & {*range(state_dim)}) < len(indices) or self.dependents == indices != []:
+            raise ValueError("its robot profile names values that the state does not have")
         whole = isinstance(self.stride, int) and 1 <= self.stride <= MAX_STRIDE
         whole &= isinstance(self.stop_ticks, int) and 0 <= self.stop_ticks <= MAX_STOP_TICKS
         weights = self.td_std, self.caution, self.value_weight, abs(self.typical_log_std)
-        sizes = np.array([*self.pairing_error, *weights])
+        sizes = np.array([*self.pairing_error, *weights, *(self.periods or [])])
         if not (
             whole
             and min(self.typical_step + (self.typical_errors or []) + (self.largest_change or []))
@@ -82,6 +91,14 @@ class RobotProfile:
         """The typical step, times this, is the default tolerance of a goal."""
         return self.stride / 3
 
+    @property
+    def state_periods(self) -> list[float] | float:
+        return self.periods[: len(self.typical_step)] if self.periods else 0.0
+
+    @property
+    def command_periods(self) -> list[float] | float:
+        return self.periods[len(self.typical_step) :] if self.periods else 0.0
+
     def paired_command(self, states: np.ndarray) -> np.ndarray:
         """Return the commands [..., M] that the logs pair with states [..., N]."""
         pairing = np.array(self.pairing)
@@ -89,7 +106,7 @@ class RobotProfile:
 
     def error_sizes(self, errors: np.ndarray) -> np.ndarray:
         """Sum up errors [ticks, N] in the next state as root mean squares [N], in typical steps."""
-        # Capped, or an angle that wraps round would outweigh all else.
+        # Capped, or a jump, such as a relocalisation, would outweigh all else.
         return np.sqrt(np.square(errors / self.typical_step).clip(_NO_ERROR**2, 1).mean(axis=0))
 
     def error_ratio(self, errors: np.ndarray) -> float:
@@ -104,4 +121,5 @@ class RobotProfile:
         paired = self.paired_command(state)
         if last is None:
             return paired
-        return np.where(self.relative & (np.abs(last - paired) > self.pairing_error), paired, last)
+        lead = np.abs(nearest(last, paired, self.command_periods) - paired)
+        return np.where(self.relative & (lead > self.pairing_error), paired, last)

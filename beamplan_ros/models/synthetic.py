@@ -7,8 +7,10 @@ import torch
 
 from beamplan_ros.models.checkpoint import build_model
 from beamplan_ros.models.compact import Compact
+from beamplan_ros.models.features import Features
 from beamplan_ros.models.info import DEFAULT_ARCHITECTURES, ModelInfo
 from beamplan_ros.models.model import Model
+from beamplan_ros.models.policy import MixturePolicy
 from beamplan_ros.models.profile import RobotProfile
 from beamplan_ros.tokens import Tokenizer
 
@@ -27,17 +29,20 @@ def random_model(
     has_reward: bool = True,
     seed: int = 0,
     relative: Sequence[int] = (),
+    dependents: Sequence[int] = (),
     **architecture: int,
 ) -> Model:
     """Return a model with random weights, whose signals all run from -1 to 1.
 
     Each of the `relative` commands, given by index, is the position of that state value.
+    The `dependents` are functions of all other state values.
     """
     profile = RobotProfile.of_bins([-1.0] * state_dim, [1.0] * state_dim, action_dim)
     sizes = DEFAULT_ARCHITECTURES.get(kind, {})
     if kind == "compact":
-        sizes = {name: architecture.get("width", size) for name, size in sizes.items()}
-        sizes |= {"memory": 0, "error_width": sizes["width"] // 2 if has_reward else 0}
+        width = architecture.get("width", sizes["width"])
+        sizes = sizes | {"dynamics_width": width, "outcome_width": width, "memory": 0}
+        sizes |= {"error_width": width // 2 if has_reward else 0}
         is_relative = [index in relative for index in range(action_dim)]
         profile = RobotProfile(
             relative=is_relative,
@@ -50,6 +55,8 @@ def random_model(
             td_std=_STEP,
             caution=0.3,
             stop_ticks=3,
+            dependents=[*dependents],
+            sources=[index for index in range(state_dim) if dependents and index not in dependents],
         )
     info = ModelInfo(
         kind=kind,
@@ -84,9 +91,11 @@ def random_model(
 
 
 def _calibrate_at_random(model: Compact) -> None:
-    for part in (model.dynamics, model.policy, model.outcome):
-        inputs, features = part.features.weight.shape
-        part.features.fit(torch.randn(inputs, features), torch.randn(100, inputs))
+    for part in model.modules():
+        if isinstance(part, Features):
+            part.fit(torch.randn_like(part.weight), torch.randn(100, len(part.weight)))
+    if isinstance(model.policy, MixturePolicy):
+        model.policy.whitening.add_(torch.randn_like(model.policy.whitening), alpha=0.1)
     model.dynamics.line.normal_(std=_STEP / 10)
     model.dynamics.factors.normal_(std=_STEP / 2)
     model.dynamics.residual_scale.fill_(_STEP)

@@ -8,6 +8,7 @@ import torch
 from beamplan_ros.errors import InputError
 from beamplan_ros.models.compact import Compact
 from beamplan_ros.models.model import Model
+from beamplan_ros.search.angles import unwrapped, wrapped
 from beamplan_ros.search.backends.library import instruction_sets
 from beamplan_ros.search.backends.native import NativeBackend
 from beamplan_ros.search.backends.on_torch import TorchBackend
@@ -69,6 +70,7 @@ class Search:
         settings = self.settings
         if settings.objective == "goal" and np.isnan(goal_vector(situation.goal, 1)).all():
             raise InputError("The objective 'goal' needs a goal for at least one state value.")
+        situation = unwrapped(self.model.info, situation)
         request = self.program.request(situation)
         with without_denormals():
             if settings.objective != "likelihood":
@@ -79,6 +81,7 @@ class Search:
         plan = self.program.read(beams[np.isfinite(beams[:, -1])], situation)
         if self._recovery and not plan.feasible:
             plan = self._recovery.plan(situation)
+        plan = wrapped(self.model.info, plan)
         left = distance_left(self.model.info, settings, situation)
         return replace(plan, reached=True) if left is not None and left <= 1 else plan
 
@@ -87,6 +90,7 @@ class Search:
         """Return how unlikely the state was after its history, in nats for each state value."""
         if not situation.history or self.settings.context_size == 1:
             return None
+        situation = unwrapped(self.model.info, situation)
         origin = self.model.profile.origin
         history = [it._replace(state=it.state - origin) for it in situation.history]
         return self.model.surprise(situation.state - origin, history, self.settings.context_size)

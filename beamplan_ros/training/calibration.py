@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from beamplan_ros.models.compact import Compact
 from beamplan_ros.models.compact_networks import Batch
@@ -9,12 +10,16 @@ from beamplan_ros.models.model import PROPOSAL_POOL
 from beamplan_ros.models.profile import MAX_STOP_TICKS, RobotProfile
 from beamplan_ros.models.rollouts import Options
 from beamplan_ros.models.window import WindowLayout
+from beamplan_ros.training.command_kinds import CommandKinds
 from beamplan_ros.training.default_caution import choose_caution
+from beamplan_ros.training.dependents import fit_jacobian
+from beamplan_ros.training.history_probe import actions_need_past
 from beamplan_ros.training.least_squares import fit_lines
 from beamplan_ros.training.steps import Steps
-from beamplan_ros.training.transitions import logged_windows
+from beamplan_ros.training.transitions import logged_windows, policy_noise
 
 _UNUSED_SCALE = 1e-9
+_WHITENING_FLOOR = 0.01  # A variance, at unit scale. No direction is magnified over ten times.
 _STILL, _DRIFT = 0.03, 0.15
 _LEAST_ACTION_CHANGE = (
     0.07  # Of an action's standard deviation, or very smooth logs would make `goal` sluggish.
@@ -22,7 +27,10 @@ _LEAST_ACTION_CHANGE = (
 
 
 @torch.no_grad()
-def calibrate(model: Compact, steps: Steps, rewards_to_go: np.ndarray) -> None:
+def calibrate(
+    model: Compact, steps: Steps, kinds: CommandKinds, rewards_to_go: np.ndarray, updates: int
+) -> None:
+    """`updates` is for each helper network."""
     window, profile = model.window, model.profile
     rows = steps.sample(before=window.past, after=1)
     rows = rows if 2 * len(rows) > len(steps.sample()) else steps.sample(after=1)
@@ -33,10 +41,11 @@ def calibrate(model: Compact, steps: Steps, rewards_to_go: np.ndarray) -> None:
 
     model.dynamics.features.fit(torch.from_numpy(np.hstack([observed * reads, commands])), inputs)
     model.outcome.features.fit(torch.from_numpy(np.hstack([observed, action])), inputs)
-    model.policy.features.fit(torch.eye(window.observed), inputs[:, : window.observed])
-    fit_lines(
-        model.dynamics, inputs, torch.from_numpy(steps.changes()[rows]), torch.ones(len(rows))
-    )
+    _calibrate_policy(model, steps, kinds, inputs[:, : window.observed], updates)
+    changes = torch.from_numpy(steps.changes()[rows])
+    if model.dynamics.jacobian:
+        fit_jacobian(model.dynamics.jacobian, window.state(inputs), changes, 2 * updates)
+    fit_lines(model.dynamics, inputs, changes, torch.ones(len(rows)))
     for index, values in enumerate((steps.rewards, rewards_to_go)):
         model.outcome.mean[index] = float(values.mean(dtype=float))
         model.outcome.scale[index] = float(values.std(dtype=float)) or _UNUSED_SCALE
@@ -52,9 +61,33 @@ def calibrate(model: Compact, steps: Steps, rewards_to_go: np.ndarray) -> None:
     model.logged_actions.copy_(torch.from_numpy(actions[chosen]))
 
 
+def _calibrate_policy(
+    model: Compact, steps: Steps, kinds: CommandKinds, observed: Tensor, updates: int
+) -> None:
+    """Choose the policy's features of the windows' first values [rows, observed], and whiten them.
+
+    What matters is often a small difference of two signals, such as a hand's place and an object's.
+    """
+    policy, window = model.policy, model.window
+    read = torch.eye(window.observed)
+    # Where commands set a position or a speed, the state's last change only repeats the last one.
+    if (kinds.relative | kinds.velocity).any() or not actions_need_past(
+        steps, window.memory, updates
+    ):
+        read[window.state_dim :] = 0
+    policy.features.fit(read, observed)
+    features = policy.features(observed).double()
+    floor = torch.from_numpy(policy_noise(kinds, window.observed)) ** 2 + _WHITENING_FLOOR
+    variances, axes = torch.linalg.eigh(features.T @ features / len(features) + floor.diag())
+    policy.whitening.copy_(axes * variances.rsqrt() @ axes.T * read.diag()[:, None])
+
+
 @torch.no_grad()
-def measure_trained(model: Compact, batch: Batch) -> None:
-    """Add to the profile what only the trained dynamics can tell. `batch` is held out."""
+def measure_trained(model: Compact, batch: Batch, rates: np.ndarray) -> None:
+    """Add to the profile what only the trained dynamics can tell. `batch` is held out.
+
+    rates: [N] bool, the speeds. Whether the robot has stopped shows in the other values.
+    """
     travel = batch.windows.new_tensor(model.profile.typical_step)
     errors = (model.dynamics(batch.windows, batch.commands) - batch.changes).cpu().numpy()
     taught = batch.weights[:, 0].cpu().numpy() > 0.5  # Not logs from before the robot changed.
@@ -70,7 +103,7 @@ def measure_trained(model: Compact, batch: Batch) -> None:
         rollouts.act(model.commands_of(rollouts.commands, torch.zeros_like(batch.commands)))
         rollouts.advance()
         states.append(rollouts.states)
-    speeds = (torch.stack(states).diff(dim=0) / travel).abs().amax(dim=2)
+    speeds = (torch.stack(states).diff(dim=0) / travel * travel.new_tensor(~rates)).abs().amax(dim=2)
     speeds = speeds.quantile(0.9, dim=1)  # [ticks], in typical steps.
     # A model keeps a slight drift at rest. A pendulum or a hopper never comes near rest.
     still = speeds <= max(_STILL, 2 * float(speeds[-1]))

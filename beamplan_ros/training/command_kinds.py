@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from beamplan_ros.training.statistics import correlations, explained_share, usual_size
+from beamplan_ros.training.statistics import correlations, explained_share, unit_scale, usual_size
 from beamplan_ros.training.steps import Steps
 
 _SPAN = 5  # Ticks over which motion is measured, so that it stands out from a sensor's noise.
 _FEWEST_ROWS = 50
 _FOLLOWS = 0.85  # A correlation.
 _EXPLAINS = 0.5  # A share of a signal's motion, or of its variance.
-_AT_REST = 0.05  # Of the greatest action.
+_FORGETS = 0.7  # The share of a value that is left after _SPAN ticks.
 _JUMP = 0.25  # Of its range. A position that moves in such steps is better binned as it is.
 _HELD = 0.2  # Of a command's typical step. Less is the jitter of a hand or an encoder.
 _NEAR_ZERO = 0.01  # Of a signal's range.
@@ -35,6 +35,7 @@ class CommandKinds(NamedTuple):
 
 def command_kinds(steps: Steps, chosen: dict[int, bool]) -> CommandKinds:
     """`chosen` says for some commands, by index, whether they are relative."""
+    steps = steps.unwrapped()
     states, actions = steps.states, steps.actions
     relative, velocity, ambiguous = np.zeros((3, actions.shape[1]), bool)
     rates, driven = np.zeros((2, states.shape[1]), bool)
@@ -65,11 +66,12 @@ def command_kinds(steps: Steps, chosen: dict[int, bool]) -> CommandKinds:
         recent = np.hstack([move[:, relative | velocity] for move in moves])
         is_joint = (follows[relative] > _FOLLOWS).any(axis=0)
         rates = (explained_share(recent, states[rows + 1]) > _EXPLAINS) & ~is_joint
-        # A gripper that is open on the way out and closed on the way back goes with the actions
-        # too, but unlike a speed it has no one value at rest.
-        at_rest = rows[(np.abs(recent) <= _AT_REST * np.abs(recent).max(axis=0)).all(axis=1)]
-        if len(at_rest):
-            rates &= states[at_rest + 1].var(axis=0) < _EXPLAINS * states[rows + 1].var(axis=0)
+        # In one task, a height or a gripper goes with the actions too. But it stays as it was,
+        # where a speed forgets.
+        for index in np.flatnonzero(rates):
+            terms = unit_scale(np.column_stack([states[rows + 1 - _SPAN, index], recent]))
+            kept = np.linalg.lstsq(terms, unit_scale(states[rows + 1, index]), rcond=1e-6)[0][0]
+            rates[index] = kept < _FORGETS
     return CommandKinds(relative, velocity, rates, drives[velocity].any(axis=0), ambiguous)
 
 
@@ -83,7 +85,7 @@ def _signs_of_position(
     """
     actions = steps.actions
     moves = followers[rows + 1] - followers[rows - 1]
-    most = np.quantile(np.abs(moves), 0.98, axis=0)  # An angle may wrap round.
+    most = np.quantile(np.abs(moves), 0.98, axis=0)  # A sensor may jump.
     has_rate = (np.abs(correlations(moves.clip(-most, most), steps.states[rows])) > _FOLLOWS).any(1)
 
     def held_away_from_zero(at: np.ndarray) -> np.ndarray:
@@ -110,7 +112,7 @@ def _motion_by_level(states: np.ndarray, actions: np.ndarray, rows: np.ndarray) 
     used, since the direction of a motion may depend on the state, as a base's does on its heading.
     """
     motion = np.abs(states[rows + _SPAN] - states[rows], dtype=float)
-    motion = np.minimum(motion, np.quantile(motion, 0.98, axis=0))  # An angle may wrap round.
+    motion = np.minimum(motion, np.quantile(motion, 0.98, axis=0))  # A sensor may jump.
     level = np.abs(np.mean([actions[rows + lag] for lag in range(_SPAN)], axis=0))
     # A size that never comes near zero would only stand in for the constant.
     level *= level.min(axis=0) < 0.25 * level.max(axis=0)

@@ -23,8 +23,8 @@ def choose_caution(model: Compact, batch: Batch) -> None:
     """Set both in the model's profile. `batch` is held out."""
     policy, profile = model.policy, model.profile
     imitated = batch.weights[:, model.layout.state_dim] > 0
-    observed, actions = batch.windows[imitated, : model.window.observed], batch.actions[imitated]
-    mean, std = policy.normal(policy.net(policy.features(observed)))
+    actions = batch.actions[imitated]
+    mean, std = policy.normal(policy.hidden(batch.windows[imitated]))
     left = (actions - mean).square().mean(dim=0) / actions.var(dim=0).clamp(min=1e-20)
     deliberate = min(float((1 - left).nan_to_num().clamp(min=0).mean()) / _DELIBERATE, 1)
     # Only the reward-to-go says what an ending costs, so a robot that can fall always needs it.

@@ -17,7 +17,7 @@ _ENOUGH_STEPS = 200_000
 
 
 def fit_drift(model: TokenModel, episodes: list[Episode], updates: int) -> None:
-    steps = Steps.of(episodes[:: -(-sum(map(len, episodes)) // _ENOUGH_STEPS)], origin=0.0)
+    steps = Steps.of(episodes[:: -(-sum(map(len, episodes)) // _ENOUGH_STEPS)], 0.0, periods=0.0)
     tokens = model.tokenizer.encode(steps.states, model.layout.state_slots)
     states = model.scaled(torch.from_numpy(tokens).long())
     # After a log's last step, the robot is taken to stay where it was.

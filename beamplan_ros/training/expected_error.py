@@ -15,7 +15,7 @@ def fit_expected_error(model: Compact, batch: Batch, updates: int) -> None:
     assert model.error_net
     with torch.no_grad():
         errors = model.dynamics(batch.windows, batch.commands) - batch.changes
-        # Capped, or an angle that wraps round would outweigh all else.
+        # Capped, or a jump, such as a relocalisation, would outweigh all else.
         sizes = (errors / errors.new_tensor(model.profile.typical_step)).abs().clamp(max=1)
         sizes, weights = sizes.mean(dim=1), batch.weights[:, 0]
         usual = float(sizes @ weights / weights.sum().clamp(min=1))

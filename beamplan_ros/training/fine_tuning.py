@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from beamplan_ros.models.compact import Compact
+from beamplan_ros.models.features import Features
 from beamplan_ros.tokens import Tokenizer
 from beamplan_ros.training.profiling import largest_change
 from beamplan_ros.training.steps import Steps
@@ -23,7 +24,10 @@ def widened(model: Compact, steps: Steps, columns: list[np.ndarray], spacing: st
     An action keeps its bins, since the policy has learned each of them.
     """
     info, layout, old = model.info, model.layout, model.tokenizer
-    states, actions = steps.states + steps.origin, steps.actions[~steps.fallbacks]
+    states, actions = (
+        steps.states + steps.origin,
+        info.wrapped_commands(steps.actions[~steps.fallbacks]),
+    )
     info = replace(
         info,
         state_min=np.vstack([states, info.state_min]).min(axis=0).tolist(),
@@ -48,8 +52,9 @@ def widened(model: Compact, steps: Steps, columns: list[np.ndarray], spacing: st
     if len(rows):
         windows = logged_windows(steps, rows, model.window, model.profile)
         inputs = torch.from_numpy(np.hstack([windows, steps.actions[rows]]))
-        for features in (wider.dynamics.features, wider.outcome.features, wider.policy.features):
-            features.widen(inputs[:, : len(features.weight)])
+        for part in wider.modules():
+            if isinstance(part, Features):
+                part.widen(inputs[:, : len(part.weight)])
     return wider
 
 

@@ -1,4 +1,4 @@
-"""What the robot's next state depends on: its past, and which of its present values."""
+"""What the next state and the logs' actions depend on: the past, and which present values."""
 
 import numpy as np
 import torch
@@ -8,6 +8,7 @@ from beamplan_ros.training.regression import Regression, standardized
 from beamplan_ros.training.steps import Steps
 
 PAST_MATTERS = 3.0  # A hidden velocity gives a far greater gain, and a full state a far smaller.
+_PAST_HELPS_ACTIONS = 1.5  # A factor on their squared error.
 _VALUE_MATTERS = 1.1  # Hiding it raises some error by this factor.
 _PROBES = 4  # That factor is their mean. One alone may lean on a position by chance.
 _FEWEST_ROWS = 100
@@ -15,21 +16,27 @@ _ERROR_FLOOR = 0.01  # Of a change's variance: less than this is as good as none
 
 
 class _Probe:
-    """Predicts the state's change, at unit scale, from `columns` [S, k] and their past."""
+    """Predicts `targets` [S, n], at unit scale, from `columns` [S, k] and their past."""
 
     def __init__(
-        self, steps: Steps, rows: np.ndarray, columns: Tensor, memory: int, updates: int
+        self,
+        steps: Steps,
+        rows: np.ndarray,
+        columns: Tensor,
+        targets: np.ndarray,
+        memory: int,
+        updates: int,
     ) -> None:
-        self._changes = torch.zeros(steps.states.shape)
-        self._changes[rows] = standardized(steps.states[rows + 1] - steps.states[rows])
+        self._targets = torch.zeros(targets.shape)
+        self._targets[rows] = standardized(targets[rows])
         fitted, self._tested = np.split(rows, [int(0.9 * len(rows))])
-        self._regression = Regression(steps, columns, memory, outputs=self._changes.shape[1])
+        self._regression = Regression(steps, columns, memory, outputs=self._targets.shape[1])
         for rate in (5e-3, 5e-3, 1e-3):
-            self._regression.fit(fitted, self._changes, -(-updates // 6), rate)
+            self._regression.fit(fitted, self._targets, -(-updates // 6), rate)
 
     def errors(self) -> Tensor:
         """Return the mean squared errors [N] on rows that it was not fitted to."""
-        errors = self._regression.predict(self._tested) - self._changes[self._tested]
+        errors = self._regression.predict(self._tested) - self._targets[self._tested]
         return errors.square().mean(dim=0) + _ERROR_FLOOR
 
 
@@ -39,8 +46,30 @@ def gain_from_past(steps: Steps, memory: int, updates: int) -> float:
     if len(rows) < _FEWEST_ROWS:
         return 1.0
     columns = standardized(np.hstack([steps.states, steps.actions]))
-    without, within = (_Probe(steps, rows, columns, past, updates).errors() for past in (0, memory))
+    without, within = (
+        _Probe(steps, rows, columns, steps.changes(), past, updates).errors()
+        for past in (0, memory)
+    )
     return float((without / within).max())
+
+
+def actions_need_past(steps: Steps, memory: int, updates: int) -> bool:
+    """Whether the logs' actions depend on more than the state, as on a speed that it lacks."""
+    rows = steps.sample(before=memory)
+    if not memory or len(rows) < _FEWEST_ROWS:
+        return False
+    without, within = (
+        _Probe(steps, rows, standardized(_with_changes(steps, it)), steps.actions, 0, updates)
+        for it in (0, memory)
+    )
+    return bool((without.errors() / within.errors()).mean() > _PAST_HELPS_ACTIONS)
+
+
+def _with_changes(steps: Steps, memory: int) -> np.ndarray:
+    """Return each state and its last changes [S, (1 + memory) * N]."""
+    past, known = steps.around(np.arange(len(steps)), range(-memory, 0))
+    changes = steps.changes()[past] * known[..., None]
+    return np.hstack([steps.states, changes.reshape(len(steps), -1)])
 
 
 def probe_dynamics(
@@ -54,12 +83,10 @@ def probe_dynamics(
     rows, state_dim = steps.sample(before=most_memory, after=1), steps.states.shape[1]
     if len(rows) < _FEWEST_ROWS:
         return 0, np.ones(state_dim, bool)
-    every_step, probes = np.arange(len(steps)), {}
+    probes = {}
     for memory in sorted({0, 1, most_memory}):
-        past = steps.states[steps.around(every_step, range(-memory, 1))[0]]
-        changes = np.diff(past, axis=1).reshape(len(steps), -1)
-        columns = standardized(np.hstack([steps.states, changes, commands]))
-        probes[memory] = _Probe(steps, rows, columns, 0, updates), columns
+        columns = standardized(np.hstack([_with_changes(steps, memory), commands]))
+        probes[memory] = _Probe(steps, rows, columns, steps.changes(), 0, updates), columns
     least = probes[most_memory][0].errors()
     memory = next(m for m, (it, _) in probes.items() if (it.errors() / least).max() < PAST_MATTERS)
 

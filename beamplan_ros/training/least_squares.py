@@ -17,7 +17,15 @@ def fit_lines(dynamics: Dynamics, inputs: Tensor, changes: Tensor, weights: Tens
     plain, outliers = dynamics.features(inputs).double(), _OUTLIER_SHARE * float(weights.mean())
     features, size = torch.hstack([plain * roots, roots]), plain.shape[1]
     left, right = dynamics.factors.zero_().chunk(2, dim=1)
+    dependents = []
+    if jacobian := dynamics.jacobian:
+        following = jacobian(inputs[:, : changes.shape[1]], changes)
+        changes = changes.index_add(1, jacobian.dependents, following, alpha=-1)
+        dependents = jacobian.dependents.tolist()
     for index, change in enumerate((changes * roots).T):
+        if index in dependents:  # A linear model of what is left would only add a drift.
+            dynamics.residual_scale[index] = max(float(change.abs().mean()), 1e-12)
+            continue
         line, errors = _robust_fit(features, change, outliers)
         # The feature whose products with the others go most with what the line leaves.
         factor = int((plain.T @ (plain * roots * errors.sign()[:, None])).norm(dim=1).argmax())

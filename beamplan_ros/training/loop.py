@@ -169,7 +169,7 @@ class Training:
         if isinstance(model, Compact) and isinstance(self._batches, Transitions):
             random = np.random.default_rng(0)
             drawn = self._held_out.draw(random, 4 * model.batch_size)
-            measure_trained(model, self._batches.batch(drawn, random))
+            measure_trained(model, self._batches.batch(drawn, random), self._batches.kinds.rates)
             if model.error_net:
                 drawn = self._training_rows.draw(random, _ERROR_BATCHES * model.batch_size)
                 updates = 2 * self._settings.study_updates

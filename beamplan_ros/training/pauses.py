@@ -32,6 +32,7 @@ def progress_labels(steps: Steps, kinds: CommandKinds) -> Labels:
     A wait during which some signal changes, as while a gripper closes, is progress too, unless
     that is only the robot coming to a stop. The pause that ends an episode is kept: there it rests.
     """
+    steps = steps.unwrapped()
     actions, previous, every = steps.actions, steps.previous_actions(), np.arange(len(steps))
     usual_step = usual_size((actions - previous)[steps.sample()])
     later = _first_progress(steps, kinds, _PROGRESS * usual_step)

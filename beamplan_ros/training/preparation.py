@@ -19,6 +19,7 @@ from beamplan_ros.models.token_model import TokenModel
 from beamplan_ros.tokens import Tokenizer
 from beamplan_ros.training.calibration import calibrate, command_inputs, refit_line
 from beamplan_ros.training.command_kinds import command_kinds
+from beamplan_ros.training.dependents import find_dependents
 from beamplan_ros.training.drift import fit_drift
 from beamplan_ros.training.fine_tuning import CHANGED_TRUST, trust_in_logs, widened
 from beamplan_ros.training.history_probe import PAST_MATTERS, gain_from_past, probe_dynamics
@@ -63,7 +64,8 @@ def prepare(logs: Logs, settings: TrainingSettings, start: Model | None) -> Prep
         )
     is_compact = (start.info.kind if start else settings.kind) == "compact"
     origin = start.profile.origin if start else None if is_compact else 0.0
-    steps = Steps.of(episodes, origin)
+    periods = (start.profile.periods or 0.0) if start else None if is_compact else 0.0
+    steps = Steps.of(episodes, origin, periods)
     checksum = zlib.crc32(" ".join(map(fingerprint, training)).encode() + steps.rewards.tobytes())
     torch.manual_seed(settings.seed)
     if start is not None:
@@ -114,7 +116,10 @@ def _prepare_compact(
         commands = command_inputs(steps, profile, settings.context_size)
         past, updates = settings.context_size - 1, settings.study_updates
         memory, inputs = probe_dynamics(steps, commands, past, updates)
+        sources, dependents = find_dependents(steps, kinds, commands, updates)
+        inputs[sources] = True
         profile = robot_profile(steps, kinds.relative, inputs)
+        profile = replace(profile, sources=sources, dependents=dependents)
     targets = _value_targets(logs, steps, settings, start, memory)
     labels = progress_labels(steps, kinds)
     columns = [*steps.changes()[steps.has_next].T, *labels.actions.T]
@@ -125,12 +130,15 @@ def _prepare_compact(
     else:
         width = settings.width or DEFAULT_ARCHITECTURES["compact"]["width"]
         signals = len(logs.state_names) + len(logs.action_names)
+        # Joints under position control are nearly linear, however many they are.
+        is_simple = signals <= _FEW_SIGNALS or kinds.relative.all()
         architecture = {
+            **DEFAULT_ARCHITECTURES["compact"],
             "width": width,
             # `goal` steps the dynamics at every tick of every proposal, so they are kept small.
-            "dynamics_width": width // 2 if signals <= _FEW_SIGNALS else width,
+            "dynamics_width": width // 2 if is_simple else width,
             # `reward` steps them once a beam, and finds every error that they have.
-            "dynamics_layers": 3 if logs.has_reward and signals > _FEW_SIGNALS else 2,
+            "dynamics_layers": 3 if logs.has_reward and not is_simple else 2,
             "outcome_width": width if logs.has_reward or profile.has_ends else _UNUSED_WIDTH,
             "error_width": width // 2 if logs.has_reward else 0,
             "memory": memory,
@@ -141,7 +149,7 @@ def _prepare_compact(
     model.update_profile(td_std=float(targets.td_std))
     transitions = Transitions(model, steps, kinds, labels, targets)
     if start is None:
-        calibrate(model, steps, targets.rewards_to_go)
+        calibrate(model, steps, kinds, targets.rewards_to_go, settings.study_updates)
     return model, transitions, memory
 
 
@@ -187,6 +195,13 @@ def _info(
     logs: Logs, steps: Steps, settings: TrainingSettings, architecture: dict[str, int]
 ) -> ModelInfo:
     low, high = ((it(steps.states, axis=0) + steps.origin).tolist() for it in (np.min, np.max))
+    least, most = steps.actions.min(axis=0).astype(float), steps.actions.max(axis=0).astype(float)
+    if (periods := steps.command_periods).any():  # A whole turn, from zero or round it.
+        is_signed = np.any(
+            [(it.actions < -periods / 4).any(axis=0) for it in logs.episodes], axis=0
+        )
+        least = np.where(periods > 0, -periods / 2 * is_signed, least)
+        most = np.where(periods > 0, least + periods, most)
     return ModelInfo(
         kind=settings.kind,
         architecture=architecture,
@@ -194,8 +209,8 @@ def _info(
         action_names=logs.action_names,
         state_min=low,
         state_max=high,
-        action_min=steps.actions.min(axis=0).tolist(),
-        action_max=steps.actions.max(axis=0).tolist(),
+        action_min=least.tolist(),
+        action_max=most.tolist(),
         time_step=logs.time_step,
         has_reward=logs.has_reward,
         discount=settings.discount,

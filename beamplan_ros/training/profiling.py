@@ -7,6 +7,7 @@ from beamplan_ros.training.statistics import correlations, usual_size
 from beamplan_ros.training.steps import Steps
 
 _STRIDES = (4, 8)
+_JOINTS_STRIDE = 2  # A plan that holds an action for longer lags further behind a moving goal.
 _PLANNED_STEPS = 10  # The default horizon.
 _WORTH_A_TERM = 0.8  # A value joins a pairing if it leaves less than this share of the error.
 _PAIRING_MARGIN = 1.5
@@ -16,10 +17,12 @@ _SLOWEST_START = 0.02  # Of a command's largest size, in a tick.
 def robot_profile(steps: Steps, relative: np.ndarray, dynamics_inputs: np.ndarray) -> RobotProfile:
     """relative: [M] bool. dynamics_inputs: [N] bool."""
     rows = steps.sample(after=1)
-    states, commands = steps.states[rows + 1].astype(float), steps.actions[rows].astype(float)
+    changes, commands = steps.changes()[rows].astype(float), steps.actions[rows].astype(float)
+    states = steps.states[rows] + changes
+    periods = np.append(steps.state_periods, steps.command_periods)
     pairing = np.column_stack([_sparse_line(states, command) for command in commands.T])
     errors = np.abs(states @ pairing[:-1] + pairing[-1] - commands)
-    travel = usual_size(states - steps.states[rows])
+    travel = usual_size(changes)
     # A value that never moved has no scale of its own.
     travel = np.where(travel > 0, travel, travel.max() or 1.0)
     return RobotProfile(
@@ -34,6 +37,7 @@ def robot_profile(steps: Steps, relative: np.ndarray, dynamics_inputs: np.ndarra
         caution=0.0,
         origin=steps.origin.tolist(),
         largest_change=largest_change(steps, relative).tolist(),
+        periods=periods.tolist() if periods.any() else None,
     )
 
 
@@ -52,7 +56,9 @@ def _stride(ticks_to_cross: np.ndarray, relative: np.ndarray, dynamics_inputs: n
 
     ticks_to_cross: [N], each value's range. Joints under position control need no such detour.
     """
-    if relative.all() or not dynamics_inputs.any():
+    if relative.all():
+        return _JOINTS_STRIDE
+    if not dynamics_inputs.any():
         return _STRIDES[0]
     return int(np.clip(round(ticks_to_cross[dynamics_inputs].max() / _PLANNED_STEPS), *_STRIDES))
 

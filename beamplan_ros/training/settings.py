@@ -7,7 +7,7 @@ from beamplan_ros.errors import InputError
 from beamplan_ros.models.info import MAX_WIDTH
 from beamplan_ros.names import suggest
 
-DEFAULT_STEPS = 20_000
+DEFAULT_STEPS = 10_000
 
 
 @dataclass(frozen=True)

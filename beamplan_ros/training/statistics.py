@@ -6,7 +6,7 @@ import numpy as np
 def usual_size(changes: np.ndarray) -> np.ndarray:
     """Return the size [k] below which half of all the travel is made. Pauses do not lower it."""
     sizes = np.sort(np.abs(changes, dtype=float), axis=0)
-    # Capped, or a few jumps, as of an angle that wraps round, would be most of the travel.
+    # Capped, or a few jumps, such as relocalisations, would be most of the travel.
     cap = 10 * sizes[int(0.98 * len(sizes))]
     travel = np.where((sizes <= cap) | (cap == 0), sizes, 0).cumsum(axis=0)
     return sizes[(travel < travel[-1] / 2).sum(axis=0), np.arange(sizes.shape[1])]

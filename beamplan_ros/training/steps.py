@@ -1,11 +1,13 @@
 """Episodes laid end to end, so that any step and its neighbours are one lookup away."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from beamplan_ros.data.episodes import Episode, origin_of
+from beamplan_ros.models.angles import continuous, nearest
+from beamplan_ros.training.angles import find_periods, followers
 
 _SAMPLE_SIZE = 100_000
 
@@ -14,21 +16,38 @@ _SAMPLE_SIZE = 100_000
 class Steps:
     origin: np.ndarray  # [N]
     states: np.ndarray  # [S, N] float32, counted from the origin.
-    actions: np.ndarray  # [S, M]
+    actions: np.ndarray  # [S, M]; an angle that wraps lies within half a turn of its joint.
     rewards: np.ndarray  # [S]; zeros where the logs have none.
     first: np.ndarray  # [S]: the first step of each step's episode.
     last: np.ndarray  # [S]: its last step.
     ends: np.ndarray  # [S] bool: the task itself ended here.
     imitated: np.ndarray  # [S] bool
     fallbacks: np.ndarray  # [S] bool: the planner sent its fallback.
+    state_periods: np.ndarray  # [N]
+    command_periods: np.ndarray  # [M]
 
     @classmethod
-    def of(cls, episodes: list[Episode], origin: ArrayLike | None = None) -> "Steps":
+    def of(
+        cls,
+        episodes: list[Episode],
+        origin: ArrayLike | None = None,
+        periods: ArrayLike | None = None,
+    ) -> "Steps":
+        """`origin` [N] and `periods` [N + M] are found in the logs unless they are given."""
         states = np.concatenate([episode.states for episode in episodes])
-        origin = np.full(states.shape[1], origin_of(states) if origin is None else origin, float)
-        states = (states - origin if origin.any() else states).astype(np.float32, copy=False)
+        actions = np.concatenate([episode.actions for episode in episodes])
         lengths = np.array([len(episode) for episode in episodes])
         stops = lengths.cumsum()
+        last = (stops - 1).repeat(lengths)
+        if periods is None:
+            periods = find_periods(states, actions, np.arange(len(last)) < last)
+        periods = np.full(states.shape[1] + actions.shape[1], periods, float)
+        state_periods, command_periods = np.split(periods, [states.shape[1]])
+        if command_periods.any():
+            joints = followers(states, actions, periods)
+            actions = nearest(actions, states[:, joints], command_periods * (joints >= 0))
+        origin = np.full(states.shape[1], origin_of(states) if origin is None else origin, float)
+        states = (states - origin if origin.any() else states).astype(np.float32, copy=False)
         ends = np.zeros(stops[-1], bool)
         ends[stops - 1] = [episode.terminal for episode in episodes]
         rewards = [
@@ -42,13 +61,15 @@ class Steps:
         return cls(
             origin,
             states,
-            np.concatenate([episode.actions for episode in episodes]),
+            actions,
             np.concatenate(rewards),
             (stops - lengths).repeat(lengths),
-            (stops - 1).repeat(lengths),
+            last,
             ends,
             logged if logged.any() else planned,
             ~planned,
+            state_periods,
+            command_periods,
         )
 
     def __len__(self) -> int:
@@ -67,17 +88,33 @@ class Steps:
 
     def previous_actions(self) -> np.ndarray:
         """Return the action [S, M] before each; at an episode's start, its own."""
-        return self.actions[np.maximum(np.arange(len(self)) - 1, self.first)]
+        previous = self.actions[np.maximum(np.arange(len(self)) - 1, self.first)]
+        return nearest(previous, self.actions, self.command_periods)
 
     def changes(self) -> np.ndarray:
         """Return how the state changes [S, N] after each step; at an episode's end, not at all."""
-        return self.states[np.minimum(np.arange(len(self)) + 1, self.last)] - self.states
+        following = self.states[np.minimum(np.arange(len(self)) + 1, self.last)]
+        return nearest(following - self.states, 0, self.state_periods)
+
+    def unwrapped(self) -> "Steps":
+        """Return these steps with no jump of an angle within an episode."""
+        if not self.state_periods.any():
+            return self
+        starts = np.unique(self.first)[1:]
+        states, actions = (
+            np.concatenate([continuous(it, it[0], periods) for it in np.split(values, starts)])
+            for values, periods in (
+                (self.states, self.state_periods),
+                (self.actions, self.command_periods),
+            )
+        )
+        return replace(self, states=states, actions=actions)
 
     def around(self, steps: np.ndarray, offsets: range) -> tuple[np.ndarray, np.ndarray]:
         """Return the steps [n, offsets] around `steps` [n], and which are in the same episode.
 
         One that is not is replaced by the nearest that is.
         """
-        wanted = steps[:, None] + np.array(offsets)
+        wanted = steps[:, None] + np.array(offsets, int)
         found = wanted.clip(self.first[steps, None], self.last[steps, None])
         return found, found == wanted

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from beamplan_ros.models.angles import nearest
 from beamplan_ros.models.compact import Compact
 from beamplan_ros.models.compact_networks import Batch
 from beamplan_ros.models.profile import RobotProfile
@@ -13,9 +14,19 @@ from beamplan_ros.training.split import Rows
 from beamplan_ros.training.steps import Steps
 from beamplan_ros.training.value_targets import ValueTargets
 
-# Of a feature's standard deviation. Given its exact speed, a policy would only copy that; given its
-# exact place, it would not learn the way back to the logs' path.
-_RATE_NOISE, _PLACE_NOISE = 0.3, 0.05
+# Of a feature's standard deviation. Given its exact speed, a policy would only copy that.
+_RATE_NOISE = 0.3
+# Set points lie on one smooth path, and the logs never show the way back to it.
+_PLACE_NOISE = 0.05
+
+
+def policy_noise(kinds: CommandKinds, size: int) -> np.ndarray:
+    """Return the standard deviations [size] of the noise on the policy's features in training."""
+    noise = np.zeros(size, np.float32)
+    noise[: len(kinds.rates)] = np.where(
+        kinds.rates, _RATE_NOISE, _PLACE_NOISE * kinds.relative.any()
+    )
+    return noise
 
 
 def logged_windows(
@@ -24,10 +35,13 @@ def logged_windows(
     """Return the windows [n, W] that end on the states of `rows` [n], as planning builds them."""
     around, inside = steps.around(rows, range(0, -layout.past - 1, -1))
     known = inside[:, 1:].sum(axis=1)
-    commands = steps.actions[around[:, 1:]]
+    states = nearest(steps.states[around], steps.states[rows, None], steps.state_periods)
+    commands = nearest(
+        steps.actions[around[:, 1:]], steps.actions[rows, None], steps.command_periods
+    )
     first_states = steps.states[rows[known == 0], None] + steps.origin
     commands[known == 0] = profile.paired_command(first_states)
-    return layout.build(steps.states[around], commands, known)
+    return layout.build(states, commands, known)
 
 
 class Transitions:
@@ -40,6 +54,7 @@ class Transitions:
         targets: ValueTargets,
     ) -> None:
         self._model, self._steps, self._labels = model, steps, labels
+        self.kinds = kinds
         self._changes = steps.changes()
         values = [self._changes, labels.actions, steps.rewards, targets.rewards_to_go]
         self._outcomes = np.column_stack(values[2:]).astype(np.float32)
@@ -51,10 +66,7 @@ class Transitions:
         self._merits = targets.imitation_weights()
         self._imitation = labels.weights * self._merits * steps.imitated
         self._importance = np.ones(len(steps), np.float32)
-        self._noise = np.zeros(model.window.observed, np.float32)
-        if (kinds.relative | kinds.velocity).any():
-            self._noise[:] = _RATE_NOISE
-            self._noise[: len(kinds.rates)][~kinds.rates] = _PLACE_NOISE
+        self._noise = policy_noise(kinds, model.window.observed)
 
     def discount_dynamics_outside(self, rows: np.ndarray, weight: float) -> None:
         self._teaches_dynamics[np.setdiff1d(np.arange(len(self._steps)), rows)] *= weight

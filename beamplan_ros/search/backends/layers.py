@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from beamplan_ros.models.compact import Compact
-from beamplan_ros.models.compact_networks import LOG_STDS
 from beamplan_ros.models.features import Features
+from beamplan_ros.models.policy import LOG_STDS, MixturePolicy
 
 
 class Affine(NamedTuple):
@@ -40,6 +40,10 @@ class Layers:
         self.line = [Affine.of(lines.T, intercepts)]
         *hidden, last = _of_mlp(dynamics.net)
         self.residual = [*hidden, last.scaled(dynamics.residual_scale)]
+        self.jacobian = []
+        if jacobian := dynamics.jacobian:
+            *hidden, last = _of_mlp(jacobian.net)
+            self.jacobian = [_of_features(jacobian.features), *hidden, last.scaled(jacobian.scale)]
         *hidden, last = _of_mlp(outcome.net)
         self.outcome = [
             _of_features(outcome.features),
@@ -47,19 +51,26 @@ class Layers:
             last.scaled(outcome.scale, outcome.mean),
         ]
         self.error = [self.outcome[0], *_of_mlp(model.error_net)] if model.error_net else []
-        self.policy_hidden = [_of_features(policy.features), *_of_mlp(policy.net)]
 
+        first, *hidden, last = _of_mlp(policy.net)
+        first = first._replace(weight=policy.whitening @ first.weight)
+        body = [_of_features(policy.features), first, *hidden]
+        rectified = last._replace(low=torch.zeros_like(last.low))
         # The actions' means, and then the logarithms of their standard deviations.
-        head, scale = (
-            Affine.of(policy.normal_head.weight, policy.normal_head.bias),
-            policy.action_scale,
-        )
+        mean, scale = policy.action_mean, policy.action_scale
+        head = Affine.of(policy.normal_head.weight, policy.normal_head.bias)
         head.low[len(scale) :], head.high[len(scale) :] = LOG_STDS
-        head = head.scaled(
-            torch.cat([scale, scale**0]), torch.cat([policy.action_mean, scale.log()])
-        )
-        *hidden, last = self.policy_hidden
-        self.policy_normal = [*hidden, last._replace(low=torch.zeros_like(last.low)), head]
+        head = head.scaled(torch.cat([scale, scale**0]), torch.cat([mean, scale.log()]))
+        self.policy_normal = [*body, rectified, head]
+        # The modes' logits and then their actions, or else the hidden state.
+        self.policy_tokens = [*body, last]
+        if isinstance(policy, MixturePolicy):
+            count = policy.count
+            head = Affine.of(policy.head.weight, policy.head.bias).scaled(
+                nn.functional.pad(scale.repeat(count), (count, 0), value=1),
+                nn.functional.pad(mean.repeat(count), (count, 0)),
+            )
+            self.policy_tokens = [*body, rectified, head]
 
 
 def _of_features(features: Features) -> Affine:

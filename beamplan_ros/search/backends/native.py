@@ -10,7 +10,8 @@ from torch import Tensor
 
 from beamplan_ros.expressions import OPERATIONS
 from beamplan_ros.models.compact import LOG_STD_BOUND, CompactRollouts, normal_offsets
-from beamplan_ros.models.compact_networks import ACTION_WIDTH
+from beamplan_ros.models.policy import ACTION_WIDTH
+from beamplan_ros.models.softmax_policy import SoftmaxDecoder
 from beamplan_ros.search import constants
 from beamplan_ros.search.backends.layers import Affine, Layers
 from beamplan_ros.search.backends.library import Arrays, Layer, Network, entry_point, record
@@ -26,9 +27,11 @@ _OPERATIONS = (*OPERATIONS, "signal", "scalar")
 _Program = record(
     (ctypes.c_int, "states actions bins memory commands context_size widest has_reward has_ends"),
     (ctypes.c_int, "objective beam_width protected shown_every delay_steps steps stop_ticks"),
+    (ctypes.c_int, "modes source_count dependent_count"),
     (ctypes.c_int, "instruction_count cost margin_count projection path_size segments"),
     (ctypes.c_int, "path_remaining path_distance corner_count pose_size headings grid_size"),
-    (Network, "features line residual policy outcome error heads"),
+    (Network, "features line residual jacobian policy outcome error heads"),
+    (ctypes.c_void_p, "sources dependents"),
     (ctypes.c_void_p, "relative step_ticks instructions margins pose"),
     (ctypes.c_void_p, "pairing lead_low lead_high action_low action_high"),
     (
@@ -161,8 +164,7 @@ def _describe(program: SearchProgram, rollouts: CompactRollouts, arrays: Arrays)
         roughness=arrays(getattr(objective, "roughness", np.zeros(actions)), actions),
         edges=arrays(model.tokenizer.edges, size, bins - 1),
         centres=arrays(model.centres, size, bins),
-        tables=arrays(rollouts.heads.tables, size, bins, bins),
-        token_inputs=arrays(rollouts.heads.token_inputs, actions, bins, ACTION_WIDTH),
+        tables=arrays(rollouts.tables, size, bins, bins),
         discount=model.info.discount,
         value_weight=model.profile.value_weight,
         error_cost=program.caution.error,
@@ -188,16 +190,28 @@ def _describe(program: SearchProgram, rollouts: CompactRollouts, arrays: Arrays)
 def _networks(rollouts: CompactRollouts, objective: str, arrays: Arrays) -> dict[str, Any]:
     model, layout = rollouts.model, rollouts.model.layout
     layers, inputs = Layers(model), model.window.size + layout.action_dim
-    policy, outputs = layers.policy_hidden, ACTION_WIDTH
-    if objective != "likelihood":
-        policy, outputs = layers.policy_normal, 2 * layout.action_dim
-    heads = [arrays.layer(ACTION_WIDTH, Affine.of(*head)) for head in rollouts.heads.layers]
-    return {
+    policy = layers.policy_tokens if objective == "likelihood" else layers.policy_normal
+    sources, dependents = model.profile.sources, model.profile.dependents
+    found = {
         "features": arrays.network(inputs, layers.features, inputs),
         "line": arrays.network(inputs, layers.line, 3 * layout.state_dim),
         "residual": arrays.network(inputs, layers.residual, layout.state_dim),
-        "policy": arrays.network(model.window.observed, policy, outputs),
+        "policy": arrays.network(model.window.observed, policy, len(policy[-1].bias)),
         "outcome": arrays.network(inputs, layers.outcome, 3),
         "error": arrays.network(inputs, layers.error, 1) if layers.error else Network(),
-        "heads": Network(len(heads), (Layer * len(heads))(*heads)),
+        "modes": model.info.architecture.get("modes", 0),
     }
+    if dependents:
+        size = len(dependents) * len(sources)
+        found |= {
+            "jacobian": arrays.network(layout.state_dim, layers.jacobian, size),
+            "source_count": len(sources),
+            "dependent_count": len(dependents),
+            "sources": arrays(sources, len(sources), dtype=np.int32),
+            "dependents": arrays(dependents, len(dependents), dtype=np.int32),
+        }
+    if isinstance(decoder := rollouts.actions, SoftmaxDecoder):
+        heads = [arrays.layer(ACTION_WIDTH, Affine.of(*head)) for head in decoder.layers]
+        found["heads"] = Network(len(heads), (Layer * len(heads))(*heads))
+        found["token_inputs"] = arrays(decoder.token_inputs, *decoder.token_inputs.shape)
+    return found

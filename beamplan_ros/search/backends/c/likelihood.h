@@ -1,4 +1,4 @@
-/* beam.py and models/compact_decoder.py: the beam search over tokens. */
+/* beam.py and models/compact.py's decoder: the beam search over tokens. */
 
 enum { HIDDEN = 64 };
 
@@ -25,7 +25,7 @@ typedef struct {
   int made, kept, count; /* The tokens so far, the hypotheses, and their prefixes. */
   float *rows[2];       /* [beam_width, W + M], for even and odd passes. */
   int pass;
-  float *hidden;        /* [beam_width, HIDDEN], before the action's first token. */
+  float *contexts;      /* [beam_width, context_width]: the policy's, before the action's first token. */
   int *peaks;           /* [beam_width, D] */
   int *is_live;         /* [beam_width] */
   float *costs;         /* [beam_width, V]: negative log-probabilities; infinite once an option. */
@@ -33,6 +33,9 @@ typedef struct {
   int *sorted;          /* [beam_width]: of which so many have been asked for. */
   Ranking ranking;
 } Decoder;
+
+/* Each mode's logit [K] and then its bins [K, M]; with no modes, the hidden state. */
+static int context_width(const Program *p) { return p->modes ? p->modes * (1 + p->actions) : HIDDEN; }
 
 static Prefix *prefix(Tile *t, Decoder *d, int made, int row) {
   return d->trail + (size_t)made * t->program->beam_width + row;
@@ -68,15 +71,18 @@ static void end_pass(Tile *t, Decoder *d) {
 }
 
 static void finish_state(Tile *t, Decoder *d) {
-  int any_live = 0;
+  const Program *p = t->program;
+  int any_live = 0, width = context_width(p);
   for (int first = 0; first < d->count; first += TILE) {
-    load_tile(t, d, first, 0, d->made ? t->program->states : 0, t->change);
+    load_tile(t, d, first, 0, d->made ? p->states : 0, t->change);
     EACH_ROW t->violations[r] = 0;
     if (d->made) slide(t), evaluate(t);
-    Column *hidden = run(t, t->program->policy, t->x);
+    Column *outputs = run(t, p->policy, t->x);
     for (int r = 0, row = first; row < smaller(first + TILE, d->count); r++, row++) {
       store(t->x, r, d->rows[(d->pass + 1) % 2] + (size_t)row * t->row_size, t->row_size);
-      store(hidden, r, d->hidden + (size_t)row * HIDDEN, HIDDEN);
+      float *context = d->contexts + (size_t)row * width, *modes = context + p->modes;
+      store(outputs, r, context, width);
+      for (int i = 0; i < p->modes * p->actions; i++) modes[i] = bin_of(p, p->states + i % p->actions, modes[i]);
       any_live |= d->is_live[row] = !(t->violations[r] > 0);
     }
   }
@@ -101,19 +107,43 @@ static void finish_action(Tile *t, Decoder *d) {
   end_pass(t, d);
 }
 
+static const float *table(const Program *p, int slot, int peak) {
+  return p->tables + ((size_t)slot * p->bins + peak) * p->bins;
+}
+
 static void copy_table(const Program *p, int slot, int peak, float *restrict costs) {
-  const float *log_probs = p->tables + ((size_t)slot * p->bins + peak) * p->bins;
+  const float *log_probs = table(p, slot, peak);
   for (int v = 0; v < p->bins; v++) costs[v] = fabsf(log_probs[v]);
 }
 
-/* Set the costs of the action's token `m` for a tile of prefixes. */
-static void predict_action(Tile *t, Decoder *d, int first, int m) {
+/* models/policy.py: set the costs of the action's token `m` for one prefix. */
+static void predict_by_modes(Tile *t, Decoder *d, int row, int m) {
+  const Program *p = t->program;
+  const float *logits = d->contexts + (size_t)prefix(t, d, d->made, row)->origin * context_width(p);
+  const float *peaks = logits + p->modes;
+  float weights[p->modes], highest = -INFINITY, *restrict costs = d->costs + (size_t)row * p->bins;
+  memcpy(weights, logits, sizeof weights);
+  for (int k = m - 1, made = d->made; k >= 0; k--, made--) {
+    Prefix *it = prefix(t, d, made, row);
+    for (int j = 0; j < p->modes; j++) weights[j] += table(p, p->states + k, peaks[j * p->actions + k])[it->token];
+    row = it->parent;
+  }
+  for (int j = 0; j < p->modes; j++) highest = at_least(highest, weights[j]);
+  for (int v = 0; v < p->bins; v++) costs[v] = INFINITY;
+  for (int j = 0; j < p->modes; j++) {
+    const float *log_probs = table(p, p->states + m, peaks[j * p->actions + m]), weight = weights[j] - highest;
+    for (int v = 0; v < p->bins; v++) costs[v] = at_most(costs[v], fabsf(log_probs[v] + weight));
+  }
+}
+
+/* models/softmax_policy.py: the same for a tile of prefixes. */
+static void predict_by_softmax(Tile *t, Decoder *d, int first, int m) {
   const Program *p = t->program;
   Column *in = t->scratch[0], *out = t->scratch[1], highest, total = {0};
   EACH_ROW {
     int row = smaller(first + r, d->count - 1);
     float hidden[HIDDEN];
-    memcpy(hidden, d->hidden + (size_t)prefix(t, d, d->made, row)->origin * HIDDEN, sizeof hidden);
+    memcpy(hidden, d->contexts + (size_t)prefix(t, d, d->made, row)->origin * HIDDEN, sizeof hidden);
     for (int k = m - 1, made = d->made; k >= 0; k--, made--) {
       Prefix *it = prefix(t, d, made, row);
       for (int i = 0; i < HIDDEN; i++) hidden[i] += p->token_inputs[(k * p->bins + it->token) * HIDDEN + i];
@@ -164,7 +194,8 @@ static void predict_token(Tile *t, Decoder *d, int row, int slot) {
   size_t peak = (size_t)prefix(t, d, d->made, row)->origin * (p->states + p->actions + 2) + slot;
   int m = slot - p->states;
   if (m < 0 || m >= p->actions) copy_table(p, slot, d->peaks[peak], d->costs + (size_t)row * p->bins);
-  else if (row % TILE == 0) predict_action(t, d, row, m);
+  else if (p->modes) predict_by_modes(t, d, row, m);
+  else if (row % TILE == 0) predict_by_softmax(t, d, row, m);
   d->sorted[row] = 0;
 }
 
@@ -205,7 +236,7 @@ static int likeliest_sequences(Tile *t, Start start, Chosen *shown, int most_sho
       .kept = 1,
       .count = 1,
       .rows = {allocate(t, width * t->row_size, sizeof(float)), allocate(t, width * t->row_size, sizeof(float))},
-      .hidden = allocate(t, width * HIDDEN, sizeof(float)),
+      .contexts = allocate(t, width * context_width(p), sizeof(float)),
       .peaks = allocate(t, width * size, sizeof(int)),
       .is_live = allocate(t, width, sizeof(int)),
       .costs = allocate(t, width * p->bins, sizeof(float)),

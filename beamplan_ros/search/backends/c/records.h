@@ -30,10 +30,12 @@ enum Operation {
 typedef struct {
   int states, actions, bins, memory, commands, context_size, widest, has_reward, has_ends;
   int objective, beam_width, protected, shown_every, delay_steps, steps, stop_ticks;
+  int modes, source_count, dependent_count;
   int instruction_count, cost, margin_count, projection, path_size, segments;
   int path_remaining, path_distance, corner_count, pose_size, headings, grid_size;
-  Network features, line, residual, policy, outcome, error;
-  Network heads; /* One layer for each action token: its logits, or a relative one's peak. */
+  Network features, line, residual, jacobian, policy, outcome, error;
+  Network heads; /* With no modes, a layer for each action token: its logits, or a relative one's peak. */
+  const int *sources, *dependents;
   const int *relative, *step_ticks, *instructions, *margins, *pose;
   const float *pairing, *lead_low, *lead_high, *action_low, *action_high;
   const float *proposal_low, *proposal_high, *effort, *roughness;

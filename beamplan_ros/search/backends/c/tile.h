@@ -117,6 +117,11 @@ static void predict_change(Tile *t) {
   for (int n = 0; n < states; n++) EACH_ROW change[n][r] = lines[n][r] + lines[states + n][r] * lines[2 * states + n][r];
   Column *residual = run(t, t->program->residual, t->features);
   for (int n = 0; n < states; n++) EACH_ROW change[n][r] += residual[n][r];
+  const Program *p = t->program;
+  Column *derivative = run(t, p->jacobian, t->x);
+  for (int d = 0; d < p->dependent_count; d++)
+    for (int s = 0; s < p->source_count; s++, derivative++)
+      EACH_ROW change[p->dependents[d]][r] += (*derivative)[r] * change[p->sources[s]][r];
 }
 
 static void push(Column *entries, int count, int size, Column *newest, int context_size) {
