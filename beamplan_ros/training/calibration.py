@@ -103,7 +103,9 @@ def measure_trained(model: Compact, batch: Batch, rates: np.ndarray) -> None:
         rollouts.act(model.commands_of(rollouts.commands, torch.zeros_like(batch.commands)))
         rollouts.advance()
         states.append(rollouts.states)
-    speeds = (torch.stack(states).diff(dim=0) / travel * travel.new_tensor(~rates)).abs().amax(dim=2)
+    speeds = (
+        (torch.stack(states).diff(dim=0) / travel * travel.new_tensor(~rates)).abs().amax(dim=2)
+    )
     speeds = speeds.quantile(0.9, dim=1)  # [ticks], in typical steps.
     # A model keeps a slight drift at rest. A pendulum or a hopper never comes near rest.
     still = speeds <= max(_STILL, 2 * float(speeds[-1]))

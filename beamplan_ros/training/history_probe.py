@@ -92,7 +92,8 @@ def probe_dynamics(
 
     # A base moves alike wherever it is. If it reads no position, its model does so too.
     probe, columns = probes[memory]
-    several = [probe, *(_Probe(steps, rows, columns, 0, updates) for _ in range(_PROBES - 1))]
+    others = (_Probe(steps, rows, columns, steps.changes(), 0, updates) for _ in range(_PROBES - 1))
+    several = [probe, *others]
     errors, matters = torch.stack([it.errors() for it in several]), np.zeros(state_dim, bool)
     for index in range(state_dim):
         values, columns[:, index] = columns[:, index].clone(), 0
