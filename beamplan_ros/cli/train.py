@@ -26,7 +26,7 @@ from beamplan_ros.errors import InputError
 from beamplan_ros.models.info import DEFAULT_ARCHITECTURES
 from beamplan_ros.names import listed
 from beamplan_ros.tokens import SPACINGS
-from beamplan_ros.training.settings import DEFAULT_STEPS, TrainingSettings
+from beamplan_ros.training.settings import FEWEST_UPDATES, MOST_UPDATES, TrainingSettings
 
 if TYPE_CHECKING:
     from beamplan_ros.data.episodes import Logs
@@ -44,7 +44,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--steps",
         type=int,
         metavar="N",
-        help=f"or for this many updates, which a seed repeats exactly (default: {DEFAULT_STEPS})",
+        help="or for this many updates, which a seed repeats exactly "
+        f"(default: {FEWEST_UPDATES} to {MOST_UPDATES}, by the logs' length)",
     )
     parser.add_argument("--seed", type=int, metavar="S")
     parser.add_argument("--device", default="auto", metavar="D", help="auto, cpu, cuda or cuda:N")

@@ -47,7 +47,11 @@ class Training:
     ) -> None:
         """`start` is a model to fine-tune."""
         began = time.monotonic()
-        self._out, self._settings, self._processes = out, settings, processes
+        settings = replace(settings, kind=start.info.kind) if start else settings
+        settings = settings.for_logs(logs.steps)
+        self._out = out
+        self._settings = settings
+        self._processes = processes
         self.model, self._batches, self._training_rows, self._held_out = prepare(
             logs, settings, start
         )

@@ -1,13 +1,14 @@
 """What a user can set about training. Importing this needs no torch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from beamplan_ros.errors import InputError
 from beamplan_ros.models.info import MAX_WIDTH
 from beamplan_ros.names import suggest
 
-DEFAULT_STEPS = 10_000
+FEWEST_UPDATES, MOST_UPDATES = 5_000, 20_000  # With no budget.
+_STEPS_AN_UPDATE = 3  # Of the logs. Each is then drawn about 170 times, and more would overfit.
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,7 @@ class TrainingSettings:
     kind: str = "compact"
     width: int | None = None  # None takes the kind's default.
     minutes: float | None = None
-    steps: int | None = None  # With neither budget, DEFAULT_STEPS.
+    steps: int | None = None  # With neither budget, see `for_logs`.
     seed: int = 0
     bins: int = 100
     spacing: str = "blended"
@@ -56,14 +57,21 @@ class TrainingSettings:
                 chosen[action_names.index(name)] = is_relative
         return chosen
 
+    def for_logs(self, logged_steps: int) -> "TrainingSettings":
+        """Return the settings with a budget: unless one was given, updates to suit the logs."""
+        if self.minutes or self.steps:
+            return self
+        wanted = logged_steps // _STEPS_AN_UPDATE if self.kind == "compact" else MOST_UPDATES
+        return replace(self, steps=min(max(wanted, FEWEST_UPDATES), MOST_UPDATES))
+
     def share_spent(self, steps: int, seconds: float) -> float:
         """Return how much of the budget is gone; 1 or more means all."""
         if self.minutes is None:
-            return steps / (self.steps or DEFAULT_STEPS)
+            return steps / (self.steps or MOST_UPDATES)
         return max(seconds / 60 / self.minutes, steps / self.steps if self.steps else 0.0)
 
     @property
     def study_updates(self) -> int:
         """For each helper network. A count, not a time, so that a resumed run gets the same."""
-        by_steps = (self.steps or DEFAULT_STEPS) // 2
+        by_steps = (self.steps or MOST_UPDATES) // 2
         return max(1, min(1200, by_steps, round(1200 * (self.minutes or 1))))
