@@ -11,6 +11,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from rich.console import Console
 from rich.progress import track
 
@@ -67,6 +68,7 @@ def run(arguments: Namespace, console: Console) -> dict[str, Any]:
         "ratio": verdict.ratio,
         "states": _state_rows(measured.errors) if measured else [],
         "actions": _action_rows(measured.errors) if measured else [],
+        "one_step": _one_step_rows(logs.state_names, check.one_step),
         "model": Path(arguments.model).name,
         "data": arguments.data,
         "steps": logs.steps,
@@ -88,6 +90,13 @@ def run(arguments: Namespace, console: Console) -> dict[str, Any]:
     if measured:
         columns = ["signal", f"error {check.ticks} ticks ahead", "if nothing changed", "ratio"]
         print_table(console, columns, (list(row.values())[:4] for row in facts["states"]))
+    if facts["one_step"]:
+        columns = ["signal", "error 1 tick ahead", "with the online correction"]
+        print_table(console, columns, (list(row.values()) for row in facts["one_step"]))
+    if measured and check.objective == "likelihood":
+        columns = ["command", "error", "of a constant guess", "of plain cloning"]
+        rows = ([it for it in row.values() if it is not None] for row in facts["actions"])
+        print_table(console, columns[: 3 + (measured.errors.imitation.cloned is not None)], rows)
     print_table(
         console, ["objective", "verdict"], ((k, v.grade) for k, v in check.verdicts.items())
     )
@@ -118,5 +127,18 @@ def _state_rows(errors: "Errors") -> list[dict[str, Any]]:
 
 
 def _action_rows(errors: "Errors") -> list[dict[str, Any]]:
-    rows = zip(errors.action_names, errors.planned.tolist(), errors.constant.tolist(), strict=True)
-    return [dict(zip(("name", "difference", "baseline"), row, strict=True)) for row in rows]
+    found = errors.imitation
+    return [
+        {
+            "name": name,
+            "difference": float(found.planned[index]),
+            "baseline": float(found.constant[index]),
+            "cloning": None if found.cloned is None else float(found.cloned[index]),
+        }
+        for index, name in enumerate(errors.action_names)
+    ]
+
+
+def _one_step_rows(names: list[str], errors: np.ndarray | None) -> list[dict[str, Any]]:
+    rows = () if errors is None else zip(names, *errors.tolist(), strict=True)
+    return [dict(zip(("name", "trained", "corrected"), row, strict=True)) for row in rows]

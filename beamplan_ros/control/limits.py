@@ -8,6 +8,7 @@ import numpy as np
 from beamplan_ros.config.parameters.nodes import AUTO, PlannerParameters
 from beamplan_ros.config.parameters.table import Numbers
 from beamplan_ros.errors import InputError
+from beamplan_ros.models.angles import nearest
 from beamplan_ros.models.info import ModelInfo
 from beamplan_ros.names import listed
 
@@ -75,6 +76,8 @@ class ActionLimits:
             logged.action_min if isinstance(parameters.action_min, str) else parameters.action_min,
             logged.action_max if isinstance(parameters.action_max, str) else parameters.action_max,
         )
+        self._logged = logged
+        self._is_endless = logged.endless_commands(self.box.low, self.box.high)
         rate: np.ndarray
         if isinstance(parameters.action_rate_limit, str):
             changes = logged.profile.largest_change
@@ -106,8 +109,14 @@ class ActionLimits:
         if action is None:
             return None
         if previous is not None:
-            action = np.minimum(np.maximum(action, previous - self.step), previous + self.step)
+            action = self._within_rate(action, previous)
         return np.minimum(np.maximum(action, self.box.low), self.box.high)  # The range wins.
+
+    def _within_rate(self, action: np.ndarray, previous: np.ndarray) -> np.ndarray:
+        """An angle that wraps goes the short way."""
+        action = nearest(action, previous, self._is_endless * self._logged.profile.command_periods)
+        action = np.minimum(np.maximum(action, previous - self.step), previous + self.step)
+        return np.where(self._is_endless, self._logged.wrapped_commands(action), action)
 
     def stopping_command(self, previous: np.ndarray | None) -> np.ndarray | None:
         """As `next_command` with no plan, but it ends at a fallback that lies outside the range."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import ceil, isclose
 from typing import Any
 
@@ -10,22 +11,35 @@ import numpy as np
 from beamplan_ros.config.mapping import check_signals
 from beamplan_ros.data.episodes import Episode, Logs
 from beamplan_ros.errors import InputError
-from beamplan_ros.evaluation.prediction import Predictor, logged_situation
+from beamplan_ros.evaluation.cloning import clone
+from beamplan_ros.evaluation.prediction import (
+    Predictor,
+    logged_future,
+    logged_situation,
+    one_step_errors,
+)
 from beamplan_ros.evaluation.verdict import (
+    LEAST_STRETCHES,
     Errors,
+    Imitation,
     Verdict,
-    best_objective,
     judge,
     lack_of_variety,
+    likely_objective,
 )
+from beamplan_ros.models.angles import nearest
 from beamplan_ros.models.model import Model
 from beamplan_ros.search.plan import Situation
 from beamplan_ros.search.search import Search
 from beamplan_ros.search.settings import SearchSettings
-from beamplan_ros.training.split import unseen_episodes
+from beamplan_ros.training.command_kinds import command_kinds
+from beamplan_ros.training.split import seen_episodes, unseen_episodes
+from beamplan_ros.training.steps import Steps
 
 MOST_PREDICTIONS = 400
 MOST_PLANS = 100
+MOST_REPLAYED_TICKS = 3000
+CLONING_UPDATES = 2000
 PREDICTIONS_SHOWN = 12
 _USUAL_TOKENS = 160  # In a plan. Longer ones get fewer starts, so that a check takes no longer.
 
@@ -49,9 +63,10 @@ class Check:
     held_out_episodes: int
     held_out_steps: int
     verdicts: dict[str, Verdict]  # For each objective.
-    objective: str  # The one that was asked about, or else the best supported.
+    objective: str  # The one that was asked about, or else that which the logs are for.
     ticks: int  # That a plan of it spans.
     measurements: Measurements | None  # None where no held-out episode lasts that long.
+    one_step: np.ndarray | None  # [2, N]: the errors without the online correction, and with it.
 
     @property
     def verdict(self) -> Verdict:
@@ -80,21 +95,30 @@ def check_model(
     episodes = unseen_episodes(info, logs.episodes)
     checker = _Checker(model, logs, episodes, settings, device, track)
     uniform = lack_of_variety(logs, checker.relative)
-    spans, measured = {}, {}
+    spans = {
+        name: settings.horizon * replace(settings, objective=name).stride_for(info)
+        for name in ("goal", "likelihood", "reward")
+    }
+    measured = {ticks: checker.measure(ticks) for ticks in {*spans.values()}}
+    errors = {ticks: found.errors if found else None for ticks, found in measured.items()}
+    stretches = {
+        ticks: sum(max(len(it) - 1, 0) // ticks for it in episodes) for ticks in spans.values()
+    }
+    shortest = errors[settings.horizon]
+    # Whether the commands matter at all shows within the shortest span, which needs the least data.
+    is_settled = shortest and shortest.ignores_commands
+    is_settled = is_settled and stretches[settings.horizon] >= LEAST_STRETCHES
     verdicts: dict[str, Verdict] = {}
-    for name in ("goal", "likelihood", "reward"):
-        spans[name] = ticks = settings.horizon * replace(settings, objective=name).stride_for(info)
-        if ticks not in measured:
-            measured[ticks] = checker.measure(ticks)
-        found = measured[ticks]
-        stretches = sum(max(len(episode) - 1, 0) // ticks for episode in episodes)
-        errors = found.errors if found else None
-        verdicts[name] = judge(name, errors, stretches, ticks, uniform, verdicts.get("goal"))
-    chosen = (
-        objective if objective in verdicts else "goal" if objective else best_objective(verdicts)
-    )
+    for name, span in spans.items():
+        ticks = settings.horizon if is_settled and stretches[span] < LEAST_STRETCHES else span
+        goal = verdicts.get("goal")
+        verdicts[name] = judge(name, errors[ticks], stretches[ticks], ticks, uniform, goal)
+    if objective is None:
+        objective = likely_objective(verdicts, shortest)
+    chosen = objective if objective in verdicts else "goal"
     steps, ticks = sum(map(len, episodes)), spans[chosen]
-    return Check(len(episodes), steps, verdicts, chosen, ticks, measured[ticks])
+    one_step = one_step_errors(model, episodes, MOST_REPLAYED_TICKS)
+    return Check(len(episodes), steps, verdicts, chosen, ticks, measured[ticks], one_step)
 
 
 class _Checker:
@@ -112,7 +136,6 @@ class _Checker:
         self.relative = np.array([it == "relative" for it in model.info.command_kinds.values()])
         tokens = settings.horizon * model.layout.size
         self._share = np.clip(_USUAL_TOKENS / tokens, 0.2, 1)
-        self._plans: np.ndarray | None = None
 
     def measure(self, ticks: int) -> Measurements | None:
         model, info = self._model, self._model.info
@@ -126,7 +149,7 @@ class _Checker:
             ceil(MOST_PREDICTIONS * (self._share if info.profile.binned_states else 1)),
         )
         situations = [self._situation(*start, ticks) for start in starts]
-        real = np.array([episode.states[t:][: ticks + 1] for episode, t in starts], dtype=float)
+        real = np.array([logged_future(info, *start, ticks) for start in starts])
         predicted = predict(self._track(situations, "Predicting"))
         # A swap of each command alone is only affordable where all starts are predicted at once.
         alone = np.eye(len(self.relative), dtype=bool)
@@ -139,14 +162,14 @@ class _Checker:
         longest = max(episodes, key=len)
         shown = range(0, len(longest) - ticks, ticks)
         shown = shown[max(len(shown) - PREDICTIONS_SHOWN, 0) // 2 :][:PREDICTIONS_SHOWN]
-        shown_real = np.array([longest.states[t:][: ticks + 1] for t in shown])
+        shown_real = np.array([logged_future(info, longest, t, ticks) for t in shown])
         shown_predicted = predict(self._situation(longest, t, ticks) for t in shown).states
 
         # `gpt` rounds each value to a bin, and `compact` only its change in a tick.
         slots, rounded = model.layout.state_slots, real[:, 1] - real[:, 0] * bool(info.profile)
         binned = model.tokenizer.decode(model.tokenizer.encode(rounded, slots), slots)
         outside = (real[:, 0] < info.state_min) | (real[:, 0] > info.state_max)
-        logged, planned, before = self._planned_actions()
+        logged, planned, imitation = self._imitation
         errors = Errors(
             state_names=self._logs.state_names,
             model=_rms(predicted.states - real)[1:],
@@ -155,8 +178,7 @@ class _Checker:
             bins=_rms(binned - rounded),
             outside=outside.mean(axis=0) * info.profile.dynamics_inputs,
             action_names=self._logs.action_names,
-            planned=_rms(planned - logged),
-            constant=(logged - before * self.relative).std(axis=0),
+            imitation=imitation,
             reward=self._reward_ratio(starts, predicted.rewards),
             binned_values=info.profile.binned_states,
         )
@@ -174,21 +196,38 @@ class _Checker:
         pairs = zip(situations, np.where(which, others, commands), strict=True)
         return [replace(situation, committed=list(mixed)) for situation, mixed in pairs]
 
-    def _planned_actions(self) -> np.ndarray:
-        """Return [3, plans, M]: logged actions, those of `likelihood`, and the ones before."""
-        if self._plans is None:
-            search = Search(
-                self._model, replace(self._settings, objective="likelihood"), self._device
-            )
-            starts = _spread(self._episodes, 0, ceil(self._share * MOST_PLANS))
-            rows = []
-            for episode, step in self._track(starts, "Planning"):
-                situation = self._situation(episode, step, 0)
-                rows.append(
-                    [episode.actions[step], search.plan(situation).action, situation.last_command]
-                )
-            self._plans = np.array(rows, float).swapaxes(0, 1)
-        return self._plans
+    @cached_property
+    def _imitation(self) -> tuple[np.ndarray, np.ndarray, Imitation]:
+        """The logged commands [plans, M], those of `likelihood`, and how they compare."""
+        search = Search(self._model, replace(self._settings, objective="likelihood"), self._device)
+        starts = _spread(self._episodes, 0, ceil(self._share * MOST_PLANS))
+        situations = [self._situation(*start, 0) for start in starts]
+        planned = np.array([search.plan(it).action for it in self._track(situations, "Planning")])
+        before = np.array([it.last_command for it in situations], float)
+        logged = np.array([episode.actions[step] for episode, step in starts], float)
+        periods = self._model.profile.command_periods
+        logged, planned = (nearest(it, before, periods) for it in (logged, planned))
+        actions = logged - before * self.relative
+        cloned = self._cloned(np.array([it.state for it in situations]))
+        imitation = Imitation(
+            planned=np.abs(planned - logged).mean(axis=0),
+            cloned=None if cloned is None else np.abs(cloned - actions).mean(axis=0),
+            constant=np.abs(actions - actions.mean(axis=0)).mean(axis=0),
+        )
+        return logged, planned, imitation
+
+    def _cloned(self, states: np.ndarray) -> np.ndarray | None:
+        """Return cloning's actions [plans, M], or None if the logs lack what the model learned."""
+        profile = self._model.profile
+        if not (seen := seen_episodes(self._model.info, self._logs.episodes)):
+            return None
+        steps = Steps.of(seen, profile.origin, profile.periods or 0.0)
+        actions = steps.actions - steps.previous_actions() * self.relative
+        # Given a speed, it would copy the last command: a small error, and no way to do the task.
+        read = ~command_kinds(steps, dict(enumerate(self.relative))).rates
+        rows = np.flatnonzero(steps.imitated)
+        cloned = clone(steps.states[rows] * read, actions[rows], CLONING_UPDATES)
+        return cloned(states - steps.origin)
 
     def _reward_ratio(self, starts: list[Start], predicted: np.ndarray) -> float | None:
         """Return the error of predicted rewards [starts, T], in the real ones' deviations."""

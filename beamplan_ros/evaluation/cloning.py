@@ -14,7 +14,7 @@ _LEARNING_RATE = 1e-3
 
 @torch.enable_grad()
 def clone(
-    states: np.ndarray, actions: np.ndarray, updates: int = 5000, seed: int = 0
+    states: np.ndarray, actions: np.ndarray, updates: int, seed: int = 0
 ) -> Callable[[np.ndarray], np.ndarray]:
     """Fit an MLP by least squares. Return it, from states [..., N] to actions [..., M]."""
     state_mean, action_mean = states.mean(axis=0, dtype=float), actions.mean(axis=0, dtype=float)

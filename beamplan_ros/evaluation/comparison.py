@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beamplan_ros.data.episodes import Logs
-from beamplan_ros.evaluation.prediction import Predictor, logged_situation
+from beamplan_ros.evaluation.prediction import Predictor, logged_future, logged_situation
 from beamplan_ros.models.model import Model
 from beamplan_ros.training.split import held_out_ticks, unseen_episodes
 
@@ -44,7 +44,7 @@ def compare(old: Model, new: Model, logs: Logs) -> Comparison | None:
     if not starts:
         return None
     starts = starts[:: -(-len(starts) // _MOST_STARTS[new.profile.binned_states])]
-    real = np.array([episode.states[tick + TICKS_AHEAD] for episode, tick in starts])
+    real = np.array([logged_future(new.info, *it, TICKS_AHEAD)[-1] for it in starts])
     situations = [
         logged_situation(new.info, *it, new.info.context_size, TICKS_AHEAD) for it in starts
     ]

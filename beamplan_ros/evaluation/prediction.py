@@ -7,10 +7,13 @@ import numpy as np
 import torch
 
 from beamplan_ros.data.episodes import Episode
+from beamplan_ros.models.adaptation import adaptation_of
+from beamplan_ros.models.angles import continuous
 from beamplan_ros.models.compact import Compact
 from beamplan_ros.models.info import ModelInfo
 from beamplan_ros.models.model import Model
 from beamplan_ros.models.rollouts import Options
+from beamplan_ros.search.angles import unwrapped
 from beamplan_ros.search.backends.decoders import fastest_rollouts
 from beamplan_ros.search.device import choose_device
 from beamplan_ros.search.plan import Situation
@@ -34,7 +37,31 @@ def logged_situation(
     ]
     commands = list(episode.actions[step:][:committed])
     held = episode.actions[max(step - 1, 0)]
-    return Situation(episode.states[step], history, commands, last_command=held)
+    return unwrapped(info, Situation(episode.states[step], history, commands, last_command=held))
+
+
+def logged_future(info: ModelInfo, episode: Episode, step: int, ticks: int) -> np.ndarray:
+    """Return the states [ticks + 1, N] from `step` on. As in a prediction, no angle wraps."""
+    states = episode.states[step:][: ticks + 1].astype(float)
+    return continuous(states, states[0], info.profile.state_periods)
+
+
+def one_step_errors(model: Model, episodes: list[Episode], most: int) -> np.ndarray | None:
+    """Replay up to `most` ticks, and correct the dynamics online as the planner would.
+
+    Return the root mean squares [2, N] of the errors in the next state: without the correction, and
+    with it. Return None for a model that has no correction, or for episodes that are too short.
+    """
+    adaptation, errors = adaptation_of(model), []
+    if adaptation is None:
+        return None
+    for episode in episodes:
+        adaptation.interrupt()
+        for step in range(min(len(episode) - 1, most - len(errors))):
+            finished = Transition(episode.states[step], episode.actions[step], None)
+            if (error := adaptation.learn(finished, episode.states[step + 1])) is not None:
+                errors.append(error)
+    return np.sqrt(np.square(errors).mean(axis=0)) if errors else None
 
 
 class Predictor:

@@ -12,14 +12,41 @@ from beamplan_ros.training.steps import Steps
 GRADES = ("good", "mixed", "too little data", "poor", "no rewards")  # The best first.
 LEAST_STRETCHES = 20  # Held-out runs, one plan long, that do not overlap.
 GOOD_RATIO = 0.7
+# Of the commands' error over that of plain cloning.
+_AS_CLONING, _FAR_BELOW_CLONING = 1.2, 1.5
+_NO_ERROR = 0.05  # Of a constant guess's. A difference below this does not decide a task.
 _LEAST_EFFECT = 1.2  # By this factor, another moment's commands must raise some signal's error.
 _LEAST_CHANGES = 20  # Of each command, in all the logs.
 _IN_STEP = 0.995  # A correlation.
 _OFTEN = 0.05
+_RETRAIN = "Plain cloning imitates these logs better. Train a new model, or train for longer."
 _RECORD = (
     "Record more: about half an hour of driving, or 50 demonstrations, in runs of at least a few "
     "seconds. Then train again, or give logs that the model was not trained on."
 )
+
+
+@dataclass(frozen=True)
+class Imitation:
+    """How far [M] from the logged commands, as mean absolute errors.
+
+    A squared error would favour the mean of two ways round an obstacle over either of them.
+    """
+
+    planned: np.ndarray  # `likelihood`
+    cloned: np.ndarray | None  # An MLP, fitted to the episodes that the model learned from.
+    constant: np.ndarray  # The mean action.
+
+    def ratio(self, errors: np.ndarray) -> float:
+        """Return errors [M] as a share of the constant guess's."""
+        varied = self.constant > 0
+        return float((errors[varied] / self.constant[varied]).mean()) if varied.any() else 0.0
+
+    @property
+    def over_cloning(self) -> float | None:
+        if self.cloned is None:
+            return None
+        return (self.ratio(self.planned) + _NO_ERROR) / (self.ratio(self.cloned) + _NO_ERROR)
 
 
 @dataclass(frozen=True)
@@ -33,11 +60,8 @@ class Errors:
     bins: np.ndarray  # [N], left by rounding to a bin.
     outside: np.ndarray  # [N]: the share of states outside the training range.
     action_names: list[str]
-    planned: np.ndarray  # [M], between the action of `likelihood` and the logged one.
-    constant: np.ndarray  # [M], the same for always making the mean action.
-    reward: (
-        float | None
-    )  # The predicted rewards' error over their standard deviation; None with no rewards.
+    imitation: Imitation
+    reward: float | None  # The predicted rewards' error over their standard deviation.
     binned_values: bool  # A state token is a bin of the value, and not of its change.
 
     @property
@@ -53,6 +77,10 @@ class Errors:
         floor = 1e-3 * self.baseline + 1e-12
         return ((self.swapped + floor) / (self.model + floor)).max(axis=(1, 2))
 
+    @property
+    def ignores_commands(self) -> bool:
+        return bool(self.effects[0] < _LEAST_EFFECT)
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -62,8 +90,18 @@ class Verdict:
     ratio: float | None = None  # The geometric mean of the signals' ratios.
 
 
-def best_objective(verdicts: dict[str, Verdict]) -> str:
-    return min(verdicts, key=lambda name: GRADES.index(verdicts[name].grade))
+def likely_objective(verdicts: dict[str, Verdict], errors: Errors | None) -> str:
+    """Return the best supported of those that the logs are for.
+
+    Logs whose commands follow from the state are demonstrations. A good verdict on `goal` would say
+    nothing of repeating them.
+    """
+    names = [*verdicts]
+    if errors:
+        found = errors.imitation
+        least = min(found.ratio(it) for it in (found.planned, found.cloned) if it is not None)
+        names = [it for it in names if it != "goal" or least > GOOD_RATIO]
+    return min(names, key=lambda name: GRADES.index(verdicts[name].grade))
 
 
 def lack_of_variety(logs: Logs, relative: np.ndarray) -> list[str]:
@@ -107,7 +145,7 @@ def judge(
     if uniform and objective != "likelihood":  # Imitation only repeats what the logs did.
         summary = "The logs are too uniform to show what each command does."
         return Verdict("too little data", summary, [*uniform, *advice], ratio)
-    if errors.effects[0] < _LEAST_EFFECT:
+    if errors.ignores_commands:
         summary = (
             "The commands make no difference: the model predicts as well from another moment's "
             "commands as from the real ones, so it cannot steer."
@@ -130,10 +168,15 @@ def judge(
         if objective == "likelihood" and goal and goal.grade in ("good", "mixed"):
             remedy += f" Otherwise use `goal`, whose verdict is {goal.grade}."
         advice = [remedy] * (own > GOOD_RATIO) + advice
-    if worst >= 1:
+    over_cloning, doubts = 0.0, _coarse(errors).any()
+    if objective == "likelihood":
+        over_cloning = errors.imitation.over_cloning or 0.0
+        advice = [_RETRAIN] * (over_cloning > _AS_CLONING) + advice
+    else:  # Imitation does not steer by its predictions, so one poor signal does no harm there.
+        doubts = doubts or _without_effect(errors).any() or (ratios >= 1).any()
+    if worst >= 1 or over_cloning > _FAR_BELOW_CLONING:
         return Verdict("poor", summary, ["Do not give it the robot.", *advice], ratio)
-    doubts = _coarse(errors).any() or _without_effect(errors).any() or (ratios >= 1).any()
-    if worst > GOOD_RATIO or doubts:
+    if worst > GOOD_RATIO or over_cloning > _AS_CLONING or doubts:
         return Verdict("mixed", summary, advice or ["Record more, or train for longer."], ratio)
     return Verdict("good", summary, ["Next, run it in shadow mode.", *advice], ratio)
 
@@ -150,9 +193,13 @@ def _own_ratio(objective: str, errors: Errors) -> tuple[float, str, str]:
             f"The predicted rewards' error is {errors.reward:.2f} times their standard deviation."
         )
         return errors.reward, sentence, "Add what the reward depends on to the state."
-    varied = errors.constant > 0
-    ratio = _mean_ratio(errors.planned[varied] / errors.constant[varied]) if varied.any() else 0.0
-    sentence = f"Its commands are {ratio:.2f} times as far from the logs' as a constant guess is."
+    found = errors.imitation
+    ratio = found.ratio(found.planned)
+    sentence = f"Its commands are {ratio:.2f} times as far from the logs' as a constant guess is"
+    if found.cloned is None:
+        sentence += ". To compare it with plain cloning, also give the logs that it was trained on."
+    else:
+        sentence += f", and those of plain cloning {found.ratio(found.cloned):.2f} times."
     remedy = (
         "The logged commands follow little from the state. For `likelihood`, record one task, done "
         "alike each time."

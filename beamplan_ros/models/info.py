@@ -103,6 +103,11 @@ class ModelInfo:
     def layout(self) -> TransitionLayout:
         return TransitionLayout(len(self.state_names), len(self.action_names))
 
+    def endless_commands(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        """Mark [M] the angles that wrap, and that the range [M] lets go all the way round."""
+        wraps = np.greater(self.profile.command_periods, 0)
+        return wraps & (low <= self.action_min) & (high >= self.action_max)
+
     def wrapped_commands(self, commands: np.ndarray) -> np.ndarray:
         """Return commands [..., M], with each angle that wraps in the range that the logs have."""
         middle = np.add(self.action_min, self.action_max) / 2

@@ -61,9 +61,7 @@ class SearchProgram:
         self.settings = settings
         self.delay_steps = limits.delay_steps
         low, high = np.array(limits.action_range or (info.action_min, info.action_max), float)
-        # An angle that may go all the way round has no ends.
-        wraps = np.greater(profile.command_periods, 0)
-        is_endless = wraps & (low <= info.action_min) & (high >= info.action_max)
+        is_endless = info.endless_commands(low, high)
         self._range = np.where(is_endless, -np.inf, low), np.where(is_endless, np.inf, high)
         self.limiter = Limiter(model, self._range)
         self._stride = settings.stride_for(info)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from beamplan_ros.models.angles import nearest
 from beamplan_ros.models.info import ModelInfo
 from beamplan_ros.search.constants import PROGRESS_CELLS
 from beamplan_ros.search.plan import Situation, goal_vector, heading_of
@@ -24,7 +25,8 @@ def distance_left(info: ModelInfo, settings: SearchSettings, situation: Situatio
             turn = math.remainder(heading_of(situation.state, columns) - scene.leg_end[2], math.tau)
             return max(left, abs(turn) / tolerance[columns].max())
         return left
-    errors = np.abs(situation.state - goal_vector(situation.goal, len(tolerance))) / tolerance
+    offset = situation.state - goal_vector(situation.goal, len(tolerance))
+    errors = np.abs(nearest(offset, 0, info.profile.state_periods)) / tolerance
     return None if np.isnan(errors).all() else float(np.nanmax(errors))
 
 

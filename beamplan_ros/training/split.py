@@ -94,6 +94,13 @@ def unseen_episodes(info: ModelInfo, episodes: list[Episode]) -> list[Episode]:
     return unseen
 
 
+def seen_episodes(info: ModelInfo, episodes: list[Episode]) -> list[Episode]:
+    """Return the episodes, and the beginnings of episodes, that the model was trained on."""
+    seen = set(info.training.get("episodes", "").split())
+    parts = (it if fingerprint(it) in seen else _cut(it)[0] for it in episodes)
+    return [it for it in parts if fingerprint(it) in seen]
+
+
 def fingerprint(episode: Episode) -> str:
     states = episode.states.astype(np.float32, copy=False)
     return hashlib.blake2s(states.tobytes() + episode.actions.tobytes()).hexdigest()[:10]
