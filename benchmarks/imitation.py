@@ -23,7 +23,7 @@ from beamplan_ros.evaluation.cloning import clone
 from beamplan_ros.models.checkpoint import load_model
 from beamplan_ros.training.distributed import Processes
 from beamplan_ros.training.loop import Training
-from beamplan_ros.training.settings import TrainingSettings
+from beamplan_ros.training.settings import FEWEST_UPDATES, TrainingSettings
 
 TASKS = (
     *("fork", "pick-place", "push", "peg-insert-side", "drawer-open", "basketball", "box-close"),
@@ -123,10 +123,9 @@ def succeeds(task: Task, policy: Policy, scene: int) -> bool:
 
 
 def compare(
-    task: Task, count: int, model: Path, settings: TrainingSettings, episodes: int
+    task: Task, logged: list[Episode], model: Path, settings: TrainingSettings, episodes: int
 ) -> tuple[Logs, list[int]]:
     """Return the logs, and the successes of the search, of no search, and of cloning."""
-    logged = list(demonstrations(task, count))
     states = np.vstack([it.states for it in logged])
     actions = np.vstack([it.actions for it in logged])
     varies = np.ptp(states, axis=0) > 1e-4
@@ -145,7 +144,7 @@ def compare(
         for scene in scenes:
             planner.reset()
             successes[-1] += succeeds(task, lambda it: planner.step(it[varies]).action, scene)  # noqa: B023
-    cloned = clone(states[:, varies], actions, settings.steps or 5000, settings.seed)
+    cloned = clone(states[:, varies], actions, settings.steps or FEWEST_UPDATES, settings.seed)
     successes.append(sum(succeeds(task, lambda it: cloned(it[varies]), it) for it in scenes))
     return logs, successes
 
@@ -168,11 +167,12 @@ def main() -> None:
     print("| --- " * 6 + "|")
     for name in options.tasks:
         task = Fork() if name == "fork" else MetaWorld(name)
+        logged = list(demonstrations(task, max(options.demonstrations)))
         for count in options.demonstrations:
             model = options.folder / f"{name}-{count}.safetensors"
-            logs, successes = compare(task, count, model, settings, options.episodes)
+            logs, successes = compare(task, logged[:count], model, settings, options.episodes)
             verdict = check_model(load_model(model), logs, SearchSettings()).verdict.grade
-            print("|", " | ".join(map(str, (name, count, *successes, verdict))), "|", flush=True)
+            print("|", " | ".join(map(str, (name, len(logs.episodes), *successes, verdict))), "|", flush=True)
 
 
 if __name__ == "__main__":

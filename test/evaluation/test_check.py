@@ -11,9 +11,17 @@ from beamplan_ros.cli.main import main
 from beamplan_ros.errors import InputError
 from beamplan_ros.evaluation import check
 from beamplan_ros.evaluation.check import check_model
-from beamplan_ros.evaluation.verdict import Errors, Verdict, judge, lack_of_variety
+from beamplan_ros.evaluation.verdict import (
+    Errors,
+    Imitation,
+    Verdict,
+    judge,
+    lack_of_variety,
+    likely_objective,
+)
 from beamplan_ros.models.checkpoint import load_model
 from beamplan_ros.search.settings import SearchSettings
+from beamplan_ros.training.split import fingerprint
 
 NAME = "<script>$\\x$ & {{7}}"
 COLUMNS = ["--state", f"{NAME},speed", "--action", "force"]
@@ -24,6 +32,7 @@ SMALL = SearchSettings(beam_width=2, horizon=5)
 def few_starts(monkeypatch):
     monkeypatch.setattr(check, "MOST_PREDICTIONS", 30)
     monkeypatch.setattr(check, "MOST_PLANS", 3)
+    monkeypatch.setattr(check, "CLONING_UPDATES", 100)
 
 
 def write_table(path, logs):
@@ -157,8 +166,7 @@ def test_the_verdict_follows_the_ratios(model, baseline, grade, advice):
         bins=np.full(2, 0.15),
         outside=np.zeros(2),
         action_names=["u"],
-        planned=np.zeros(1),
-        constant=np.ones(1),
+        imitation=Imitation(np.zeros(1), None, np.ones(1)),
         reward=None,
         binned_values=True,
     )
@@ -167,10 +175,10 @@ def test_the_verdict_follows_the_ratios(model, baseline, grade, advice):
     assert advice in " ".join(verdict.advice)
 
 
-@pytest.mark.parametrize("grade", ["good", "mixed", "too little data", "poor"])
-def test_goal_is_advised_only_where_its_own_verdict_allows_it(grade):
+def errors_in_imitating(planned, cloned=None):
+    """Of good dynamics, and of commands whose constant guess is wrong by 1."""
     error = np.full((1, 1), 0.5)
-    errors = Errors(
+    return Errors(
         ["a"],
         model=error,
         baseline=2 * error,
@@ -178,11 +186,68 @@ def test_goal_is_advised_only_where_its_own_verdict_allows_it(grade):
         bins=np.zeros(1),
         outside=np.zeros(1),
         action_names=["u"],
-        planned=np.ones(1),
-        constant=np.ones(1),
+        imitation=Imitation(np.full(1, planned), cloned and np.full(1, cloned), np.ones(1)),
         reward=None,
         binned_values=False,
     )
+
+
+@pytest.mark.parametrize(
+    ("planned", "cloned", "grade"),
+    [(0.2, 0.2, "good"), (0.29, 0.2, "mixed"), (0.4, 0.2, "poor"), (0.01, 0.002, "good")],
+)
+def test_a_model_that_imitates_clearly_worse_than_cloning_is_not_good(planned, cloned, grade):
+    verdict = judge("likelihood", errors_in_imitating(planned, cloned), 100, 1, [])
+    assert verdict.grade == grade
+    assert ("Plain cloning imitates" in " ".join(verdict.advice)) == (grade != "good")
+
+
+@pytest.mark.parametrize(("cloned", "objective"), [(0.2, "likelihood"), (0.95, "goal")])
+def test_good_dynamics_do_not_hide_a_poor_imitation_of_demonstrations(cloned, objective):
+    verdicts = {"goal": Verdict("good", "", []), "likelihood": Verdict("poor", "", [])}
+    assert likely_objective(verdicts, errors_in_imitating(1.0, cloned)) == objective
+
+
+def test_cloning_is_fitted_to_what_the_model_learned_from_and_beats_an_untrained_one(monkeypatch):
+    monkeypatch.setattr(check, "MOST_PLANS", 20)
+    logs, model = toy_logs(12, 50, lambda state, _: np.tanh(-state[:1])), cart_model()
+
+    def imitation():
+        return check_model(model, logs, SMALL, objective="likelihood").measurements.errors.imitation
+
+    assert imitation().cloned is None
+    model.info.training["episodes"] = " ".join(map(fingerprint, logs.episodes[:10]))
+    found = imitation()
+    assert found.cloned < 0.2 * found.constant < found.planned
+
+
+def test_the_online_correction_lowers_the_one_step_error_of_a_changed_robot_alone(
+    trained, tmp_path, capsys
+):
+    def errors(gain):
+        logs = toy_logs(4, 200, seed=1)
+        episodes = [replace(it, actions=it.actions / gain) for it in logs.episodes]
+        table = write_table(tmp_path / "new.csv", replace(logs, episodes=episodes))
+        found, page = run_check(capsys, tmp_path, trained[0], table)
+        assert "with the online correction" in page
+        return found["one_step"][1]
+
+    same, changed = errors(1.0), errors(1.5)
+    assert same["corrected"] == pytest.approx(same["trained"], rel=0.1)
+    assert 10 * same["trained"] < changed["trained"] > 3 * changed["corrected"]
+
+
+def test_shuffled_commands_are_poor_though_the_logs_are_too_short_to_judge_goals(trained):
+    logs, random = toy_logs(6, 50, seed=1), np.random.default_rng(0)
+    episodes = [replace(it, actions=random.permutation(it.actions)) for it in logs.episodes]
+    logs = replace(logs, episodes=episodes, state_names=[NAME, "speed"], action_names=["force"])
+    found = check_model(load_model(trained[0]), logs, replace(SMALL, stride=8))
+    assert found.verdicts["goal"].grade == found.verdict.grade == "poor"
+
+
+@pytest.mark.parametrize("grade", ["good", "mixed", "too little data", "poor"])
+def test_goal_is_advised_only_where_its_own_verdict_allows_it(grade):
+    errors = errors_in_imitating(1.0)
     advice = " ".join(judge("likelihood", errors, 100, 1, [], Verdict(grade, "", [])).advice)
     assert "record one task" in advice
     assert ("`goal`" in advice) == (grade in ("good", "mixed"))
@@ -198,7 +263,7 @@ def test_the_advice_on_likelihood_goes_by_the_verdict_on_goal(trained):
 
 
 def test_a_base_with_no_objective_is_judged_for_goals(trained, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(check, "best_objective", lambda _: "likelihood")
+    monkeypatch.setattr(check, "likely_objective", lambda *_: "likelihood")
     config = tmp_path / "base.yaml"
     config.write_text(f"/**:\n  ros__parameters:\n    path_x: '{NAME}'\n    path_y: speed\n")
     command = ["check", *trained, *COLUMNS, "--out", str(tmp_path / "r.html"), "--json"]

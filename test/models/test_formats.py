@@ -33,7 +33,7 @@ def answers_of_format_2(model):
     commands = np.linspace(info.action_min, info.action_max, 40)[None, 18 : 18 + window.past]
     row = torch.from_numpy(window.build(states, commands, np.array([window.past])))
     command, policy = window.last_command(row), model.policy
-    normal = policy.normal(policy.net(policy.features(row[:, : window.observed])))
+    normal = policy.normal(policy.hidden(row))
     parts = [model.dynamics(row, command), model.outcome(row, command), *normal]
     parts += [model.expected_error(row, command)] if model.error_net else []
     decoder = PlainCompactDecoder(model, row[0], info.context_size)

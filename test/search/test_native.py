@@ -54,6 +54,8 @@ def test_it_finds_the_references_best_plan(objective, random):
         error_width=random.choice([0, 5, 20]),
         memory=random.choice([0, 1, 4]),
         seed=random.randrange(100),
+        modes=random.choice([0, 1, 4]),
+        dependents=random.choice([[], [states - 1], range(1, states)]),
     )
     model.update_profile(
         value_weight=random.choice([0.3, 1.0]), typical_log_std=random.choice([-3, -0.5, 0.2])

@@ -73,7 +73,7 @@ def test_the_reward_to_go_fades_if_untried_or_noisy_unless_the_robot_can_fall(
     model.info.training["steps_of_own_runs"] = own_ticks
     windows = torch.randn(200, model.window.size, generator=torch.Generator().manual_seed(0))
     policy, weights = model.policy, torch.ones(200, model.layout.size)
-    moves, _ = policy.normal(policy.net(policy.features(windows[:, : model.window.observed])))
+    moves, _ = policy.normal(policy.hidden(windows))
     choose_caution(model, Batch(windows, *[None] * 3, moves, None, None, weights, None))
     assert model.profile.value_weight == value_weight
     # Without the reward-to-go, a caution of a TD error's size would leave the rewards no say.
