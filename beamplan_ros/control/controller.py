@@ -15,6 +15,7 @@ from beamplan_ros.control.limits import SpeedLimit
 from beamplan_ros.control.observation_buffer import ObservationBuffer
 from beamplan_ros.control.obstacles import Obstacles
 from beamplan_ros.control.published_footprint import PublishedFootprint
+from beamplan_ros.control.references import Now, trajectory_of
 from beamplan_ros.control.run_recorder import RunRecorder
 from beamplan_ros.control.state_machine import Event, State, StateMachine
 from beamplan_ros.control.state_monitor import STALE, StateMonitor
@@ -183,6 +184,7 @@ class Controller:
         if configuration.budget_ticks > 1 and left_ns < lasts_ns < configuration.budget_ns:
             return
         expected, committed = self.commands_ahead(configuration.parameters.delay_steps)
+        self.task.pass_time(sample.received_ns)
         situation = Situation(
             sample.state,
             [*self.observations.window],
@@ -194,6 +196,7 @@ class Controller:
             self.task.scene(settings, sample.state),
             self._correction,
             self._action_bounds,
+            self.task.reference,
         )
         self._searched = True
         self.follower.ask(
@@ -325,6 +328,17 @@ class Controller:
         if self._clock_monitor:
             self._clock_monitor.hear_state(self.configuration.timeout_ns)
 
+    def receive_reference(self, message: Any, ros_now_ns: int) -> None:
+        """Take a JointTrajectory or a MultiDOFJointTrajectory, and the time by its stamp's clock."""
+        if not message.points:
+            self.task.cancel()
+            return
+        clocks = Now(self._read_clock(), ros_now_ns)
+        state = self.observations.state
+        self.task.set_trajectory(
+            trajectory_of(message, self.configuration, self.frames, state, clocks)
+        )
+
     def receive_scan(self, scan: Any, received_ns: int) -> None:
         self._read_clock()
         is_free = self.configuration.parameters.scan_invalid == "free"
@@ -397,6 +411,7 @@ class Controller:
                 part.rewind(now_ns)
             self.commands.rewind(now_ns, self._advanced_ns)
             self.task.start_anew()
+            self.task.interrupt_reference()
             self.task.surroundings.forget_scans()
             self.follower.clear()
             self.follower.unanswered_since_ns = now_ns

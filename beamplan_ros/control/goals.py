@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,20 @@ def goal_of_pose(pose: Transform, configuration: Configuration, state: np.ndarra
 
 def goal_of_joints(message: Any, configuration: Configuration) -> Goal:
     """Set each state value that the mapping makes of this JointState's joints alone."""
+    arrays = {
+        it: np.array([getattr(message, it)], float) for it in ("position", "velocity", "effort")
+    }
+    [goal] = states_of_joints(message.name, arrays, configuration, "goal_joints")
+    return goal_of_array(goal.tolist(), len(goal))
+
+
+def states_of_joints(
+    names: Sequence[str], arrays: dict[str, np.ndarray], configuration: Configuration, topic: str
+) -> np.ndarray:
+    """Map some of a JointState's arrays [K, joints] to states [K, N], with NaN where free."""
+    count = len(arrays["position"])
+    # A field that reads this message gives the column that it would read.
+    columns = SimpleNamespace(name=names, **{k: range(it.shape[1]) for k, it in arrays.items()})
     signals = {}
     known = set()
     for source in configuration.mapping.inputs:
@@ -61,15 +76,16 @@ def goal_of_joints(message: Any, configuration: Configuration) -> Goal:
                 continue
             known.add(joint.strip(" '\""))
             # A goal usually gives positions alone.
-            if len(getattr(message, kind, ())) and (value := field.read(message)) is not None:
-                signals[name] = value
-    goal = [
-        float(it(signals)) if it.names and signals.keys() >= {*it.names} else None
-        for it in configuration.mapping.formulas.state
-    ]
-    if all(value is None for value in goal):
+            if getattr(columns, kind, ()) and (column := field.read(columns)) is not None:
+                signals[name] = arrays[kind][:, int(column)]
+                if not np.isfinite(signals[name]).all():
+                    raise InputError(f"{topic}: '{field.text}' must be finite.")
+    formulas = configuration.mapping.formulas.state
+    is_set = [bool(it.names) and signals.keys() >= {*it.names} for it in formulas]
+    if not any(is_set):
         raise InputError(
-            f"goal_joints: it sets no value of the state. It names {listed(message.name)}, and the "
+            f"{topic}: it sets no value of the state. It names {listed(names)}, and the "
             f"mapping reads these joints by name: {listed(sorted(known))}."
         )
-    return goal_of_array([math.nan if value is None else value for value in goal], len(goal))
+    pairs = zip(formulas, is_set, strict=True)
+    return np.column_stack([it(signals) if sets else np.full(count, np.nan) for it, sets in pairs])

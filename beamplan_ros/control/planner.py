@@ -14,7 +14,7 @@ from beamplan_ros.config.parameters.nodes import PROGRESS_TIMEOUT_S, VARIABLES
 from beamplan_ros.config.parameters.spelling import check_names, unknown_name
 from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.control.frames import Frames
-from beamplan_ros.control.goals import Goal
+from beamplan_ros.control.references import checked_goal
 from beamplan_ros.control.stepped import SteppedController
 from beamplan_ros.control.task import Task
 from beamplan_ros.control.worker.process import search_for
@@ -96,7 +96,7 @@ class Planner:
         reward: float | None = None,
         *,
         applied_action: ArrayLike | None = None,
-        goal: Sequence[float | None] | None = None,
+        goal: Sequence[float | None] | Sequence[Sequence[float | None]] | np.ndarray | None = None,
         path: ArrayLike | None = None,
         obstacles: ArrayLike | None = None,
         scan: Scan | None = None,
@@ -106,7 +106,8 @@ class Planner:
 
         reward: what the last action earned, if known.
         applied_action: what the robot really did [M] at the last step, if not `plan.action`.
-        goal: the state [N] to head for; None or NaN leaves a value free.
+        goal: the state [N] to head for; None or NaN leaves a value free. Or a reference [K, N]:
+            one row a tick, from the next tick on. The last row stays.
         path, obstacles: points [K, 2] for the expressions. Each stays until the next, or `reset`.
             An empty path stops the robot.
         scan: a laser's. It adds to what the planner remembers of the scene.
@@ -122,17 +123,18 @@ class Planner:
         known = task.settings.variables
         for name in (variables := checked_variables(variables)).keys() - known.keys():
             raise InputError(f"'{name}' is no variable. {suggest(name, known)}")
-        goal = _checked_goal(goal, layout.state_dim)
+        end, reference = checked_goal(goal, layout.state_dim)
         if not isinstance(scan, Scan | None):
             raise InputError(f"scan must be a beamplan_ros.Scan, not a {type(scan).__name__}.")
 
         with task.undone_on_error():
             task.variables = {**known, **variables}
-            if goal and goal != task.goal:
-                task.set_goal(goal)
+            if end and end != task.goal:
+                task.set_goal(end)
             if path is not None:
                 task.follow(checked_points(path, "path"))
-            task.goal = goal  # Unlike the node's, it holds for one step.
+            task.goal = end  # Unlike the node's, it holds for one step.
+            task.reference = reference
             if obstacles is not None:
                 task.surroundings.set_obstacles(checked_points(obstacles, "obstacles"))
             task.surroundings.seconds = self._episode.next_seconds
@@ -179,6 +181,7 @@ class _BareSearch:
         situation = Situation(
             state, history, (), task.goal, applied, None, self._commands[1:], scene, correction
         )
+        situation = replace(situation, reference=task.reference)
         plan = self._search.for_situation(situation).plan(situation)
         self._window.extend(finished)
         self._last_state = state
@@ -187,15 +190,6 @@ class _BareSearch:
         cells = plan.cost_to_go and plan.cost_to_go.cells
         task.note_progress(situation, cells, self.next_seconds, PROGRESS_TIMEOUT_S)
         return replace(plan, stuck=task.is_stuck)
-
-
-def _checked_goal(goal: Sequence[float | None] | None, size: int) -> Goal | None:
-    """Return None for one that leaves every value free."""
-    if goal is None:
-        return None
-    checked_vector([0.0 if it is None or it != it else it for it in goal], size, "goal")
-    values = [None if it is None or it != it else float(it) for it in goal]
-    return None if values == [None] * size else values
 
 
 def _warn(message: str) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.control.frames import Anchor, Frames
 from beamplan_ros.control.goals import Goal, goal_of_pose
+from beamplan_ros.control.references import Trajectory, last_goal
 from beamplan_ros.errors import InputError, as_clause
 from beamplan_ros.models.info import ModelInfo
 from beamplan_ros.search.costs.scene import Scene, checked_points
@@ -26,6 +27,7 @@ class Task:
         self.info = info
         self.settings = settings
         self.goal: Goal | None = None
+        self.reference: np.ndarray | None = None  # [K, N]: the way to the goal, from the next tick.
         self.surroundings = Surroundings()
         self.variables: dict[str, float] = {}
         self.revision = 0  # Counts the changes of the goal and the path.
@@ -36,6 +38,7 @@ class Task:
         self._frames = frames
         self._pose: Anchor | None = None  # From which `goal` is made anew at each tick.
         self._path_anchor: Anchor | None = None
+        self._trajectory: Trajectory | None = None  # And `reference` from this.
         self._progress = ProgressMonitor()
         self._resolved: dict[tuple[SearchSettings, bool, bool], SearchSettings] = {}
 
@@ -62,11 +65,25 @@ class Task:
     def set_goal(self, goal: Goal, pose: Anchor | None = None) -> None:
         if self.settings.objective == AUTO:  # The newer of the two is followed.
             self._drop_path()
+        self._drop_reference()
         if goal != self.goal:
             self.start_anew()
         self.goal = goal
         self._pose = pose
         self._accept()
+
+    def set_trajectory(self, trajectory: Trajectory) -> None:
+        self.set_goal(last_goal(trajectory.states))
+        self.start_anew()  # It may end where the robot stands.
+        self._trajectory = trajectory
+
+    def pass_time(self, now_ns: int) -> None:
+        """Move the reference on to a state that was measured at this time."""
+        if self._trajectory:
+            ticks = self.settings.horizon * (self.settings.stride or self.info.profile.stride)
+            self.reference = self._trajectory.ahead(now_ns, self._configuration.period_ns, ticks)
+            if self.reference is None:
+                self._trajectory = None
 
     def set_pose(self, pose: Anchor, state: np.ndarray | None) -> None:
         self.set_goal(self._goal_at(pose, state), pose)
@@ -101,9 +118,11 @@ class Task:
                 self.start_anew()
         if self.settings.objective == AUTO:
             self.goal = self._pose = None
+            self._drop_reference()
         self._accept()
 
     def cancel(self) -> None:
+        self._drop_reference()
         self._drop_path()
         self.goal = self._pose = self.refusal = self.problem = None
         self.is_cancelled = True
@@ -111,11 +130,17 @@ class Task:
 
     def reset(self) -> None:
         """Begin an episode. The goal stays."""
+        self.interrupt_reference()
         if self.surroundings.path and self.settings.objective == AUTO:
             self.is_cancelled = True  # Or the robot would turn to imitating its logs.
         self._drop_path()
         self.start_anew()
         self.surroundings.forget_scans()
+
+    def interrupt_reference(self) -> None:
+        """Its time means nothing any more, and its end must not be reached by another way."""
+        if self._trajectory:
+            self.cancel()
 
     def start_anew(self) -> None:
         self.revision += 1
@@ -194,6 +219,9 @@ class Task:
     def _accept(self) -> None:
         self.refusal = None
         self.is_cancelled &= self.ignored is not None
+
+    def _drop_reference(self) -> None:
+        self.reference = self._trajectory = None
 
     def _drop_path(self) -> None:
         if self.surroundings.path:

@@ -10,6 +10,7 @@ from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from sensor_msgs.msg import JointState, LaserScan
 from std_msgs.msg import Empty, Float64MultiArray
+from trajectory_msgs.msg import JointTrajectory, MultiDOFJointTrajectory
 
 from beamplan_ros.control import goals
 from beamplan_ros.control.controller import Controller
@@ -38,10 +39,14 @@ class TaskInputs:
         # A mapping may have given one of our names to a topic of another type.
         mapping = controller.configuration.mapping
         mapped = {resolved(node, it.topic): it.type for it in (*mapping.inputs, mapping.command)}
+        # DDS allows a topic only one type in a node.
+        is_base = bool(controller.configuration.path_columns)
+        reference = MultiDOFJointTrajectory if is_base else JointTrajectory
         orders = [
             OrderTopic(Float64MultiArray, "goal", self._refusing(self._on_goal)),
             OrderTopic(PoseStamped, "goal_pose", self._refusing(self._on_pose)),
             OrderTopic(JointState, "goal_joints", self._refusing(self._on_joints)),
+            OrderTopic(reference, "reference", self._refusing(self._on_reference)),
             OrderTopic(Path, "path", self._refusing(self._on_path), raw=True),
         ]
         if controller.configuration.parameters.nav2:
@@ -133,6 +138,9 @@ class TaskInputs:
     def _on_joints(self, message: JointState) -> None:
         goal = goals.goal_of_joints(message, self._controller.configuration)
         self._controller.task.set_goal(goal)
+
+    def _on_reference(self, message: JointTrajectory | MultiDOFJointTrajectory) -> None:
+        self._controller.receive_reference(message, self._node.get_clock().now().nanoseconds)
 
     def _on_path(self, serialized: bytes) -> None:
         frame, points, end_heading = read_path(serialized)

@@ -16,7 +16,7 @@ def unwrapped(info: ModelInfo, situation: Situation) -> Situation:
     profile, state = info.profile, situation.state
     if not profile.periods:
         return situation
-    paired = profile.paired_command(state)
+    paired, periods = profile.paired_command(state), profile.state_periods
 
     def commands(sequence: ArrayLike) -> list[np.ndarray]:
         return [
@@ -27,12 +27,12 @@ def unwrapped(info: ModelInfo, situation: Situation) -> Situation:
     states = np.reshape([it.state for it in past], (-1, len(state)))
     history = map(
         Transition,
-        continuous(states, state, profile.state_periods),
+        continuous(states, state, periods),
         commands([it.action for it in past]),
         [it.reward for it in past],
     )
-    goal = nearest(goal_vector(situation.goal, len(state)), state, profile.state_periods)
-    held = situation.last_command
+    goal = nearest(goal_vector(situation.goal, len(state)), state, periods)
+    held, reference = situation.last_command, situation.reference
     return replace(
         situation,
         history=[*history][::-1],
@@ -40,6 +40,7 @@ def unwrapped(info: ModelInfo, situation: Situation) -> Situation:
         last_plan=commands(np.array(situation.last_plan)),
         last_command=None if held is None else commands(held)[0],
         goal=goal.tolist(),
+        reference=None if reference is None else continuous(reference, state, periods),
     )
 
 

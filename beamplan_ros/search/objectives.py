@@ -25,6 +25,7 @@ class Step(NamedTuple):
     last_actions: Tensor  # and at the tick before it began.
     evaluation: Evaluation | None  # Of the user's cost and constraints.
     ticks_left: int  # In the plan, after it.
+    goals: Tensor  # [ticks, N], for each of `states`.
 
 
 class Score(NamedTuple):
@@ -94,7 +95,7 @@ class CostObjective:
 
     def score(self, step: Step, request: Request[Tensor]) -> Score:
         if self._to_goal or step.evaluation is None:
-            errors = torch.stack(step.states) - request.goal
+            errors = torch.stack(step.states) - step.goals[:, None]
             costs = torch.linalg.vector_norm(errors * request.goal_scale, dim=2)
         else:
             costs = step.evaluation.costs
@@ -143,7 +144,7 @@ class DriftObjective:
         assert model.drift_net
         is_named = request.goal_scale > 0
         shares = is_named / is_named.sum()
-        goal, state = model.standardized(request.goal), model.standardized(step.states[-1])
+        goal, state = model.standardized(step.goals[-1]), model.standardized(step.states[-1])
         goal = goal.clamp(low, high)
         error = state - goal
         change, squared_change = model.drift_net(state).chunk(2, dim=1)

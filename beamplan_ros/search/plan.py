@@ -36,6 +36,8 @@ class Situation:
     scene: Scene = field(default_factory=Scene)
     correction: np.ndarray | None = None  # Of the dynamics, from `Adaptation`.
     command_bounds: np.ndarray | None = None  # [2, M]: a speed limit, as a range for now.
+    # [K, N]: where to be after each tick, on the way to the goal. The last row stays.
+    reference: np.ndarray | None = None
 
 
 class CostMap(NamedTuple):

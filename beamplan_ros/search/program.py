@@ -199,18 +199,18 @@ class SearchProgram:
                 wanted, penalty = rollouts.propose(parents, noise[step])
             ticks, states, actions = self._hold(problem, wanted, count, steps_late)
 
-            found = None
+            found, elapsed = None, self.delay_steps + sum(self.step_ticks[:step])
             if evaluate:
                 commands = [it.commands for it in ticks]
-                first_tick = 1 + self.delay_steps + sum(self.step_ticks[:step])
-                found = evaluate(states, commands, progress[parents], first_tick)
+                found = evaluate(states, commands, progress[parents], elapsed + 1)
                 progress = found.progress
                 penalty = penalty + objective.nearness_cost * found.nearness.sum(dim=0)
                 violations = violations[parents] + found.violation
                 if not ticks_left:
                     violations = violations + self._violation_in_stopping(problem, progress)
             outcome = partial(rollouts.outcome, ticks[-1])
-            planned = Step(outcome, states, actions, last_actions, found, ticks_left)
+            goals = request.goal[elapsed : elapsed + count]
+            planned = Step(outcome, states, actions, last_actions, found, ticks_left, goals)
             score = objective.score(planned, request)
 
             # The step's terminal value completes an estimate, and TD(λ) averages the estimates.

@@ -25,6 +25,8 @@ def distance_left(info: ModelInfo, settings: SearchSettings, situation: Situatio
             turn = math.remainder(heading_of(situation.state, columns) - scene.leg_end[2], math.tau)
             return max(left, abs(turn) / tolerance[columns].max())
         return left
+    if situation.reference is not None:  # It may pass its own end on the way.
+        return None
     offset = situation.state - goal_vector(situation.goal, len(tolerance))
     errors = np.abs(nearest(offset, 0, info.profile.state_periods)) / tolerance
     return None if np.isnan(errors).all() else float(np.nanmax(errors))

@@ -52,7 +52,7 @@ class Request(Generic[Array]):
     committed: Array  # [delay_steps, M]
     last_action: Array  # [M], at the last committed tick.
     last_plan: Array  # [steps, M]: its actions, as the steps fall now.
-    goal: Array  # [N]
+    goal: Array  # [ticks, N]: after each tick, the committed ones included.
     goal_scale: Array  # [N]: turns a distance into ticks of travel; 0 where a value is free.
     obstacles: Array  # [NEAR_OBSTACLES or 0, 2], from the circle's centre. The spare are far away.
     moving: Array  # [MOVING_OBSTACLES or 0, 4]: the same, and each one's travel in a tick.
@@ -122,7 +122,7 @@ class RequestBuilder:
             committed=(delay_steps, actions),
             last_action=(actions,),
             last_plan=(len(step_ticks), actions),
-            goal=(states,),
+            goal=(delay_steps + sum(step_ticks), states),
             goal_scale=(states,),
             origin=(states,),
             cost_now=(1,),
@@ -203,22 +203,26 @@ class RequestBuilder:
     def _fill_goal(self, request: Request[np.ndarray], situation: Situation) -> None:
         state = situation.state
         goal = goal_vector(situation.goal, len(state))
-        target = self.guide.goal_target(goal)
-        offset = goal - state
+        reference = situation.reference
+        # A reference gives the way itself, and the cost-to-go would hurry ahead of it.
+        target = self.guide.goal_target(goal) if reference is None else None
+        offset = (goal[None] if reference is None else reference[: len(request.goal)]) - state
         if target and target.heading is not None:  # The cost-to-go knows when to turn.
-            offset[self.guide.heading] = np.nan
-        named, offset = ~np.isnan(offset), np.nan_to_num(offset).clip(-1e100, 1e100)
+            offset[:, self.guide.heading] = np.nan
+        named, offset = ~np.isnan(offset[0]), np.nan_to_num(offset).clip(-1e100, 1e100)
         travel = np.array(self._model.profile.typical_step)
         least = travel[named].min()
         # Values keep their own units, unless one moves so much faster that its unit must differ.
         weights = named * np.where(travel > SAME_UNIT * least, least / travel, 1)
         scale = weights / np.linalg.norm(weights * travel)
-        offset /= max(np.linalg.norm(offset * scale) / FURTHEST_GOAL, 1)
-        request.goal[:] = (state - request.origin + offset).clip(-_LARGEST, _LARGEST)
+        offset /= (np.linalg.norm(offset * scale, axis=1)[:, None] / FURTHEST_GOAL).clip(min=1)
+        rows = (state - request.origin + offset).clip(-_LARGEST, _LARGEST)
+        request.goal[: len(rows)] = rows
+        request.goal[len(rows) :] = rows[-1]
         request.goal_scale[:] = scale
         if target:
             position = self.guide.position
-            beyond = np.hypot(*(goal - state)[position]) - np.hypot(*offset[position])
+            beyond = np.hypot(*(goal - state)[position]) - np.hypot(*offset[0, position])
             self._fill_cost_to_go(request, situation, target, scale[position].min(), beyond)
 
     def _fill_cost_to_go(

@@ -36,8 +36,9 @@ static void ask_policy(Tile *t, Beam **beams, int count, int is_first) {
 
 static void set_distances(Tile *t) {
   Column squares = {0};
+  const float *goals = t->request->goal + (size_t)(t->now - 1) * t->program->states;
   for (int n = 0; n < t->program->states; n++) {
-    float goal = t->request->goal[n], scale = t->request->goal_scale[n];
+    float goal = goals[n], scale = t->request->goal_scale[n];
     EACH_ROW squares[r] += (t->x[n][r] - goal) * scale * ((t->x[n][r] - goal) * scale);
   }
   EACH_ROW t->costs[r] = sqrtf(squares[r]);
