@@ -37,7 +37,7 @@ def _period(values: np.ndarray, has_next: np.ndarray) -> float:
         rests = period - steps[steps > period / 2]
         if len(rests) and np.ptp(values) < period * (1 + _ROUNDING):
             # A signal that only switches between two values has no ordinary steps.
-            ordinary = steps[steps <= period / 2].max(initial=0)
-            if np.median(rests) < min(ordinary, _LARGEST_STEP * period):
+            ordinary = np.quantile(np.where(steps <= period / 2, steps, 0), 0.99)
+            if np.median(rests) < min(2 * ordinary, _LARGEST_STEP * period):
                 return period
     return 0.0

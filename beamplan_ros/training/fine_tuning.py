@@ -7,6 +7,7 @@ import torch
 
 from beamplan_ros.models.compact import Compact
 from beamplan_ros.models.features import Features
+from beamplan_ros.models.info import FORMAT_VERSION
 from beamplan_ros.tokens import Tokenizer
 from beamplan_ros.training.profiling import largest_change
 from beamplan_ros.training.steps import Steps
@@ -30,6 +31,7 @@ def widened(model: Compact, steps: Steps, columns: list[np.ndarray], spacing: st
     )
     info = replace(
         info,
+        format_version=FORMAT_VERSION,
         state_min=np.vstack([states, info.state_min]).min(axis=0).tolist(),
         state_max=np.vstack([states, info.state_max]).max(axis=0).tolist(),
         action_min=np.vstack([actions, info.action_min]).min(axis=0).tolist(),

@@ -28,6 +28,7 @@ class Regression:
         self.net = mlp((memory + 1) * columns.shape[1], HELPER_WIDTH, HELPER_WIDTH, outputs)
         self._optimizer = torch.optim.Adam(self.net.parameters(), fused=True)
 
+    @torch.enable_grad()
     def fit(self, rows: np.ndarray, targets: Tensor, updates: int, rate: float) -> None:
         """Learn targets [S, outputs] at `rows`, by least squares."""
         self._optimizer.param_groups[0]["lr"] = rate

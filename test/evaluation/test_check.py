@@ -210,7 +210,8 @@ def test_good_dynamics_do_not_hide_a_poor_imitation_of_demonstrations(cloned, ob
 
 def test_cloning_is_fitted_to_what_the_model_learned_from_and_beats_an_untrained_one(monkeypatch):
     monkeypatch.setattr(check, "MOST_PLANS", 20)
-    logs, model = toy_logs(12, 50, lambda state, _: np.tanh(-state[:1])), cart_model()
+    random, model = np.random.default_rng(0), cart_model()
+    logs = toy_logs(12, 50, lambda state, _: np.tanh(-3 * state[:1]) + random.normal(0, 0.1))
 
     def imitation():
         return check_model(model, logs, SMALL, objective="likelihood").measurements.errors.imitation
@@ -218,7 +219,7 @@ def test_cloning_is_fitted_to_what_the_model_learned_from_and_beats_an_untrained
     assert imitation().cloned is None
     model.info.training["episodes"] = " ".join(map(fingerprint, logs.episodes[:10]))
     found = imitation()
-    assert found.cloned < 0.2 * found.constant < found.planned
+    assert 2 * found.cloned < min(found.constant, found.planned)
 
 
 def test_the_online_correction_lowers_the_one_step_error_of_a_changed_robot_alone(

@@ -26,7 +26,7 @@ def rewrite(path, tensors=None, **fields):
     save_file(contents, path, {"beamplan_ros": json.dumps(header)})
 
 
-@pytest.mark.parametrize(("kind", "version"), [("compact", 2), ("compact", 1), ("gpt", 2)])
+@pytest.mark.parametrize(("kind", "version"), [("compact", 3), ("compact", 1), ("gpt", 3)])
 def test_one_file_holds_the_weights_the_bins_and_the_description(kind, version, path):
     model = (token_model if version == 1 else random_model)(kind, width=8)
     save_model(model, path)
