@@ -38,7 +38,8 @@ FUNCTIONS: dict[str, int | None] = {
 }
 # Apart from FUNCTIONS, since a variable may have such a name.
 ANGLES = dict.fromkeys(("roll", "pitch", "yaw"), 4)
-SCENE_FUNCTIONS = dict.fromkeys(("clearance", "path_distance", "path_remaining"), 2)
+# Of a point, which has two coordinates or three.
+SCENE_FUNCTIONS = dict.fromkeys(("clearance", "path_distance", "path_remaining"))
 # In the order of the native back end's `enum Operation`.
 OPERATIONS = (
     *("add", "subtract", "multiply", "divide", "remainder", "pow", "minimum", "maximum"),
@@ -197,8 +198,6 @@ class Bytecode:
             shifted = self._emit("add", given[0], half)
             wrapped = self._emit("remainder", shifted, self._scalar(math.tau))
             return self._emit("subtract", wrapped, half)
-        if name.startswith("path_"):
-            return self._emit(name, *given, self._emit("project", *given))
         return self._emit(name, *given)
 
     def _dot(self, left: list[int], right: list[int]) -> int:
@@ -291,6 +290,7 @@ class Formula(Bytecode):
         self._signals = list(signals)
         self.signal_count = len(signals)
         self._variables = sorted(variables)
+        self.dimensions: dict[str, int] = {}  # Of the points of `clearance`, and of `project`.
         for name in {*self._variables} & {*signals, *CONSTANTS, *FUNCTIONS, *SCENE_FUNCTIONS}:
             raise InputError(f"The variable '{name}' has the name of a signal or a function.")
         self.cost = None if cost is None else self._compile("cost", cost, self._value)
@@ -305,6 +305,8 @@ class Formula(Bytecode):
             self._add_footprint(footprint, [self._emit("signal", it) for it in pose])
 
     def _add_footprint(self, footprint: float | tuple[Any, ...], pose: list[int]) -> None:
+        if self.dimensions.setdefault("clearance", 2) != 2:
+            raise InputError("A footprint is flat, so it cannot go with clearance(x, y, z).")
         x, y, *heading = pose
         if isinstance(footprint, tuple):  # With a heading, `clearance` is that of the polygon.
             angle = heading[0] if len(heading) == 1 else self._emit("atan2", *heading[::-1])
@@ -375,6 +377,18 @@ class Formula(Bytecode):
         if len(self.instructions) >= MAX_INSTRUCTIONS:
             raise InputError(f"the cost and constraints may take {MAX_INSTRUCTIONS} operations.")
         return super()._emit(operation, *arguments)
+
+    def _call(self, name: str, given: list[int]) -> int:
+        if name not in SCENE_FUNCTIONS:
+            return super()._call(name, given)
+        if len(given) not in (2, 3):
+            raise InputError(f"{name} takes 2 arguments or 3, not {len(given)}.")
+        operation = "clearance" if name == "clearance" else "project"
+        if (before := self.dimensions.setdefault(operation, len(given))) != len(given):
+            raise InputError(f"{name} has {len(given)} coordinates here, and {before} elsewhere.")
+        if name == "clearance":
+            return self._emit(name, *given)
+        return self._emit(name, *given[:2], self._emit("project", *given), *given[2:])
 
     def _value(self, node: ast.expr) -> int:
         if (text := ast.unparse(node)) in self._signals:

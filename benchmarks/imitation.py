@@ -172,7 +172,12 @@ def main() -> None:
             model = options.folder / f"{name}-{count}.safetensors"
             logs, successes = compare(task, logged[:count], model, settings, options.episodes)
             verdict = check_model(load_model(model), logs, SearchSettings()).verdict.grade
-            print("|", " | ".join(map(str, (name, len(logs.episodes), *successes, verdict))), "|", flush=True)
+            print(
+                "|",
+                " | ".join(map(str, (name, len(logs.episodes), *successes, verdict))),
+                "|",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

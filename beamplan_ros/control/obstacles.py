@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from beamplan_ros.config.fields import stamp_ns
+from beamplan_ros.control.cloud import Cloud
 from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.control.frames import Anchor, Frames, Moment, UnknownFrameError
 from beamplan_ros.control.geometry import Transform
@@ -29,6 +30,7 @@ class Obstacles:
         self.are_sensed = True  # Or else the caller puts them into the surroundings itself.
         self.problem: str | None = None  # As of the last tick, scan or map.
         self.laser = Laser()
+        self.cloud = Cloud(frames)
         self.map: OccupancyMap | None = None
         self.map_refusal: str | None = None  # Of the newest map. The one before it stays.
         self.guessed_frame: str | None = None  # A scan's that /tf lacks, placed by scan_mount.
@@ -94,6 +96,8 @@ class Obstacles:
         laser = self.laser
         if not (self.are_sensed and settings.uses("clearance", configuration.info)):
             return None
+        if settings.dimensions("clearance", configuration.info) == 3:
+            return self.cloud.problem(parameters, now_ns)
         needs_scan = laser.is_expected or parameters.scan_topic not in (AUTO, "")
         needs_map = self.map or self.map_refusal or parameters.requires_map
         cause = f": {as_clause(laser.cause)}" if laser.cause else ""
@@ -128,6 +132,9 @@ class Obstacles:
             return True
         # The search, or a transform's age, may have changed since the tick began.
         self.problem = self.shortfall(configuration, settings, state, now_ns)
+        if not self.problem and settings.dimensions("clearance", configuration.info) == 3:
+            surroundings.set_obstacles(self.cloud.points)
+            return True
         if self.problem or (self.laser.usable_ns is not None and self.laser.current is None):
             return False
         position = _position(configuration, settings, state)

@@ -18,8 +18,8 @@ _STAMP = 8
 _POSE = 56
 
 
-def read_path(serialized: bytes) -> tuple[str, np.ndarray, float | None]:
-    """Return its frame, its points [K, 2], and the last pose's heading if the poses have any."""
+def read_path(serialized: bytes, dimensions: int = 2) -> tuple[str, np.ndarray, float | None]:
+    """Return its frame, its points [K, dimensions], and the last pose's heading if it has any."""
     data = memoryview(serialized)[_ENCAPSULATION:]
     order = "><"[serialized[1] & 1]
     whole_number = struct.Struct(f"{order}I")
@@ -49,14 +49,15 @@ def read_path(serialized: bytes) -> tuple[str, np.ndarray, float | None]:
                 places.append(place)
                 at += stride
         numbers = np.frombuffer(data, f"{order}f8", len(data) // 8)
-        points = numbers[np.array(places, int)[:, None] // 8 + np.array([0, 1])]
+        points = numbers[np.array(places, int)[:, None] // 8 + np.arange(dimensions)]
         quaternions = numbers[np.array(places, int)[:, None] // 8 + np.arange(3, 7)]
     except (IndexError, struct.error):
         raise InputError("A path's message is cut short.") from None
     names = sorted({it.decode(errors="replace").strip("/\0") for it in frames} - {""})
     if len(names) > 1:
         raise InputError(f"A path must be in one frame, and this one names {listed(names)}.")
-    return "".join(names), checked_points(points, "path"), _last_heading(quaternions)
+    heading = _last_heading(quaternions) if dimensions == 2 else None
+    return "".join(names), checked_points(points, "path", dimensions), heading
 
 
 def _last_heading(quaternions: np.ndarray) -> float | None:

@@ -108,8 +108,8 @@ class Planner:
         applied_action: what the robot really did [M] at the last step, if not `plan.action`.
         goal: the state [N] to head for; None or NaN leaves a value free. Or a reference [K, N]:
             one row a tick, from the next tick on. The last row stays.
-        path, obstacles: points [K, 2] for the expressions. Each stays until the next, or `reset`.
-            An empty path stops the robot.
+        path, obstacles: points [K, 2] or [K, 3], as in the expressions. Each stays until the next,
+            or `reset`. An empty path stops the robot.
         scan: a laser's. It adds to what the planner remembers of the scene.
         variables: other values for some of the settings' variables, for this step.
         """
@@ -132,13 +132,16 @@ class Planner:
             if end and end != task.goal:
                 task.set_goal(end)
             if path is not None:
-                task.follow(checked_points(path, "path"))
+                task.follow(checked_points(path, "path", task.dimensions("project")))
             task.goal = end  # Unlike the node's, it holds for one step.
             task.reference = reference
             if obstacles is not None:
-                task.surroundings.set_obstacles(checked_points(obstacles, "obstacles"))
+                points = checked_points(obstacles, "obstacles", task.dimensions("clearance"))
+                task.surroundings.set_obstacles(points)
             task.surroundings.seconds = self._episode.next_seconds
             if scan is not None and task.uses("clearance"):
+                if task.dimensions("clearance") == 3:
+                    raise InputError("A scan is flat. For clearance(x, y, z), give obstacles.")
                 if len(scan.blind_sectors) and not task.settings.position_for(task.info):
                     raise InputError("To keep out of a blind sector, set path_x and path_y.")
                 task.surroundings.add_scan(scan, task.surroundings.seconds)

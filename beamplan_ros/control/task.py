@@ -91,7 +91,7 @@ class Task:
     def set_path(
         self, points: np.ndarray, frame: str = "", end_heading: float | None = None
     ) -> None:
-        """Take points [K, 2] in any frame. With none, the path is cancelled."""
+        """Take points [K, 2 or 3] in any frame. With none, the path is cancelled."""
         if len(points) == 0:
             self.refusal = None
             # Under `auto` another objective would take over, where the sender means a stop.
@@ -100,7 +100,7 @@ class Task:
             self._drop_path()
             return
         anchor = self._frames.anchor(frame, "path")
-        checked_points(self._frames.place(anchor, "path").apply(points), "path")
+        checked_points(self._frames.place(anchor, "path").apply(points), "path", points.shape[1])
         self.follow(
             anchor.pose.apply(points),
             None if end_heading is None else end_heading + anchor.pose.yaw,
@@ -109,7 +109,7 @@ class Task:
         self.place(None)
 
     def follow(self, points: np.ndarray, end_heading: float | None = None) -> None:
-        """Take points [K, 2] as they are. With none, the path ends where the robot stands."""
+        """Take points [K, 2 or 3] as they are. With none, the path ends where the robot stands."""
         before = self.surroundings.path
         self.surroundings.follow(points, end_heading)
         if (path := self.surroundings.path) and path is not before:
@@ -153,8 +153,9 @@ class Task:
                 self.goal = self._goal_at(self._pose, state)
             if self._path_anchor and (path := self.surroundings.path):
                 rotation, translation = self._frames.lookup(self._path_anchor.frame, "path")
-                path.rotation = rotation[:2, :2]
-                path.translation = translation[:2]
+                size = path.points.shape[1]
+                path.rotation = rotation[:size, :size]
+                path.translation = translation[:size]
             self.problem = None
         except InputError as error:
             self.problem = as_clause(error)
@@ -176,6 +177,9 @@ class Task:
         """Whether the cost in use or a constraint has such an operation."""
         return self.resolve(self.settings).uses(operation, self.info)
 
+    def dimensions(self, operation: str) -> int:
+        return self.settings.dimensions(operation, self.info)
+
     def missing_aim(self, settings: SearchSettings) -> str | None:
         """Say what a search with these settings must first be told."""
         resolved = self.resolve(settings)
@@ -183,8 +187,11 @@ class Task:
             if settings.objective == AUTO:
                 return "no goal has come, and no path"
             return "the objective is 'goal', and no goal has come"
-        if resolved.uses("project", self.info) and self.surroundings.path is None:
-            return "an expression follows a path, and no path has come"
+        if resolved.uses("project", self.info):
+            if (path := self.surroundings.path) is None:
+                return "an expression follows a path, and no path has come"
+            if path.points.shape[1] != resolved.dimensions("project", self.info):
+                return "the path came for another number of coordinates, and must be sent again"
         return None
 
     @property

@@ -113,7 +113,7 @@ class Displays:
             goal = [situation.goal[it] if situation.goal else None for it in columns]
             view["floor"] = {
                 "columns": columns,
-                "obstacles": np.vstack([scene.obstacles, scene.moving[:, :2]]).round(3),
+                "obstacles": np.vstack([scene.obstacles[:, :2], scene.moving[:, :2]]).round(3),
                 "path": [] if scene.path is None else scene.path[:, :2].round(3),
                 "goal": [] if None in goal else [goal],
                 "cost_to_go": scene_messages.sampled(costs).round(3),

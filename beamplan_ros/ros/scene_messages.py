@@ -53,7 +53,7 @@ def markers(header: Header, scene: Scene, costs: CostMap | None) -> MarkerArray:
         made.lifetime = Duration(seconds=2).to_msg()
         return made
 
-    standing = scene.obstacles[distinct(scene.obstacles, CELL)]
+    standing = scene.obstacles[distinct(scene.obstacles, CELL), :2]
     starts, travels = scene.moving[:, :2], scene.moving[:, 2:]
     ways = np.stack([starts, starts + _SHOWN_TICKS * travels], axis=1).reshape(-1, 2)
     nodes = sampled(costs)

@@ -8,7 +8,7 @@ from geometry_msgs.msg import PolygonStamped, PoseStamped
 from nav_msgs.msg import OccupancyGrid, Path
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
-from sensor_msgs.msg import JointState, LaserScan
+from sensor_msgs.msg import JointState, LaserScan, PointCloud2
 from std_msgs.msg import Empty, Float64MultiArray
 from trajectory_msgs.msg import JointTrajectory, MultiDOFJointTrajectory
 
@@ -60,6 +60,8 @@ class TaskInputs:
         if scan and mapped.get(scan, "/LaserScan").endswith("/LaserScan"):
             self._scan_topic = scan
             inputs.add(LaserScan, topics["scan"], controller.receive_scan)
+        if "cloud" in topics and resolved(node, topics["cloud"]) not in mapped:
+            inputs.add(PointCloud2, topics["cloud"], controller.obstacles.cloud.receive)
         if grid and grid not in mapped:
             for qos in (_LATCHED, QoSProfile(depth=1)):
                 inputs.add(
@@ -143,5 +145,6 @@ class TaskInputs:
         self._controller.receive_reference(message, self._node.get_clock().now().nanoseconds)
 
     def _on_path(self, serialized: bytes) -> None:
-        frame, points, end_heading = read_path(serialized)
-        self._controller.task.set_path(points, frame, end_heading)
+        task = self._controller.task
+        frame, points, end_heading = read_path(serialized, task.dimensions("project"))
+        task.set_path(points, frame, end_heading)

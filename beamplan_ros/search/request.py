@@ -54,17 +54,17 @@ class Request(Generic[Array]):
     last_plan: Array  # [steps, M]: its actions, as the steps fall now.
     goal: Array  # [ticks, N]: after each tick, the committed ones included.
     goal_scale: Array  # [N]: turns a distance into ticks of travel; 0 where a value is free.
-    obstacles: Array  # [NEAR_OBSTACLES or 0, 2], from the circle's centre. The spare are far away.
+    obstacles: Array  # [NEAR_OBSTACLES or 0, 2 or 3], from the circle's centre, or NOWHERE.
     moving: Array  # [MOVING_OBSTACLES or 0, 4]: the same, and each one's travel in a tick.
-    path: Array  # [points or 0, 3], from `path_origin`.
+    path: Array  # [points or 0, 3 or 4], from `path_origin`.
     origin: Array  # [N]: of the states.
     cost_now: Array  # [1]: the user's cost at the measured state, from which costs count.
     cost_scale: Array  # [1]: turns that cost into ticks of travel.
     scalars: Array  # The formula's variables and constants.
     bands: Array  # [constraints]
     priorities: Array  # [constraints]
-    known_circle: Array  # [3]
-    path_origin: Array  # [3]
+    known_circle: Array  # [3 or 4]
+    path_origin: Array  # [3 or 4]
     grid: Array  # The fields of `GridFrame`.
     cost_to_go: Array  # [headings or 0, S, S]
     rarity: Array  # [2, M]: the cost for each tick to come of a unit of action, below and above 0.
@@ -111,6 +111,7 @@ class RequestBuilder:
         self._relative = np.array(model.profile.relative)
         states, actions = model.layout.state_dim, model.layout.action_dim
         uses = {it.operation for it in formula.instructions} if formula else set()
+        in_space, on_path = (settings.dimensions(it, model.info) for it in ("clearance", "project"))
         self._near_logs = _near_logs(model)
         self.guide = Guide(model, settings, action_range)
         self.cost_map: CostMap | None = None  # Of the newest request.
@@ -130,15 +131,15 @@ class RequestBuilder:
             scalars=(len(formula.scalars(settings.variables)) if formula else 0,),
             bands=(len(formula.margins) if formula else 0,),
             priorities=(len(formula.margins) if formula else 0,),
-            known_circle=(3,),
-            path_origin=(3,),
-            obstacles=(NEAR_OBSTACLES * ("clearance" in uses), 2),
+            known_circle=(in_space + 1,),
+            path_origin=(on_path + 1,),
+            obstacles=(NEAR_OBSTACLES * ("clearance" in uses), in_space),
             moving=(MOVING_OBSTACLES * ("clearance" in uses), 4),
             grid=(len(NO_GRID),),
             cost_to_go=self.guide.shape,
             rarity=(2, actions),
             far_sight=(1,),
-            path=(section_size(settings.horizon) * ("project" in uses), 3),
+            path=(section_size(settings.horizon) * ("project" in uses), on_path + 1),
         )
         starts = np.cumsum([0, *map(np.prod, vars(self._shapes).values())]).tolist()[:-1]
         self._ends = [*starts, None]
@@ -272,7 +273,7 @@ class RequestBuilder:
             request.cost_scale[:] = self._cost_scale / max(steepness / STEEPEST_COST, 1)
         if len(request.obstacles):
             request.known_circle[:], request.obstacles[:] = scene.known_circle, NOWHERE
-            request.obstacles[: len(scene.obstacles)] = scene.obstacles - request.known_circle[:2]
+            request.obstacles[: len(scene.obstacles)] = scene.obstacles - request.known_circle[:-1]
             request.moving[:] = NOWHERE, NOWHERE, 0, 0
             request.moving[: len(scene.moving)] = scene.moving - [*scene.known_circle[:2], 0, 0]
         if len(request.path):

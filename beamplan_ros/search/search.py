@@ -102,8 +102,10 @@ class Search:
         action = random.uniform(info.action_min, info.action_max)
         history = [Transition(state, action, None)] * history_length
         surroundings = Surroundings()
-        surroundings.set_obstacles(random.normal(0, 3, (360, 2)))
-        surroundings.follow(random.normal(0, 1, (4, 2)))
+        surroundings.set_obstacles(
+            random.normal(0, 3, (360, settings.dimensions("clearance", info)))
+        )
+        surroundings.follow(random.normal(0, 1, (4, settings.dimensions("project", info))))
         scene = surroundings.scene(info, settings, state, settings.variables)
         return Situation(state, history, [action] * self._delay_steps, list(goal), scene=scene)
 

@@ -158,6 +158,11 @@ class SearchSettings:
         formula = self.formula_for(info)
         return formula is not None and formula.first(operation) is not None
 
+    def dimensions(self, operation: str, info: ModelInfo) -> int:
+        """The coordinates of an obstacle, for `clearance`, or of a path's point, for `project`."""
+        cost = (self.cost or "").strip() if self.objective in (AUTO, "cost") else None
+        return self._compiled(info, cost or None).dimensions.get(operation, 2)
+
     def unread_variables(self, info: ModelInfo) -> list[str]:
         read = self._compiled(info, (self.cost or "").strip() or None).variables
         return [name for name in self.variables if name not in read]

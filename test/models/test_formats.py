@@ -26,7 +26,7 @@ def answers(model):
 
 
 @torch.no_grad()
-def answers_of_format_2(model):
+def answers_in_numbers(model):
     """Each network's numbers, and every token's log-probabilities through two transitions."""
     info, window = model.info, model.window
     states = np.linspace(info.state_min, info.state_max, 40)[None, 18 : 19 + window.past]
@@ -61,11 +61,11 @@ def test_a_released_file_opens_whole(name):
     assert answers(load_model(path)) == pytest.approx(expected, abs=1e-4)
 
 
-@pytest.mark.parametrize("name", ["compact-v2", "compact-v2-deep"])
-def test_format_2_opens_whole_and_predicts_as_it_did(name):
+@pytest.mark.parametrize("name", ["compact-v2", "compact-v2-deep", "compact-v3"])
+def test_a_model_of_numbers_opens_whole_and_predicts_as_it_did(name):
     path = FORMATS / f"{name}.safetensors"
     expected = json.loads(path.with_suffix(".json").read_text())
-    assert answers_of_format_2(load_model(path)) == pytest.approx(expected, abs=1e-4, rel=1e-4)
+    assert answers_in_numbers(load_model(path)) == pytest.approx(expected, abs=1e-4, rel=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -20,15 +20,15 @@ FOLLOW = "path_remaining(state_0, state_1) + 10 * path_distance(state_0, state_1
 
 
 @torch.no_grad()
-def point_planner(**settings):
-    """For a point on a plane whose commands are its velocity. Its model is exact."""
-    model = random_model(state_dim=2, action_dim=2, width=4, has_reward=False)
+def point_planner(size=2, **settings):
+    """For a point with `size` coordinates, whose commands are its velocity. Its model is exact."""
+    model = random_model(state_dim=size, action_dim=size, width=4, has_reward=False)
     dynamics = model.dynamics
     dynamics.features.weight.copy_(torch.eye(len(dynamics.line)))
     dynamics.features.bias.zero_()
     dynamics.features.low.fill_(-9)
     dynamics.features.high.fill_(9)
-    dynamics.line.zero_()[-2:] = SPEED * torch.eye(2)
+    dynamics.line.zero_()[-size:] = SPEED * torch.eye(size)
     dynamics.factors.zero_()
     dynamics.residual_scale.zero_()
     objective = "cost" if "cost" in settings else "goal"
@@ -183,3 +183,37 @@ def test_a_bad_scene_is_refused_and_the_old_one_stays(given, cause):
     with pytest.raises(InputError, match=cause):
         planner.step([0, 0], **given)
     assert drive(planner, [0, 0], 30)[0][-1] == pytest.approx([-1, 0], abs=0.05)
+
+
+IN_SPACE = "(state_0, state_1, state_2)"
+
+
+def test_in_three_dimensions_a_point_passes_over_a_wall_that_it_cannot_pass_beside():
+    y, z = np.meshgrid(np.arange(-1.5, 1.5, 0.05), np.arange(-1.0, 0.01, 0.05))
+    wall = np.column_stack([0 * y.ravel(), y.ravel(), z.ravel()])
+    planner = point_planner(3, constraints=[f"clearance{IN_SPACE} > 0.2"])
+    places, plans = drive(planner, [-0.7, 0, -0.1], 40, goal=[0.7, 0, -0.1], obstacles=wall)
+    assert plans[-1].reached
+    assert np.linalg.norm(places[:, None] - wall, axis=2).min() > 0.2
+    assert places[:, 2].max() > 0.2 > np.abs(places[:, 1]).max() / 3
+
+
+def test_a_path_in_three_dimensions_is_followed_where_it_only_climbs():
+    corners = np.array([[0, 0, 0], [0.5, 0, 0], [0.5, 0, 0.8], [0, 0, 0.8]])
+    planner = point_planner(3, cost=f"path_remaining{IN_SPACE} + 10 * path_distance{IN_SPACE}")
+    places, plans = drive(planner, [0, 0, 0], 40, path=corners)
+    assert plans[-1].reached and not plans[0].reached
+    assert np.linalg.norm(places[:, None] - corners, axis=2).min(axis=0).max() < 0.1
+
+
+def test_points_must_have_as_many_coordinates_as_the_expressions():
+    planner = point_planner(3, cost=f"path_remaining{IN_SPACE} - clearance{IN_SPACE}")
+    for given in ({"path": [[0, 0]]}, {"obstacles": [[0, 0]]}):
+        with pytest.raises(InputError, match=r"points \[K, 3\]"):
+            planner.step([0, 0, 0], **given)
+    with pytest.raises(InputError, match="3 coordinates here, and 2 elsewhere"):
+        point_planner(3, constraints=[CLEAR, f"clearance{IN_SPACE} > 1"])
+    with pytest.raises(InputError, match="footprint is flat"):
+        point_planner(
+            3, cost=f"-clearance{IN_SPACE}", footprint=0.1, path_x="state_0", path_y="state_1"
+        )

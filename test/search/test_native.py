@@ -41,6 +41,11 @@ CONSTRAINTS = [
 @given(random=st.randoms(use_true_random=True))
 @torch.inference_mode()
 def test_it_finds_the_references_best_plan(objective, random):
+    point = random.choice(["state_0, state_1)", "state_0, state_1)", "state_0, state_1, action_0)"])
+
+    def placed(text):
+        return text.replace("(state_0, state_1)", f"({point}")
+
     states, actions = random.choice([2, 3, 9]), random.choice([1, 2, 5])
     model = random_model(
         "compact",
@@ -66,8 +71,8 @@ def test_it_finds_the_references_best_plan(objective, random):
         objective=objective,
         context_size=random.choice([2, 3, 5]),
         stride=random.choice([1, 3]),
-        cost=random.choice(COSTS),
-        constraints=random.choice([[], *CONSTRAINTS]),
+        cost=placed(random.choice(COSTS)),
+        constraints=[*map(placed, random.choice([[], *CONSTRAINTS]))],
         variables={"pace": 0.3},
     )
     action_range = random.choice([None, ([-0.5] * actions, [0.9] * actions)])
@@ -77,6 +82,7 @@ def test_it_finds_the_references_best_plan(objective, random):
         max_change=random.choice([None, np.full(actions, 0.3)]),
         last_plan=list(np.random.default_rng(0).uniform(-1, 1, (random.choice([0, 5]), actions))),
         correction=np.random.default_rng(1).normal(0, 0.01, (model.correction_size, states)),
+        reference=random.choice([None, np.linspace([-0.5] * states, [0.5] * states, 7)]),
     )
     request = search.program.request(situation)
     noise, expected = reference(search, request)

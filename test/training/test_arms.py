@@ -91,6 +91,21 @@ def test_a_goal_beyond_pi_is_reached_the_short_way(model, by_controller, tmp_pat
     assert 2.7 < np.abs(commands[:, 0]).min() < np.abs(commands[:, 0]).max() <= np.pi
 
 
+def test_a_reference_is_followed_without_the_lag_of_a_moving_goal(model):
+    joints = np.linspace([2.8, -1.0, 1.0], [3.6, -0.6, 1.3], 41)  # It passes pi.
+    rows = np.array([[*state_of(it)[:3], *[np.nan] * 3] for it in joints[1:]])
+
+    def error(ahead):
+        planner, state, errors = Planner.load(model, SearchSettings(64)), state_of(joints[0]), []
+        for tick, row in enumerate(rows):
+            plan = planner.step(state, goal=rows[tick:] if ahead else row)
+            state = moved(state, plan.action)
+            errors.append(np.linalg.norm(wrap(state - row)[:3]))
+        return np.mean(errors)
+
+    assert error(ahead=True) < min(0.01, error(ahead=False) / 2)
+
+
 def test_check_does_not_count_a_wrap_as_an_error(model):
     found = check_model(load_model(model), arm_logs(12, seed=1), SearchSettings(2), "cpu")
     assert (found.objective, found.verdict.grade) == ("goal", "good")

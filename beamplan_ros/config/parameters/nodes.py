@@ -266,7 +266,10 @@ class PlannerParameters(Table):
         live=True,
     )
     scan_timeout: float = parameter(
-        1.0, "Seconds after which a scan is a fault.", within=(0.001, 3600.0), live=True
+        1.0, "Seconds after which a scan or a cloud is a fault.", within=(0.001, 3600.0), live=True
+    )
+    cloud_topic: str = parameter(
+        AUTO, "The PointCloud2 for `clearance(x, y, z)`; empty for none. auto is `cloud`."
     )
     map_topic: str = parameter(
         AUTO,
@@ -322,7 +325,7 @@ class PlannerParameters(Table):
 
     @property
     def sensor_topics(self) -> dict[str, str]:
-        usual = {"scan": "scan", "map": "map", "footprint": ""}
+        usual = {"scan": "scan", "map": "map", "cloud": "cloud", "footprint": ""}
         usual |= {"map": _COSTMAP, "footprint": _FOOTPRINT} if self.nav2 else {}
         chosen = {name: getattr(self, f"{name}_topic") for name in usual}
         topics = {name: usual[name] if it == AUTO else it for name, it in chosen.items()}

@@ -27,7 +27,7 @@ _OPERATIONS = (*OPERATIONS, "signal", "scalar")
 _Program = record(
     (ctypes.c_int, "states actions bins memory commands context_size widest has_reward has_ends"),
     (ctypes.c_int, "objective beam_width protected shown_every delay_steps steps stop_ticks"),
-    (ctypes.c_int, "modes source_count dependent_count"),
+    (ctypes.c_int, "modes source_count dependent_count obstacle_dimensions path_dimensions"),
     (ctypes.c_int, "instruction_count cost margin_count projection path_size segments"),
     (ctypes.c_int, "path_remaining path_distance corner_count pose_size headings grid_size"),
     (Network, "features line residual jacobian policy outcome error heads"),
@@ -103,7 +103,7 @@ def _describe(program: SearchProgram, rollouts: CompactRollouts, arrays: Arrays)
     layout, window, bins = model.layout, model.window, model.info.bins
     states, actions, size = layout.state_dim, layout.action_dim, layout.size
     instructions = [
-        [_OPERATIONS.index(operation), *arguments, 0, 0][:4]
+        [_OPERATIONS.index(operation), *arguments, 0, 0, 0][:5]
         for operation, arguments in (formula.instructions if formula else ())
     ]
     margins, objective = formula.margins if formula else [], program.objective
@@ -137,6 +137,8 @@ def _describe(program: SearchProgram, rollouts: CompactRollouts, arrays: Arrays)
         projection=projection,
         path_size=scene.section_size(settings.horizon),
         segments=scene.SEGMENTS,
+        obstacle_dimensions=settings.dimensions("clearance", model.info),
+        path_dimensions=settings.dimensions("project", model.info),
         path_remaining=remaining,
         path_distance=distance,
         corner_count=len(polygon),
@@ -151,7 +153,7 @@ def _describe(program: SearchProgram, rollouts: CompactRollouts, arrays: Arrays)
         **networks,
         relative=arrays(model.profile.relative, actions, dtype=np.int32),
         step_ticks=arrays(program.step_ticks, len(program.step_ticks), dtype=np.int32),
-        instructions=arrays(instructions, len(instructions), 4, dtype=np.int32),
+        instructions=arrays(instructions, len(instructions), 5, dtype=np.int32),
         margins=arrays(margins, len(margins), dtype=np.int32),
         pairing=arrays(limiter.pairing, states, actions),
         lead_low=arrays(limiter.lead_bounds[0], actions),

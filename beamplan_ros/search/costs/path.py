@@ -13,7 +13,7 @@ _CUSP_COSINE = 0.9  # Of the angle between its legs. A wider one is a corner.
 
 
 class Path:
-    """Points [K, 2], driven in order. A cusp, where they double back, ends a *leg*.
+    """Points [K, 2 or 3], driven in order. A cusp, where they double back, ends a *leg*.
 
     The points may be in a frame of their own, which `rotation` and `translation` place in ours.
     """
@@ -24,9 +24,9 @@ class Path:
         """If the path `before` had the same end, this one is taken up where that was left."""
         self.points = np.asfortranarray(points)  # Or `np.interp` copies a column at every call.
         self.end_heading = end_heading
-        self.rotation = np.eye(2)
-        self.translation = np.zeros(2)
-        self._lengths = np.append(0, np.hypot(*np.diff(points, axis=0).T).cumsum())
+        self.rotation = np.eye(points.shape[1])
+        self.translation = np.zeros(points.shape[1])
+        self._lengths = np.append(0, np.linalg.norm(np.diff(points, axis=0), axis=1).cumsum())
         self._total = float(self._lengths[-1])
         self._position: np.ndarray | None = None  # At the last tick.
         self._leg_ends: list[float] = []  # Lengths, from the present leg's on.
@@ -36,10 +36,11 @@ class Path:
 
     def ends_like(self, other: "Path") -> bool:
         ends = [*self.points[-1:], *other.points[-1:]]
-        return len(ends) == 2 and np.abs(ends[0] - ends[1]).max() <= SAME_END_M
+        is_alike = len(ends) == 2 and ends[0].shape == ends[1].shape
+        return is_alike and np.abs(ends[0] - ends[1]).max() <= SAME_END_M
 
     def advance(self, position: np.ndarray, spacing: float) -> float:
-        """Move the progress on to `position` [2]. Return the way to the path and to its end."""
+        """Move the progress on to `position`. Return the way to the path and to its end."""
         position = (position - self.translation) @ self.rotation
         if self._position is None:
             distances, along = project(position, self.points, self._lengths)
@@ -52,7 +53,7 @@ class Path:
         count = SEGMENTS + min(int(2 * jump / spacing), 100 * SEGMENTS)
         self._position = position
         ahead = self._at(self._progress + spacing * np.arange(count))
-        distances, along = project(position, ahead[:, :2], self._total - ahead[:, 2])
+        distances, along = project(position, ahead[:, :-1], self._total - ahead[:, -1])
         skipped = (along - self._progress - SEGMENTS * spacing).clip(min=0)
         later = np.sqrt(1 + LATER_SEGMENT * np.arange(count))
         nearest = np.argmin(distances * later + _SKIPPED * skipped)
@@ -64,18 +65,18 @@ class Path:
         return float(distances[nearest] + self._total - self._progress)
 
     def section(self, spacing: float, count: int) -> np.ndarray:
-        """Return x, y and the length that remains [count, 3], on this leg from just behind."""
+        """Return points and the length that remains [count, 3 or 4], on this leg from behind."""
         # Counted from the end, so that the points stay where they are and the last is among them.
         end = self._leg_ends[0]
         first = np.ceil((end - self._progress) / spacing) + 1
         section = self._at(end - spacing * (first - np.arange(count)))
-        section[:, :2] = section[:, :2] @ self.rotation.T + self.translation
+        section[:, :-1] = section[:, :-1] @ self.rotation.T + self.translation
         return section
 
     def leg_end(self) -> tuple[float, ...]:
         """Return its x and y, and at the path's end the heading if there is one."""
         end, *later = self._leg_ends
-        x, y = (self._at(np.array([end]))[0, :2] @ self.rotation.T + self.translation).tolist()
+        x, y, *_ = (self._at(np.array([end]))[0, :-1] @ self.rotation.T + self.translation).tolist()
         if later or self.end_heading is None:
             return x, y
         return x, y, self.end_heading + math.atan2(self.rotation[1, 0], self.rotation[0, 0])
@@ -83,14 +84,15 @@ class Path:
     def _cusps(self, span: float) -> np.ndarray:
         """Return the lengths at which the path turns back, over more than `span` both ways."""
         lengths = self._lengths
-        points = self.points[:, 0] + 1j * self.points[:, 1]
-        back, on = (np.interp(lengths + it, lengths, points) - points for it in (-span, span))
-        sharpness = (back * on.conj()).real / span**2
+        back, on = (self._points_at(lengths + it) - self.points for it in (-span, span))
+        sharpness = (back * on).sum(axis=1) / span**2
         found = np.flatnonzero(sharpness > _CUSP_COSINE)
         groups = np.split(found, np.flatnonzero(np.diff(lengths[found]) > span) + 1)
         return lengths[[it[sharpness[it].argmax()] for it in groups if len(it)]]
 
     def _at(self, lengths: np.ndarray) -> np.ndarray:
         lengths = lengths.clip(self._leg_start, self._leg_ends[0])
-        x, y = (np.interp(lengths, self._lengths, column) for column in self.points.T)
-        return np.column_stack([x, y, self._total - lengths])
+        return np.column_stack([self._points_at(lengths), self._total - lengths])
+
+    def _points_at(self, lengths: np.ndarray) -> np.ndarray:
+        return np.column_stack([np.interp(lengths, self._lengths, it) for it in self.points.T])

@@ -1,6 +1,7 @@
 """The obstacles and the path, cut down to the part that one plan can reach. This needs no torch."""
 
 from collections.abc import Mapping
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -25,10 +26,10 @@ class Scene(NamedTuple):
     """What one plan knows of its surroundings."""
 
     variables: Mapping[str, float] = {}
-    obstacles: np.ndarray = np.zeros((0, 2))  # [at most NEAR_OBSTACLES, 2]
-    # x, y and a radius within which no obstacle is left out. Beyond it, space counts as occupied.
+    obstacles: np.ndarray = np.zeros((0, 2))  # [at most NEAR_OBSTACLES, 2 or 3]
+    # A centre and a radius within which no obstacle is left out. Beyond it, space counts as occupied.
     known_circle: tuple[float, ...] = (0.0, 0.0, np.inf)
-    path: np.ndarray | None = None  # [points, 3]: evenly spaced x, y and the length that remains.
+    path: np.ndarray | None = None  # [K, 3 or 4]: evenly spaced points, and the length left.
     to_path_end: float | None = None  # The way to the path, and along it to its end.
     travel: float = 0.0  # How far the point that follows the path usually moves in a tick.
     # [K, 2]: the first direction and the width of each sector that the laser does not see.
@@ -40,15 +41,16 @@ class Scene(NamedTuple):
     leg_end: tuple[float, ...] = ()  # x and y of the next cusp or the end, and that one's heading.
 
 
-def checked_points(points: ArrayLike, what: str) -> np.ndarray:
-    """Return a copy [K, 2] of the `path` or the `obstacles`, or say what is wrong with them."""
+def checked_points(points: ArrayLike, what: str, dimensions: int = 2) -> np.ndarray:
+    """Return a copy [K, dimensions] of the `path` or the `obstacles`, or say what is wrong."""
+    wanted = f"The {what} must be points [K, {dimensions}]"
     try:
         array = np.array(points, dtype=float)
     except (TypeError, ValueError) as error:
-        raise InputError(f"The {what} must be points [K, 2]: {error}") from None
-    if array.size and (array.ndim != 2 or array.shape[1] != 2):
-        raise InputError(f"The {what} must be points [K, 2], not of shape {list(array.shape)}.")
-    array = array.reshape(-1, 2)
+        raise InputError(f"{wanted}: {error}") from None
+    if array.size and (array.ndim != 2 or array.shape[1] != dimensions):
+        raise InputError(f"{wanted}, as in the expressions, not of shape {list(array.shape)}.")
+    array = array.reshape(-1, dimensions)
     if len(array) > MAX_POINTS[what]:
         raise InputError(f"The {what} may have {MAX_POINTS[what]:,} points, not {len(array):,}.")
     for index in np.flatnonzero(~(np.abs(array) <= MAX_COORDINATE).all(axis=1)):
@@ -67,17 +69,15 @@ def project(
     offsets = position - points
     shares = ((offsets * spans).sum(axis=1) / np.square(spans).sum(axis=1).clip(1e-18)).clip(0, 1)
     along = lengths + shares * np.diff(lengths, append=lengths[-1])
-    return np.hypot(*(offsets - shares[:, None] * spans).T), along
+    return np.linalg.norm(offsets - shares[:, None] * spans, axis=1), along
 
 
 def nearest_obstacles(points: np.ndarray, position: np.ndarray) -> tuple[np.ndarray, float]:
     """Return at most NEAR_OBSTACLES of the points, and the distance of the nearest left out."""
     if len(points) <= NEAR_OBSTACLES:
         return points, np.inf
-    squares, radius = (
-        np.square(points[:, 0] - position[0]) + np.square(points[:, 1] - position[1]),
-        np.inf,
-    )
+    radius = np.inf
+    squares = reduce(np.add, map(np.square, map(np.subtract, points.T, position)))
     near = np.argpartition(squares, min(8 * NEAR_OBSTACLES, len(points) - 1))[: 8 * NEAR_OBSTACLES]
     near = near[squares[near].argsort()]
     if len(near) < len(points):
@@ -89,8 +89,9 @@ def nearest_obstacles(points: np.ndarray, position: np.ndarray) -> tuple[np.ndar
 
 
 def distinct(points: np.ndarray, size: float = _SAME_OBSTACLE) -> np.ndarray:
-    """Return the indices of the points [K, 2] that are the first in their square."""
-    squares = np.floor(points / size).astype(np.int64) @ [1, 2**31]
+    """Return the indices of the points [K, 2 or 3] that are the first in their square or cube."""
+    shifts = (0, 31) if points.shape[1] == 2 else (0, 21, 42)
+    squares = np.floor(points / size).astype(np.int64) @ np.left_shift(1, shifts)
     return np.sort(np.unique(squares, return_index=True)[1])
 
 

@@ -23,11 +23,12 @@ class Sensitivity:
         steps = np.eye(len(signals), len(profile.typical_step)) * profile.typical_step
         tried = signals[:, None] + np.column_stack([np.zeros(len(signals)), steps, -steps])
         scalars = np.outer(formula.scalars(scene.variables), np.ones(tried.shape[1]))
+        size = formula.dimensions.get("clearance")  # A polygon's heading may follow.
         distances: dict[str, Any] = {
-            "clearance": lambda x, y, *_: self._clearance(x[0], y[0]) + _moved(x, y),
-            "project": lambda x, y: self._on_path(x[0], y[0]),
-            "path_distance": lambda x, y, on_path: on_path[0] + _moved(x, y),
-            "path_remaining": lambda x, y, on_path: on_path[1] + _moved(x, y),
+            "clearance": lambda *pose: self._clearance(pose[:size]) + _moved(*pose[:size]),
+            "project": lambda *point: self._on_path(np.array(point)[:, 0]),
+            "path_distance": lambda x, y, on_path, *z: on_path[0] + _moved(x, y, *z),
+            "path_remaining": lambda x, y, on_path, *z: on_path[1] + _moved(x, y, *z),
         }
         with np.errstate(all="ignore"):
             self._results = formula.evaluate(tried, scalars, NUMPY_OPERATIONS | distances)
@@ -43,8 +44,10 @@ class Sensitivity:
         return math.hypot(*smaller[np.isfinite(smaller)])
 
     def position(self, operation: str) -> tuple[np.ndarray, float]:
-        """Return the point [2] at which `operation` is first asked, and its travel in a tick."""
-        places = self._formula.instructions[self._formula.first(operation) or 0].arguments[:2]
+        """Return the point at which `operation` is first asked, and its travel in a tick."""
+        formula = self._formula
+        instruction = formula.instructions[formula.first(operation) or 0]
+        places = instruction.arguments[: formula.dimensions[operation]]
         point = np.nan_to_num([*map(self.value, places)])
         return point.clip(-MAX_COORDINATE, MAX_COORDINATE), math.hypot(*map(self.travel, places))
 
@@ -66,18 +69,19 @@ class Sensitivity:
             return 1.0
         return BELOW_CLEARANCE * (margin >= -OVERSHOOT * self.travel(place))
 
-    def _clearance(self, x: float, y: float) -> float:
-        squares = np.square(self._scene.obstacles - (x, y)).sum(axis=1)
-        return min(np.sqrt(squares.min(initial=np.inf)), self._scene.known_circle[2], FREE_SPACE)
+    def _clearance(self, tried: tuple[np.ndarray, ...]) -> float:
+        point = np.array(tried)[:, 0]
+        squares = np.square(self._scene.obstacles.reshape(-1, len(point)) - point).sum(axis=1)
+        return min(np.sqrt(squares.min(initial=np.inf)), self._scene.known_circle[-1], FREE_SPACE)
 
-    def _on_path(self, x: float, y: float) -> tuple[float, float]:
+    def _on_path(self, point: np.ndarray) -> tuple[float, float]:
         """Return the distance to the path, and the length that remains from there."""
         if (path := self._scene.path) is None:
             return 0.0, 0.0
-        distances, remaining = project(np.array([x, y]), path[:, :2], path[:, 2])
+        distances, remaining = project(point, path[:, :-1], path[:, -1])
         return distances.min(), remaining[distances.argmin()]
 
 
-def _moved(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+def _moved(*coordinates: np.ndarray) -> np.ndarray:
     """A distance to the scene changes by at most so much."""
-    return np.hypot(x - x[0], y - y[0])
+    return np.linalg.norm([it - it[0] for it in coordinates], axis=0)

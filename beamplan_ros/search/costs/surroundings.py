@@ -71,6 +71,7 @@ class Surroundings:
         self.path: Path | None = None
         self._given: np.ndarray | None = None  # Obstacles that are not tracked yet.
         self._points = Sensed()
+        self._cloud = np.zeros((0, 3))
         self.forget_scans()
 
     def forget_scans(self) -> None:
@@ -86,8 +87,11 @@ class Surroundings:
         return other
 
     def set_obstacles(self, points: np.ndarray) -> None:
-        """Take points [K, 2] in the place of the last."""
-        self._given = points
+        """Take points [K, 2 or 3] in the place of the last. Only flat ones are tracked."""
+        if points.shape[1] == 3:
+            self._cloud = points
+        else:
+            self._given = points
 
     def add_scan(self, scan: Scan, seconds: float) -> None:
         stands = self._hits.update(scan.hits[:, :2], scan.origin[:2], seconds)
@@ -95,7 +99,7 @@ class Surroundings:
         self._frontier = self.memory.frontier()
 
     def follow(self, points: np.ndarray, end_heading: float | None = None) -> None:
-        """Take a path [K, 2]. An equal one keeps its progress."""
+        """Take a path [K, 2 or 3]. An equal one keeps its progress."""
         old = self.path
         if old is None or not (
             np.array_equal(points, old.points) and end_heading == old.end_heading
@@ -114,7 +118,11 @@ class Surroundings:
         if formula is None:
             return scene
         sensitivity = Sensitivity(formula, info.profile, state, scene)
-        if formula.first("clearance") is not None:
+        if formula.dimensions.get("clearance") == 3:
+            position, _ = sensitivity.position("clearance")
+            near, radius = nearest_obstacles(self._cloud, position)
+            scene = scene._replace(obstacles=near, known_circle=(*position.tolist(), radius))
+        elif formula.first("clearance") is not None:
             position, _ = sensitivity.position("clearance")
             needed = 0.0
             if self.memory and (columns := settings.position_for(info)):

@@ -55,9 +55,9 @@ class Evaluator:
         zeros = torch.zeros_like(signals[0])
         scene: dict[str, Any] = {
             "clearance": lambda *pose: self._clearance(first_tick, *(it + zeros for it in pose)),
-            "project": lambda x, y: self._project(x + zeros, y + zeros, progress),
+            "project": lambda *point: self._project([it + zeros for it in point], progress),
             "path_distance": self._path_distance,
-            "path_remaining": lambda x, y, place: self._on_path(place)[..., 2],
+            "path_remaining": lambda x, y, place, *z: self._on_path(place)[..., -1],
         }
         results = formula.evaluate(signals, self._scalars, _TORCH | scene)
 
@@ -84,15 +84,17 @@ class Evaluator:
         along_path = along_path - grid.near_path_weight * grid.cell.clamp(max=distance)
         return Evaluation(costs.float(), nearness.float(), violation, progress, along_path)
 
-    def _clearance(
-        self, first_tick: int, x: Tensor, y: Tensor, heading: Tensor | None = None
-    ) -> Tensor:
-        """With a heading [ticks, rows], it is that of the polygon, up to POLYGON_REACH."""
+    def _clearance(self, first_tick: int, *pose: Tensor) -> Tensor:
+        """Of a point [ticks, rows]; with a heading after it, of the polygon, to POLYGON_REACH."""
         request, polygon = self._request, self._formula.polygon
         circle, obstacles = request.known_circle, request.obstacles
-        points = (torch.stack([x, y], dim=2) - circle[:2]).float()
+        size = obstacles.shape[1]
+        x, heading = pose[0], pose[size] if len(pose) > size else None
+        points = (torch.stack(pose[:size], dim=2) - circle[:-1]).float()
         own = points.square().sum(dim=2)
-        known = (circle[2] - own.sqrt().double()).clamp(0, FREE_SPACE)
+        known = (circle[-1] - own.sqrt().double()).clamp(0, FREE_SPACE)
+        if size == 3:
+            return _squared_distance(points, own, obstacles).sqrt().double().minimum(known)
 
         # A moving obstacle is where it comes nearest, of the places that it has lately passed.
         starts, velocities = request.moving[:, :2] - points[:, :, None], request.moving[:, 2:]
@@ -103,10 +105,7 @@ class Evaluator:
         )
 
         if heading is None or polygon is None:
-            squares = torch.addmm(
-                obstacles.square().sum(dim=1), points.flatten(0, 1), obstacles.T, alpha=-2
-            )
-            least = (squares.amin(dim=1).view_as(own) + own).relu()
+            least = _squared_distance(points, own, obstacles)
             return (
                 least.minimum(moving.square().sum(dim=3).amin(dim=2)).sqrt().double().minimum(known)
             )
@@ -116,12 +115,12 @@ class Evaluator:
         known = (known - float(np.hypot(*polygon.T).max())).clamp(max=POLYGON_REACH)
         return gaps.amin(dim=2).double().minimum(known)
 
-    def _project(self, x: Tensor, y: Tensor, progress: Tensor) -> Tensor:
+    def _project(self, point: list[Tensor], progress: Tensor) -> Tensor:
         """Return the nearest place on the path, as a point's index and a share of its segment."""
-        path, order = self._request.path, torch.arange(SEGMENTS, device=x.device)
+        path, order = self._request.path, torch.arange(SEGMENTS, device=progress.device)
         first = (progress - 1).clamp(0, len(path) - SEGMENTS - 1)
-        starts, ends = (path[first[:, None] + order + ahead, :2] for ahead in (0, 1))
-        points = torch.stack([x, y], dim=2) - self._request.path_origin[:2]
+        starts, ends = (path[first[:, None] + order + ahead, :-1] for ahead in (0, 1))
+        points = torch.stack(point, dim=2) - self._request.path_origin[:-1]
         spans = ends - starts
         offsets = points.float().nan_to_num(0, 0, 0)[:, :, None] - starts
         shares = (offsets * spans).sum(dim=3) / spans.square().sum(dim=2).clamp(min=1e-18)
@@ -136,9 +135,17 @@ class Evaluator:
         point = path[index].lerp(path[index + 1], (place - index)[..., None])
         return point.double() + self._request.path_origin
 
-    def _path_distance(self, x: Tensor, y: Tensor, place: Tensor) -> Tensor:
-        nearest = self._on_path(place)
-        return ((x - nearest[..., 0]).square() + (y - nearest[..., 1]).square()).sqrt()
+    def _path_distance(self, x: Tensor, y: Tensor, place: Tensor, *z: Tensor) -> Tensor:
+        pairs = zip((x, y, *z), self._on_path(place).unbind(dim=-1), strict=False)
+        return torch.stack([(own - nearest).square() for own, nearest in pairs]).sum(dim=0).sqrt()
+
+
+def _squared_distance(points: Tensor, own: Tensor, obstacles: Tensor) -> Tensor:
+    """Return the squared distance to the nearest obstacle. `own` is that of `points` from 0."""
+    squares = torch.addmm(
+        obstacles.square().sum(dim=1), points.flatten(0, 1), obstacles.T, alpha=-2
+    )
+    return (squares.amin(dim=1).view_as(own) + own).relu()
 
 
 def cost_to_go(request: Request[Tensor], poses: Tensor) -> Tensor:

@@ -24,7 +24,8 @@ class Guide:
         self._model = model
         self._variables = settings.variables
         self._formula = formula = settings.formula_for(info)
-        self.position = position = settings.position_for(info)
+        is_flat = formula is None or 3 not in formula.dimensions.values()
+        self.position = position = settings.position_for(info) if is_flat else []
         self._avoids = settings.uses("clearance", info)
         has_end = settings.objective == "goal" or self._is_drawn_along_path()
         self._motion = None

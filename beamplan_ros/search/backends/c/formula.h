@@ -6,6 +6,21 @@ static double finite_or(double value, double other) { return isfinite(value) ? v
 static inline double greater(double a, double b) { return b > a ? b : a; }
 static inline double lesser(double a, double b) { return b < a ? b : a; }
 
+static void clearance_in_space(Tile *t, const double *xs, const double *ys, const double *zs, double *restrict out) {
+  const double *sphere = t->request->known_circle;
+  const float *point = t->request->obstacles;
+  Column x, y, z, least;
+  EACH_ROW x[r] = xs[r] - sphere[0], y[r] = ys[r] - sphere[1], z[r] = zs[r] - sphere[2], least[r] = INFINITY;
+  for (int k = 0; k < t->request->obstacle_count; k++, point += 3) EACH_ROW {
+    float dx = x[r] - point[0], dy = y[r] - point[1], dz = z[r] - point[2];
+    least[r] = at_most(dx * dx + dy * dy + dz * dz, least[r]);
+  }
+  EACH_ROW {
+    float known = sphere[3] - sqrtf(x[r] * x[r] + y[r] * y[r] + z[r] * z[r]);
+    out[r] = at_most(clamp(known, 0, t->program->free_space), sqrtf(least[r]));
+  }
+}
+
 static double cost_to_go(Tile *t, int r, double cos, double sin) {
   const Program *p = t->program;
   const GridFrame *grid = t->request->grid;
@@ -25,25 +40,40 @@ static double cost_to_go(Tile *t, int r, double cos, double sin) {
   return at_heading[0] + (turned - h) * (at_heading[1] - at_heading[0]) + grid->offset;
 }
 
-static float project(Tile *t, float x, float y, int progress) {
+/* `size` is a constant at each call, so that the loops over the coordinates are unrolled. */
+static inline float project(Tile *t, int r, const double *const *point, const int size) {
   const Program *p = t->program;
-  int first = smaller(progress > 0 ? progress - 1 : 0, p->path_size - p->segments - 1);
-  float least = INFINITY, place = first;
+  int progress = t->progress[r], first = smaller(progress > 0 ? progress - 1 : 0, p->path_size - p->segments - 1);
+  float least = INFINITY, place = first, own[3];
+  for (int i = 0; i < size; i++) own[i] = finite_or(point[i][r] - t->request->path_origin[i], 0);
   for (int k = 0; k < p->segments; k++) {
-    const float *from = t->request->path + 3 * (first + k);
-    float sx = from[3] - from[0], sy = from[4] - from[1], dx = x - from[0], dy = y - from[1];
-    float share = clamp((dx * sx + dy * sy) / at_least(sx * sx + sy * sy, 1e-18f), 0, 1);
-    dx -= share * sx, dy -= share * sy;
-    float square = (dx * dx + dy * dy) * (1 + (float)p->later_segment * k);
+    const float *from = t->request->path + (size + 1) * (first + k), *to = from + size + 1;
+    float span[3], offset[3], along = 0, length = 0, square = 0;
+    for (int i = 0; i < size; i++) {
+      span[i] = to[i] - from[i], offset[i] = own[i] - from[i];
+      along += offset[i] * span[i], length += span[i] * span[i];
+    }
+    float share = clamp(along / at_least(length, 1e-18f), 0, 1);
+    for (int i = 0; i < size; i++) offset[i] -= share * span[i], square += offset[i] * offset[i];
+    square *= 1 + (float)p->later_segment * k;
     if (square < least) least = square, place = first + k + share;
   }
   return place;
 }
 
 static double on_path(Tile *t, float place, int column) {
-  int index = smaller(place, t->program->path_size - 2);
-  const float *from = t->request->path + 3 * index + column;
-  return t->request->path_origin[column] + (from[0] + (place - index) * (from[3] - from[0]));
+  int index = smaller(place, t->program->path_size - 2), width = t->program->path_dimensions + 1;
+  const float *from = t->request->path + width * index + column;
+  return t->request->path_origin[column] + (from[0] + (place - index) * (from[width] - from[0]));
+}
+
+static double path_distance(Tile *t, int r, const double *const *point, float place) {
+  double square = 0;
+  for (int i = 0; i < t->program->path_dimensions; i++) {
+    double offset = point[i][r] - on_path(t, place, i);
+    square += offset * offset;
+  }
+  return sqrt(square);
 }
 
 static void execute(Tile *t, const int *instruction, double *restrict out) {
@@ -57,8 +87,9 @@ static void execute(Tile *t, const int *instruction, double *restrict out) {
     else EACH_ROW out[r] = t->x[t->observed + index - states][r];
     return;
   }
-  const double *origin = t->request->path_origin;
   const double *a = t->results[index], *b = t->results[instruction[2]], *c = t->results[instruction[3]];
+  const double *point[] = {a, b, instruction[0] == PROJECT ? c : t->results[instruction[4]]};
+  int on_plane = t->program->path_dimensions == 2;
 #define OPERATION(name, value) case name: EACH_ROW out[r] = value; break;
   switch (instruction[0]) {
     OPERATION(ADD, a[r] + b[r])
@@ -82,10 +113,12 @@ static void execute(Tile *t, const int *instruction, double *restrict out) {
     OPERATION(SQRT, sqrt(a[r]))
     OPERATION(TAN, tan(a[r]))
     OPERATION(TANH, tanh(a[r]))
-    OPERATION(PROJECT, project(t, finite_or(a[r] - origin[0], 0), finite_or(b[r] - origin[1], 0), t->progress[r]))
-    OPERATION(PATH_DISTANCE, hypotf(a[r] - on_path(t, c[r], 0), b[r] - on_path(t, c[r], 1)))
-    OPERATION(PATH_REMAINING, on_path(t, c[r], 2))
-    case CLEARANCE: clearance(t, a, b, instruction[3] ? c : NULL, out);
+    OPERATION(PROJECT, on_plane ? project(t, r, point, 2) : project(t, r, point, 3))
+    OPERATION(PATH_DISTANCE, path_distance(t, r, point, c[r]))
+    OPERATION(PATH_REMAINING, on_path(t, c[r], t->program->path_dimensions))
+    case CLEARANCE:
+      if (t->program->obstacle_dimensions == 3) clearance_in_space(t, a, b, c, out);
+      else clearance(t, a, b, instruction[3] ? c : NULL, out);
   }
 }
 
@@ -94,7 +127,7 @@ static void evaluate(Tile *t) {
   const Program *p = t->program;
   const Request *q = t->request;
   double largest = p->largest_cost;
-  for (int i = 0; i < p->instruction_count; i++) execute(t, p->instructions + 4 * i, t->results[i]);
+  for (int i = 0; i < p->instruction_count; i++) execute(t, p->instructions + 5 * i, t->results[i]);
   EACH_ROW t->costs[r] = t->nearness[r] = 0;
   if (p->cost >= 0) EACH_ROW {
     double cost = (t->results[p->cost][r] - *q->cost_now) * *q->cost_scale;

@@ -30,7 +30,7 @@ enum Operation {
 typedef struct {
   int states, actions, bins, memory, commands, context_size, widest, has_reward, has_ends;
   int objective, beam_width, protected, shown_every, delay_steps, steps, stop_ticks;
-  int modes, source_count, dependent_count;
+  int modes, source_count, dependent_count, obstacle_dimensions, path_dimensions;
   int instruction_count, cost, margin_count, projection, path_size, segments;
   int path_remaining, path_distance, corner_count, pose_size, headings, grid_size;
   Network features, line, residual, jacobian, policy, outcome, error;
