@@ -65,7 +65,7 @@ class Fork:
         return self.place, not self.has_hit and bool(np.linalg.norm(self.place - self.goal) < 0.1)
 
     def expert(self) -> np.ndarray:
-        target = self.centre + (0.35 * self.side, 0.1) if self.place[1] < 0.4 else self.goal
+        target = np.array([0.35 * self.side, 0.45]) if self.place[1] < 0.4 else self.goal
         return (target - self.place) / max(float(np.linalg.norm(target - self.place)), 0.2)
 
 

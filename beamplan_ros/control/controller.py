@@ -329,7 +329,7 @@ class Controller:
             self._clock_monitor.hear_state(self.configuration.timeout_ns)
 
     def receive_reference(self, message: Any, ros_now_ns: int) -> None:
-        """Take a JointTrajectory or a MultiDOFJointTrajectory, and the time by its stamp's clock."""
+        """Take a timed trajectory. `ros_now_ns` is the time by the clock of its stamp."""
         if not message.points:
             self.task.cancel()
             return

@@ -99,7 +99,7 @@ class MixturePolicy(Policy):
         self.head = nn.Linear(ACTION_WIDTH, modes * (1 + window.action_dim))
 
     def modes(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        """Map the hidden state [rows, 64] to the modes' logits [rows, K] and actions [rows, K, M]."""
+        """Map the hidden state [rows, 64] to logits [rows, K] and actions [rows, K, M]."""
         logits, actions = self.head(hidden.relu()).tensor_split([self.count], dim=1)
         actions = actions.unflatten(1, (self.count, -1))
         return logits, self.action_mean.addcmul(actions, self.action_scale)

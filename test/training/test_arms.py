@@ -1,5 +1,7 @@
 """An arm whose tip is in the state, and whose first joint has no limits and is reported wrapped."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import torch
@@ -36,9 +38,10 @@ def moved(state, command):
 def arm_logs(episodes, seed):
     random, logged = np.random.default_rng(seed), []
     for _ in range(episodes):
-        stops = random.uniform(LOW, HIGH, (5, 3)) + [random.uniform(-np.pi, np.pi), 0, 0]
+        stops = random.uniform(LOW, HIGH, (5, 3))
+        stops[:, 0] += random.uniform(-np.pi, np.pi)
         shares = np.r_[[0] * 8, (1 - np.cos(np.linspace(0, np.pi, 50))) / 2][:, None]
-        commands = np.vstack([a + shares * (b - a) for a, b in zip(stops, stops[1:], strict=False)])
+        commands = np.vstack([a + shares * (b - a) for a, b in pairwise(stops)])
         states = [state_of(commands[0])]
         for command in commands[:-1]:
             states.append(moved(states[-1], command))
