@@ -4,6 +4,7 @@ python benchmarks/speed.py turns CHECKOUT   # In turns with another checkout of 
 python benchmarks/speed.py scene            # With a scan's points, and with a map.
 python benchmarks/speed.py drive            # By laser to one goal after another, and then far away.
 python benchmarks/speed.py adapt            # What learning while it runs adds to a plan.
+python benchmarks/speed.py panda [MODEL]    # A tip goal. It fails if p99 is over a 50 ms tick.
 python benchmarks/speed.py busy             # Beside one busy process.
 python benchmarks/speed.py multiplies       # Needs: pip install pytorch-mppi
 """
@@ -16,6 +17,7 @@ import sys
 import tempfile
 import time
 import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -29,12 +31,12 @@ ROOT = Path(__file__).parent.parent
 TURNS = 3
 
 
-def times_ms(work, seconds=3.0):
+def times_ms(work, seconds=3.0, clock=time.perf_counter):
     found, stop = [], time.monotonic() + seconds
     while len(found) < 2 or time.monotonic() < stop:
-        began = time.perf_counter()
+        began = clock()
         work()
-        found.append(1e3 * (time.perf_counter() - began))
+        found.append(1e3 * (clock() - began))
     return found
 
 
@@ -174,6 +176,29 @@ def adapt():
         state, *_ = base.step(action)
     frozen, adapting = np.median(found, axis=1)
     print(f"{adapting:.2f} ms against {frozen:.2f} ms: {adapting / frozen - 1:+.1%}")
+def panda(model=None):
+    """Seven joints, their speeds and the tip. Without a model, an untrained one of that shape."""
+    with tempfile.TemporaryDirectory() as folder:
+        if model is None:
+            shape = {"relative": range(7), "dependents": range(14, 17), "dynamics_width": 64}
+            untrained = random_model("compact", 17, 7, has_reward=False, **shape)
+            untrained.update_profile(stride=2, sources=[*range(7)], has_ends=False)
+            save_model(untrained, model := Path(folder) / "panda.safetensors")
+        info, slowest = load_model(model).info, 0.0
+        state = np.add(info.state_min, info.state_max) / 2
+        cloud = state[-3:] + np.random.default_rng(0).uniform(0.2, 1, (5000, 3))
+        clear = f"clearance({', '.join(info.state_names[-3:])}) > 0.05"
+        for name, constraints, given in (
+            ("a tip goal", (), {}),
+            ("and a cloud of 5,000 points", (clear,), {"obstacles": cloud}),
+        ):
+            planner = Planner.load(model, SearchSettings(objective="goal", constraints=constraints))
+            given["goal"] = [*[None] * 14, *(state[-3:] + 0.1)]
+            found = times_ms(partial(planner.step, state, **given), clock=time.process_time)
+            print(f"{name}: p50 {np.median(found):.1f} ms, p99 {np.percentile(found, 99):.1f} ms")
+            slowest = max(slowest, np.percentile(found, 99))
+    if slowest > 50:
+        sys.exit("A plan does not fit a tick of 50 ms.")
 
 
 @torch.no_grad()
@@ -214,7 +239,7 @@ def next_windows(model, windows, commands):
 
 
 def main():
-    works = {it.__name__: it for it in (turns, scene, drive, adapt, busy, multiplies)}
+    works = {it.__name__: it for it in (turns, scene, drive, adapt, panda, busy, multiplies)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("what", choices=[*works, "one"])
     parser.add_argument("arguments", nargs="*")

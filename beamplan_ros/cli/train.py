@@ -23,7 +23,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from beamplan_ros.cli.logs import add_log_arguments, load_logs, split_names
 from beamplan_ros.cli.printing import print_facts, print_notes
 from beamplan_ros.errors import InputError
-from beamplan_ros.models.info import DEFAULT_ARCHITECTURES
+from beamplan_ros.models.info import DEFAULT_ARCHITECTURES, ModelInfo
 from beamplan_ros.names import listed
 from beamplan_ros.tokens import SPACINGS
 from beamplan_ros.training.settings import FEWEST_UPDATES, MOST_UPDATES, TrainingSettings
@@ -92,7 +92,7 @@ def run(arguments: Namespace, console: Console) -> dict[str, Any]:
                 training = Training(logs, out, settings, processes, deepcopy(start))
         kinds = training.model.info.command_kinds
         if not training.model.profile.binned_states:
-            print_notes(console, _kinds_in_words(kinds))
+            print_notes(console, _kinds_in_words(kinds) + _findings(training.model.info))
 
         def is_taken() -> bool:
             return out.exists() and not arguments.overwrite
@@ -150,6 +150,17 @@ def _kinds_in_words(kinds: dict[str, str]) -> list[str]:
         for kind, meaning in meanings.items()
         if (names := [name for name in kinds if kinds[name] == kind])
     ]
+
+
+def _findings(info: ModelInfo) -> list[str]:
+    profile, names = info.profile, info.state_names + info.action_names
+    dependents, sources = ([names[i] for i in it] for it in (profile.dependents, profile.sources))
+    wrapping = list(compress(names, profile.periods or ()))
+    notes = (
+        (wrapping, f"Angles that wrap: {listed(wrapping)}."),
+        (dependents, f"Learned as functions of {listed(sources)}: {listed(dependents)}."),
+    )
+    return [text for found, text in notes if found]
 
 
 def _settings(arguments: Namespace) -> TrainingSettings:
