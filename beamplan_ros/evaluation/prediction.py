@@ -52,9 +52,9 @@ def one_step_errors(model: Model, episodes: list[Episode], most: int) -> np.ndar
     Return the root mean squares [2, N] of the errors in the next state: without the correction, and
     with it. Return None for a model that has no correction, or for episodes that are too short.
     """
-    adaptation, errors = adaptation_of(model), []
-    if adaptation is None:
+    if (adaptation := adaptation_of(model)) is None:
         return None
+    errors: list[np.ndarray] = []
     for episode in episodes:
         adaptation.interrupt()
         for step in range(min(len(episode) - 1, most - len(errors))):

@@ -60,19 +60,21 @@ def command_kinds(steps: Steps, chosen: dict[int, bool]) -> CommandKinds:
     relative[list(chosen)] = list(chosen.values())
     ambiguous[list(chosen)] = False
     velocity = drives.any(axis=1) & ~relative
+    driven = drives[velocity].any(axis=0)
 
     if (relative | velocity).any():
         moves = [actions[rows - lag] - actions[rows - lag - 1] * relative for lag in range(_SPAN)]
         recent = np.hstack([move[:, relative | velocity] for move in moves])
         is_joint = (follows[relative] > _FOLLOWS).any(axis=0)
-        rates = (explained_share(recent, states[rows + 1]) > _EXPLAINS) & ~is_joint
+        # Under feedback a position decides the actions, and so goes with them as well.
+        rates = (explained_share(recent, states[rows + 1]) > _EXPLAINS) & ~is_joint & ~driven
         # In one task, a height or a gripper goes with the actions too. But it stays as it was,
         # where a speed forgets.
         for index in np.flatnonzero(rates):
             terms = unit_scale(np.column_stack([states[rows + 1 - _SPAN, index], recent]))
             kept = np.linalg.lstsq(terms, unit_scale(states[rows + 1, index]), rcond=1e-6)[0][0]
             rates[index] = kept < _FORGETS
-    return CommandKinds(relative, velocity, rates, drives[velocity].any(axis=0), ambiguous)
+    return CommandKinds(relative, velocity, rates, driven, ambiguous)
 
 
 def _signs_of_position(

@@ -40,10 +40,10 @@ def find_dependents(
     linear_errors = np.abs(terms[fitted:] @ line - targets[fitted:]).mean(axis=0)
 
     jacobian = Jacobian(changes.shape[1], sources, others)
-    logged = torch.from_numpy(steps.states[rows]), torch.from_numpy(changes)
-    fit_jacobian(jacobian, *(it[:fitted] for it in logged), updates)
+    states, after = torch.from_numpy(steps.states[rows]), torch.from_numpy(changes)
+    fit_jacobian(jacobian, states[:fitted], after[:fitted], updates)
     with torch.no_grad():
-        predicted = jacobian(*(it[fitted:] for it in logged)).numpy()
+        predicted = jacobian(states[fitted:], after[fitted:]).numpy()
     errors = np.abs(predicted - changes[fitted:, others]).mean(axis=0)
     dependents = np.compress(errors < _WORTH_A_JACOBIAN * linear_errors, others).tolist()
     return sources if dependents else [], dependents

@@ -21,6 +21,12 @@ def scores(planner, states, **options):
     return [planner.step(state, 0.5, **options).score for state in states]
 
 
+def futures(planner, states, **options):
+    """The best plan of `likelihood` scores the same everywhere, so only its states tell."""
+    planner.reset()
+    return [planner.step(state, 0.5, **options).states.tolist() for state in states]
+
+
 def test_a_plan_starts_at_the_measured_state(path):
     plan = Planner.load(path).step(STATES[0])
     assert (plan.states.shape, plan.actions.shape, plan.rewards.shape) == ((10, 3), (10, 1), (10,))
@@ -38,7 +44,7 @@ def test_a_seed_repeats_its_plans_and_another_seed_differs(path):
 def test_a_plan_depends_on_five_transitions_and_no_more(path):
     planner = Planner.load(path, SearchSettings(4, 3))
     first, second = (
-        scores(planner, [start, *STATES], applied_action=[0.0]) for start in ([1] * 3, [-1] * 3)
+        futures(planner, [start, *STATES], applied_action=[0.0]) for start in ([1] * 3, [-1] * 3)
     )
     assert [a == b for a, b in zip(first, second, strict=True)] == [False] * 5 + [True] * 4
 
@@ -49,7 +55,7 @@ def test_the_window_holds_the_applied_action(path):
     found = []
     for applied in (None, planned, planned + 9):
         scores(planner, STATES[:1])
-        found.append(planner.step(STATES[1], applied_action=applied).score)
+        found.append(planner.step(STATES[1], applied_action=applied).states.tolist())
     assert found[0] == found[1] != found[2]
 
 

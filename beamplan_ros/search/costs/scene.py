@@ -27,7 +27,7 @@ class Scene(NamedTuple):
 
     variables: Mapping[str, float] = {}
     obstacles: np.ndarray = np.zeros((0, 2))  # [at most NEAR_OBSTACLES, 2 or 3]
-    # A centre and a radius within which no obstacle is left out. Beyond it, space counts as occupied.
+    # A centre and a radius within which no obstacle is left out. All beyond counts as occupied.
     known_circle: tuple[float, ...] = (0.0, 0.0, np.inf)
     path: np.ndarray | None = None  # [K, 3 or 4]: points, and the length that remains.
     to_path_end: float | None = None  # The way to the path, and along it to its end.
