@@ -176,6 +176,8 @@ def adapt():
         state, *_ = base.step(action)
     frozen, adapting = np.median(found, axis=1)
     print(f"{adapting:.2f} ms against {frozen:.2f} ms: {adapting / frozen - 1:+.1%}")
+
+
 def panda(model=None):
     """Seven joints, their speeds and the tip. Without a model, an untrained one of that shape."""
     with tempfile.TemporaryDirectory() as folder:
