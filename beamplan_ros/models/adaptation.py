@@ -13,6 +13,7 @@ import numpy as np
 
 from beamplan_ros.models.angles import nearest
 from beamplan_ros.models.info import ModelInfo
+from beamplan_ros.models.leads import unclamp_leads
 from beamplan_ros.tokens import Transition
 
 if TYPE_CHECKING:
@@ -66,8 +67,10 @@ class Adaptation:
         self._typical_errors = np.array(profile.typical_errors)
         self._relative = np.array(profile.relative)
         self._unread = np.logical_not(profile.dynamics_inputs)
-        largest = np.abs(tensors["bins.centres"][info.layout.action_slots]).max(axis=1)
-        self._least_action = _COMMANDED * largest
+        centres = tensors["bins.centres"][info.layout.action_slots]
+        self._least_action = _COMMANDED * np.abs(centres).max(axis=1)
+        features = {k.removeprefix("features."): v for k, v in self._dynamics.own.items()}
+        unclamp_leads(profile, centres, features)
         squares = np.square(tensors["weights.dynamics.line"] / self._steps)[:, ~self._unread]
         shares = (squares / squares.sum(axis=0).clip(min=1e-9)).max(axis=1, initial=0)
         self._prior = np.diag(_PRIOR[0] + _PRIOR[1] * np.append(shares, 1))

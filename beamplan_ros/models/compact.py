@@ -13,6 +13,7 @@ from beamplan_ros.models.compact_networks import Batch, Dynamics, Jacobian, Rewa
 from beamplan_ros.models.decoder import Continuations
 from beamplan_ros.models.info import ModelInfo
 from beamplan_ros.models.laplace import PeakedBins
+from beamplan_ros.models.leads import unclamp_leads
 from beamplan_ros.models.mlp import mlp
 from beamplan_ros.models.model import LOSS_NAMES, Model
 from beamplan_ros.models.policy import MixturePolicy, Policy
@@ -140,6 +141,12 @@ class Compact(Model, kind="compact"):
         # These two stop growing, so that much caution is plain imitation.
         capped = min(action, super().caution(None).action) if self.error_net else 0.0
         return Caution(action, _STD_COST * capped, _ERROR_COST * capped)
+
+    def for_planning(self, device: torch.device) -> "Compact":
+        model = super().for_planning(torch.device("cpu"))
+        features = {name: it.numpy() for name, it in model.dynamics.features.named_buffers()}
+        unclamp_leads(self.profile, self.tokenizer.centres[self.layout.action_slots], features)
+        return model.to(device)
 
     def learning_rate_of(self, name: str) -> float:
         is_deep = name.startswith("dynamics.net.") and self._dynamics_layers > 2

@@ -5,11 +5,10 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from beamplan_ros.models.leads import lead_bounds
 from beamplan_ros.models.model import Model
 from beamplan_ros.search.plan import ActionRange
 from beamplan_ros.search.request import Request
-
-_LEAD_MARGIN = 1.5  # Of the logs' largest change in one tick.
 
 
 class Limiter:
@@ -18,16 +17,13 @@ class Limiter:
     def __init__(self, model: Model, action_range: ActionRange) -> None:
         self._model, profile = model, model.profile
         centres = model.tokenizer.centres[model.layout.action_slots]
-        lead = profile.pairing_error + _LEAD_MARGIN * np.abs(centres).max(axis=1)
-        lead = np.where(profile.relative, lead, np.inf)
-        pairing = np.array(profile.pairing)
 
         def tensor(values: ArrayLike) -> Tensor:
             return torch.tensor(np.array(values), device=model.device, dtype=torch.float32)
 
         self.low, self.high = map(tensor, action_range)
-        self.pairing = tensor(pairing[:-1])
-        self.lead_bounds = tensor(pairing[-1] - lead), tensor(pairing[-1] + lead)
+        self.pairing = tensor(profile.pairing[:-1])
+        self.lead_bounds = tensor(lead_bounds(profile, centres))
 
     def __call__(
         self, request: Request[Tensor], states: Tensor, last: Tensor, actions: Tensor
