@@ -115,6 +115,21 @@ def test_what_says_nothing_of_how_it_moves_teaches_nothing_false(kinds, seed):
     assert (first_errors(adaptation, changed_base()) < 1.5 * before + 0.03).all()
 
 
+@pytest.mark.parametrize("kind", ["held", "lifted", "blocked", "stands", "jumps"])
+def test_it_learns_nothing_once_it_has_noticed(kind):
+    adaptation, rows = adapted_to(changed_base()), list(disturbed(kind, 200, seed=0))
+    if kind == "jumps":
+        rows = rows[7:13]  # The jump is the only transition with a whole window before it.
+        adaptation.interrupt()
+    else:
+        watch(adaptation, rows[:60])
+        rows = rows[59:]
+    before = adaptation._fit
+    for (state, command), (after, _) in pairwise(rows):
+        adaptation.learn(Transition(state, command, None), after)
+    assert adaptation._fit is before
+
+
 @given(st.integers(0, 1000), st.sampled_from([0.01, 1, 1e6]))
 @settings(max_examples=10)
 def test_the_correction_is_bounded_whatever_is_measured(seed, size):
@@ -126,7 +141,7 @@ def test_the_correction_is_bounded_whatever_is_measured(seed, size):
         assert (np.linalg.norm(adaptation.correction / steps, axis=0) <= 3 + 1e-9).all()
 
 
-def resting_error(planner, held_ticks=0):
+def resting_error(planner, held_ticks=0, sag=(0, 0.02, 0.02)):
     """Of an arm whose joints sag under a load. Also return its fastest step after it was held."""
     arm, goal, steps = Arm(), WAYPOINTS[2], []
     state, _ = arm.reset(seed=0)
@@ -134,7 +149,7 @@ def resting_error(planner, held_ticks=0):
         before = arm.joints.copy()
         action = planner.step(state, goal=[*goal, None, None, None]).action
         is_held = 8 <= tick < 8 + held_ticks
-        state, *_ = arm.step(before if is_held else action + np.array([0, 0.02, 0.02]))
+        state, *_ = arm.step(before if is_held else action + sag)
         steps.append(np.abs(arm.joints - before).max())
     return np.abs(arm.joints - goal).max(), max(steps)
 
@@ -147,6 +162,11 @@ def test_an_arm_learns_its_load_keeps_it_over_a_reset_and_forgets_it_when_told()
     assert resting_error(planner) != first
     planner.reset(adaptation=True)
     assert resting_error(planner) == first
+
+
+@pytest.mark.parametrize("sag", [(-0.012, 0.022, -0.016), (0.007, -0.012, -0.023)])
+def test_an_arm_holds_up_a_load_that_takes_a_larger_lead_than_its_logs_had(sag):
+    assert resting_error(Planner.load("arm", SearchSettings(64)), sag=sag)[0] < 0.003
 
 
 def test_an_arm_that_was_held_lunges_no_more_than_with_the_trained_model():

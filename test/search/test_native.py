@@ -9,13 +9,15 @@ import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from toys import random_model
+from walls import box, disc, scan_of
 
 from beamplan_ros import SearchSettings
 from beamplan_ros.models.checkpoint import load_model
 from beamplan_ros.search import constants, program
 from beamplan_ros.search.backends.library import instruction_sets
 from beamplan_ros.search.backends.native import NativeBackend
-from beamplan_ros.search.plan import Limits
+from beamplan_ros.search.costs.surroundings import Surroundings
+from beamplan_ros.search.plan import Limits, Situation
 from beamplan_ros.search.ranking import best_entries
 from beamplan_ros.search.search import Search
 from beamplan_ros.search.settings import OBJECTIVES
@@ -84,15 +86,49 @@ def test_it_finds_the_references_best_plan(objective, random):
         correction=np.random.default_rng(1).normal(0, 0.01, (model.correction_size, states)),
         reference=random.choice([None, np.linspace([-0.5] * states, [0.5] * states, 7)]),
     )
-    request = search.program.request(situation)
+    assert_agree(search, situation)
+
+
+@settings(max_examples=12)
+@given(random=st.randoms(use_true_random=True))
+@torch.inference_mode()
+def test_it_finds_the_references_best_plan_for_a_base_among_obstacles(random):
+    model, surroundings = load_model("turtlebot"), Surroundings()
+    chosen = SearchSettings(
+        beam_width=random.choice([2, 17]),
+        horizon=3,
+        objective=random.choice(["goal", "cost"]),
+        cost="path_remaining(pos_x, pos_y) + 10 * path_distance(pos_x, pos_y)",
+        footprint=random.choice([0.15, box(-0.2, -0.1, 0.25, 0.1)[:4]]),
+        path_x="pos_x",
+        path_y="pos_y",
+        path_heading="heading",
+    )
+    heading, speed = random.uniform(-1, 1), random.uniform(0, 0.2)
+    state = np.array([0, 0, np.cos(heading), np.sin(heading), speed, 0, 30 * speed, 30 * speed])
+    surroundings.follow(np.array([[0.0, 0], [1, 0], [1, 1]]), random.choice([None, 2.0]))
+    for tick in range(7):
+        surroundings.seconds = tick / 10
+        lines = box(0.45, -0.15, 2, 0.5), disc([-0.1, 0.05 * tick - 1], 0.2)
+        surroundings.add_scan(scan_of(lines), surroundings.seconds)
+    scene = surroundings.scene(model.info, chosen, state, {})
+    assert len(scene.moving)
+    goal = [1, -1, *random.choice([(None, None), (0, 1)]), *[None] * 4]
+    search = Search(model, chosen, "cpu")
+    assert_agree(search, Situation(state, goal=goal, scene=scene))
+    assert search.program.requests.cost_map
+
+
+def assert_agree(search, situation):
+    chosen, request = search.settings, search.program.request(situation)
     noise, expected = reference(search, request)
     assume(noise is not None)
     for name in instruction_sets():
         found = NativeBackend(search.program, name)(request, noise)
         # Tokens on either side of a peak tie exactly, so `likelihood` has only its scores compared.
-        compared = slice(-2 if objective == "likelihood" else 0, None)
+        compared = slice(-2 if chosen.objective == "likelihood" else 0, None)
         np.testing.assert_allclose(found[0, compared], expected[0, compared], atol=1e-3, rtol=1e-5)
-        assert found.shape == expected.shape or chosen.constraints
+        assert found.shape == expected.shape or chosen.is_constrained
 
 
 def reference(search, request):

@@ -42,9 +42,11 @@ class Sensed:
         self._seconds = 0.0
         self._tracker = Tracker()
 
-    def update(self, points: np.ndarray, centre: np.ndarray, seconds: float) -> np.ndarray:
+    def update(
+        self, points: np.ndarray, centre: np.ndarray, seconds: float, scan: Scan | None = None
+    ) -> np.ndarray:
         """Take points [K, 2] round a robot at `centre` [2], and return which [K] stand."""
-        self._tracker, velocities = self._tracker.after(points, centre, seconds)
+        self._tracker, velocities = self._tracker.after(points, centre, seconds, scan)
         stands = np.hypot(*velocities.T) == 0
         self.standing = points if stands.all() else points[stands]
         self._moving = np.hstack([points[~stands], velocities[~stands]])
@@ -94,7 +96,7 @@ class Surroundings:
             self._given = points
 
     def add_scan(self, scan: Scan, seconds: float) -> None:
-        stands = self._hits.update(scan.hits[:, :2], scan.origin[:2], seconds)
+        stands = self._hits.update(scan.hits[:, :2], scan.origin[:2], seconds, scan)
         self.memory = Memory.after(self.memory, scan, scan.hits[stands])
         self._frontier = self.memory.frontier()
 

@@ -7,6 +7,7 @@ from scipy.ndimage import label
 from scipy.spatial import KDTree
 
 from beamplan_ros.search.costs.scene import distinct
+from beamplan_ros.search.navigation.scan import Scan
 
 _REACH_M = 8.0  # From the robot, along x and y. Nothing beyond is tracked.
 _GAP_M = 0.2  # Points in neighbouring squares of this size are one object.
@@ -21,7 +22,10 @@ _OLDEST_S = 1.5
 class _Frame:
     """The points near the robot at one moment."""
 
-    def __init__(self, points: np.ndarray, centre: np.ndarray, seconds: float) -> None:
+    def __init__(
+        self, points: np.ndarray, centre: np.ndarray, seconds: float, scan: Scan | None
+    ) -> None:
+        self._scan = scan
         self.seconds = seconds
         self.indices = np.flatnonzero(np.abs(points - centre).max(axis=1) < _REACH_M)
         self.points = points[self.indices]
@@ -32,6 +36,14 @@ class _Frame:
 
     def has_near(self, points: np.ndarray, within: float = _SAME_PLACE_M) -> np.ndarray:
         return self._tree.query(points, distance_upper_bound=within)[0] < np.inf
+
+    def shows_gone(self, points: np.ndarray) -> bool:
+        """Whether a ray passed one of the points [K, 2]. With no scan, nothing was hidden."""
+        if self._scan is None:
+            return True
+        x, y = (points - self._scan.origin[:2]).T
+        reaches = self._scan.reaches_beside(np.arctan2(y, x))[0].min(axis=0)
+        return bool((np.hypot(x, y) < reaches - _SAME_PLACE_M).any())
 
     @cached_property
     def _objects(self) -> list[np.ndarray]:
@@ -61,23 +73,22 @@ class Tracker:
         self._frames = frames  # Oldest first.
 
     def after(
-        self, points: np.ndarray, centre: np.ndarray, seconds: float
+        self, points: np.ndarray, centre: np.ndarray, seconds: float, scan: Scan | None = None
     ) -> tuple["Tracker", np.ndarray]:
         """Take the points [K, 2] round a robot at `centre`. Also return their velocities [K, 2]."""
-        now = _Frame(points, centre, seconds)
+        now = _Frame(points, centre, seconds, scan)
         frames = [it for it in self._frames if 0 < seconds - it.seconds < _OLDEST_S]
         velocities = np.zeros_like(points)
         # A frame between the two must bear a motion out, or a change of view would pass for one.
-        lasts = (
+        lasts = [
             sum(seconds - it.seconds > span for it in frames[:-1]) - 1 for span in _BASELINES_S
-        )
+        ]
         firsts = sorted({it for it in lasts if it >= 0})
         for first in firsts if len(now.points) else ():
             between = frames[(first + len(frames)) // 2]
             if not _estimate(now, frames[first], between, velocities):
                 break
-        needed = firsts[0] if firsts else 0
-        return Tracker((*frames[needed:], now)), velocities
+        return Tracker((*frames[max(lasts[0], 0) :], now)), velocities
 
 
 def _estimate(now: _Frame, then: _Frame, between: _Frame, velocities: np.ndarray) -> bool:
@@ -98,6 +109,8 @@ def _estimate(now: _Frame, then: _Frame, between: _Frame, velocities: np.ndarray
             for it in (between, then)
         )
         has_moved = speed * (now.seconds - then.seconds) > _SAME_PLACE_M
+        # The part of a wall that is in view also moves, with the shadows on it.
+        has_moved &= then.shows_gone(points) or now.shows_gone(then.points[left[speeds.argmin()]])
         if has_moved and speed < _FASTEST and all(it > 0.5 for it in fits):
             velocities[now.indices[members]] = velocity
         else:
