@@ -1,13 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+NODE_TESTS := test/ros test/cli/test_demo.py test/control/test_worker.py test/test_launch.py
 # Messages that have no wheel. Without a C++ compiler, the tests that need them are skipped.
 INTERFACES := $(if $(shell command -v $(CXX)),$(patsubst %,.venv/%_installed,nav2_msgs map_msgs tf2_msgs))
 
 # This environment brings its own ROS wheels, which must never mix with a sourced ROS.
 unexport PYTHONPATH AMENT_PREFIX_PATH LD_LIBRARY_PATH
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint test-nodes test-library
 
 install: $(INSTALLED)
 
@@ -35,4 +36,11 @@ lint: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(MAKE) --jobs 2 --output-sync lint $(INTERFACES)
-	$(BIN)/pytest
+	$(MAKE) --jobs 2 --output-sync --keep-going test-nodes test-library
+
+# The nodes' tests mostly wait. The others run beside them, and give way whenever a node has work.
+test-nodes: $(INSTALLED)
+	$(BIN)/pytest $(NODE_TESTS)
+
+test-library: $(INSTALLED)
+	nice -n 19 $(BIN)/pytest $(addprefix --ignore=,$(NODE_TESTS))

@@ -86,10 +86,9 @@ def the_lifecycle_is_the_one_switch(robot):
             robot.await_plans()
 
 
-@scenario(autostart=False)
+@scenario(autostart=False, flags=("slow.held",))
 def an_activation_waits_for_the_warm_up_unless_a_stop_comes_meanwhile(robot):
     assert robot.transition(Transition.TRANSITION_CONFIGURE), "a manager begins with that"
-    robot.signal("search", signal.SIGSTOP)  # It takes seconds to load, so it is not warm yet.
     waiting = "Activation waits"
     stopper = robot.create_timer(
         PERIOD_S, lambda: robot.logged(waiting) and robot.stop_publisher.publish(Empty())
@@ -101,7 +100,7 @@ def an_activation_waits_for_the_warm_up_unless_a_stop_comes_meanwhile(robot):
 
     def thaw():
         if robot.logged(waiting) == 2:
-            robot.signal("search", signal.SIGCONT)
+            (robot.folder / "slow.held").unlink(missing_ok=True)
 
     robot.create_timer(PERIOD_S, thaw)
     assert robot.transition("activate")

@@ -45,6 +45,7 @@ class Scenario:
     values: dict
     simulate: bool
     planner_exit: int
+    flags: tuple  # Files that ask for faults from the start.
 
     def __repr__(self):
         return self.script.__name__
@@ -55,6 +56,8 @@ class Scenario:
         with TemporaryDirectory() as name, private_domain():
             folder = Path(name)
             save_model(random_model(width=16), folder / "model.safetensors")
+            for flag in self.flags:
+                (folder / flag).touch()
             faults = [
                 str(Path(__file__).parents[1] / "faults"),
                 *filter(None, [os.getenv("PYTHONPATH")]),
@@ -70,8 +73,8 @@ class Scenario:
 SCENARIOS = []
 
 
-def scenario(*, simulate=False, planner_exit=0, **values):
-    return lambda script: SCENARIOS.append(Scenario(script, values, simulate, planner_exit))
+def scenario(*, simulate=False, planner_exit=0, flags=(), **values):
+    return lambda script: SCENARIOS.append(Scenario(script, values, simulate, planner_exit, flags))
 
 
 def is_running(pid):
