@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def on_request(owner, method, request, error):
-    """With no `error`, the call is only slow. It also waits while there is a file `request`.held."""
+    """With no `error`, the call is only slow. It waits while there is a file `request`.held."""
     flag, real = Path(os.environ["BEAMPLAN_TEST_FAULTS"], request), getattr(owner, method)
 
     def maybe_fail(*args, **kwargs):

@@ -45,7 +45,7 @@ class Scenario:
     values: dict
     simulate: bool
     planner_exit: int
-    flags: tuple  # Files that ask for faults from the start.
+    flags: tuple = ()  # Files that ask for faults from the start.
 
     def __repr__(self):
         return self.script.__name__
