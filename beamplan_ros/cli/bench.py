@@ -4,6 +4,7 @@ examples:
   beamplan bench                        # an untrained compact model of Hopper's shape
   beamplan bench --model gpt --device cuda
   beamplan bench pendulum --rate 20     # prints YAML to paste
+  beamplan bench --verify               # every model and objective, as a table for a report
 """
 
 from argparse import ArgumentParser, Namespace
@@ -26,7 +27,9 @@ _TOLERANCE = 1e-3  # For fp32 on any device; the tests hold the CPU to 1e-4.
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("file", nargs="?", metavar="MODEL", help="a model file or a shipped name")
-    parser.add_argument("--rate", type=float, metavar="HZ", help="find the search that fits")
+    work = parser.add_mutually_exclusive_group()
+    work.add_argument("--rate", type=float, metavar="HZ", help="find the search that fits")
+    work.add_argument("--verify", action="store_true", help="check and time every objective")
     parser.add_argument("--seconds", type=float, default=10, metavar="S", help="default: 10")
     parser.add_argument(
         "--threads",
@@ -48,7 +51,9 @@ def run(arguments: Namespace, console: Console) -> dict[str, Any]:
         value = getattr(arguments, name)
         if value is not None and not 0 < value <= most:
             raise InputError(f"--{name} must be above 0 and at most {most:g}, not {value}.")
-    model = _model(arguments)
+    if arguments.verify:
+        return _verify(arguments, console)
+    model = _model(arguments, arguments.model or "compact")
     settings = search_settings(arguments, model.info)
     if arguments.threads or model.info.kind == "compact":
         torch.set_num_threads(arguments.threads or 1)
@@ -56,13 +61,13 @@ def run(arguments: Namespace, console: Console) -> dict[str, Any]:
     return measure(model, settings, arguments, console)
 
 
-def _model(arguments: Namespace) -> "Model":
+def _model(arguments: Namespace, kind: str) -> "Model":
     from beamplan_ros.models.checkpoint import load_model
     from beamplan_ros.models.synthetic import random_model
 
     if arguments.file is None:
         shape = arguments.states or 11, arguments.actions or 3
-        return random_model(arguments.model or "compact", *shape)
+        return random_model(kind, *shape)
     if arguments.model or arguments.states or arguments.actions:
         raise InputError("Give either MODEL or the options of an untrained model, not both.")
     return load_model(arguments.file)
@@ -72,11 +77,11 @@ def _measure(
     model: "Model", settings: SearchSettings, arguments: Namespace, console: Console
 ) -> dict[str, Any]:
     from beamplan_ros.search.benchmark import measure
-    from beamplan_ros.search.search import Search
+    from beamplan_ros.search.search import fastest_search
 
     # No spinner: its thread would disturb the timing.
     console.print(f"Timing for about {arguments.seconds:g} s.\n")
-    search = Search(model, settings, arguments.device)
+    search = fastest_search(model, settings, arguments.device)
     result = measure(search, model, arguments.seconds)
     lines = {
         "model": "{model}, {state_dim} states, {action_dim} actions",
@@ -92,11 +97,40 @@ def _measure(
     }
     print_facts(console, {name: line.format(**result) for name, line in lines.items()})
     print_notes(console, search.warnings)
-    if settings.precision == "fp32" and not (
-        result["log_prob_error"] + result["search_error"] <= _TOLERANCE
-    ):
-        raise SystemExit("The fast search disagrees with the plain one. Do not use this device.")
+    _exit_unless_exact(arguments, [result])
     return result
+
+
+def _verify(arguments: Namespace, console: Console) -> dict[str, Any]:
+    import torch
+
+    from beamplan_ros.search.benchmark import Verified, verify
+    from beamplan_ros.search.device import choose_device
+
+    if arguments.threads:
+        torch.set_num_threads(arguments.threads)
+    device, rows = choose_device(arguments.device), []
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"
+    size = f"beam {arguments.beam_width}, horizon {arguments.horizon}, {arguments.precision}"
+    console.print(f"{name}, torch {torch.__version__}, {size}\n")
+    for cells in (Verified._fields, ["---"] * len(Verified._fields)):
+        console.print(f"| {' | '.join(cells)} |", soft_wrap=True)
+    is_chosen = arguments.file or arguments.model
+    for kind in [arguments.model] if is_chosen else DEFAULT_ARCHITECTURES:
+        model = _model(arguments, kind)
+        settings = search_settings(arguments, model.info, objective="likelihood")
+        for row in verify(model, settings, str(device), arguments.seconds / 5):
+            line = "| {} | {} | {} | {:.1f} | {:.1f} | {:.1e} | {:.1e} |".format(*row)
+            console.print(line, soft_wrap=True)
+            rows.append(row._asdict())
+    _exit_unless_exact(arguments, rows)
+    return {"device": name, "torch": torch.__version__, "rows": rows}
+
+
+def _exit_unless_exact(arguments: Namespace, results: list[dict[str, Any]]) -> None:
+    is_exact = all(it["log_prob_error"] + it["search_error"] <= _TOLERANCE for it in results)
+    if arguments.precision == "fp32" and not is_exact:
+        raise SystemExit("The fast search disagrees with the plain one. Do not use this device.")
 
 
 def _fit_rate(

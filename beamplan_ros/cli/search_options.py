@@ -25,12 +25,12 @@ def add_search_arguments(parser: ArgumentParser, objective: str) -> None:
     search.add_argument("--device", default="auto", metavar="D", help="auto, cpu, cuda or cuda:N")
 
 
-def search_settings(arguments: Namespace, info: ModelInfo) -> SearchSettings:
+def search_settings(arguments: Namespace, info: ModelInfo, objective: str = "") -> SearchSettings:
     context_size = info.context_size if arguments.context_size is None else arguments.context_size
     settings = SearchSettings(
         arguments.beam_width,
         arguments.horizon,
-        arguments.objective,
+        objective or arguments.objective,
         context_size,
         arguments.precision,
         arguments.stride,

@@ -14,8 +14,8 @@ from beamplan_ros.models.model import Model
 from beamplan_ros.search.plan import Limits
 from beamplan_ros.search.program import SearchProgram
 from beamplan_ros.search.request import window_of
-from beamplan_ros.search.search import Search
-from beamplan_ros.search.settings import SearchSettings
+from beamplan_ros.search.search import Search, fastest_search
+from beamplan_ros.search.settings import OBJECTIVES, SearchSettings
 from beamplan_ros.tokens import Transition
 
 _MATMUL_SHAPE = (256, 128, 512)
@@ -60,6 +60,30 @@ def measure(search: Search, model: Model, seconds: float) -> dict[str, Any]:
         "log_prob_error": log_prob_error(search, model),
         "search_error": search_error(search, model),
     }
+
+
+class Verified(NamedTuple):
+    model: str
+    objective: str
+    backend: str
+    plan_ms_p50: float
+    plan_ms_p99: float
+    search_error: float
+    log_prob_error: float
+
+
+def verify(
+    model: Model, settings: SearchSettings, device: str, seconds: float
+) -> Iterator[Verified]:
+    """Time each objective for `seconds`, and compare it with the plain search on the CPU."""
+    for objective in OBJECTIVES:
+        if objective == "reward" and not model.info.has_reward:
+            continue
+        cost = settings.cost or f"abs({model.info.state_names[0]})"
+        search = Search(model, replace(settings, objective=objective, cost=cost), device)
+        p50, p99 = np.percentile(time_plans(search, seconds, yardstick=False).plan_ms, [50, 99])
+        errors = search_error(search, model), log_prob_error(search, model)
+        yield Verified(model.info.kind, objective, search.backend.name, p50, p99, *errors)
 
 
 def time_plans(search: Search, seconds: float, yardstick: bool = True) -> Timing:
@@ -193,7 +217,7 @@ def time_sizes(
     sizes = []
     for beam_width, horizon in _SIZES:
         tried = replace(settings, beam_width=beam_width, horizon=horizon)
-        timing = time_plans(Search(model, tried, device), seconds, yardstick=False)
+        timing = time_plans(fastest_search(model, tried, device), seconds, yardstick=False)
         p99 = float(np.percentile(timing.plan_ms, 99))
         sizes.append(TimedSize(tried, p99, p99 <= SHARE_OF_PERIOD * 1e3 / rate))
         if not sizes[-1].fits:

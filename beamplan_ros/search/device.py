@@ -1,5 +1,6 @@
 """Where the work runs, and whether it fits there."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,16 +11,27 @@ from beamplan_ros.errors import InputError
 
 
 def choose_device(name: str) -> torch.device:
-    """Return the device for "auto", "cpu", "cuda" or "cuda:N"."""
+    """Return the device for "auto", "cpu", "cuda" or "cuda:N". `auto` is a GPU that works."""
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
+    if name == "auto":
+        try:  # A GPU that is too old, full or on a wrong driver fails only when it is used.
+            torch.ones(2, 2, device="cuda").matrix_power(2).cpu()
+        except Exception as error:
+            warnings.warn(unusable_gpu(error), RuntimeWarning, stacklevel=2)
+            return torch.device("cpu")
     if name in ("auto", "cuda") and gpus:
         return torch.device("cuda", torch.cuda.current_device())
     if name not in gpus:
         choices = ", ".join(["auto", "cpu", *gpus])
         raise InputError(f"There is no device '{name}' here. Choose one of: {choices}.")
     return torch.device(name)
+
+
+def unusable_gpu(error: Exception) -> str:
+    cause = str(error).strip().partition("\n")[0]
+    return f"Running on the CPU, since the GPU cannot be used: {cause}"
 
 
 def free_bytes(device: torch.device) -> int:

@@ -1,6 +1,8 @@
 """From a situation to a plan, with all preparation done beforehand."""
 
 from dataclasses import replace
+from functools import partial
+from timeit import repeat
 
 import numpy as np
 import torch
@@ -14,7 +16,13 @@ from beamplan_ros.search.backends.native import NativeBackend
 from beamplan_ros.search.backends.on_torch import TorchBackend
 from beamplan_ros.search.costs.scene import NEAR_OBSTACLES
 from beamplan_ros.search.costs.surroundings import Surroundings
-from beamplan_ros.search.device import choose_device, free_bytes, one_thread, without_denormals
+from beamplan_ros.search.device import (
+    choose_device,
+    free_bytes,
+    one_thread,
+    unusable_gpu,
+    without_denormals,
+)
 from beamplan_ros.search.plan import Limits, Plan, Situation, goal_vector
 from beamplan_ros.search.program import SearchProgram
 from beamplan_ros.search.progress import distance_left
@@ -53,7 +61,7 @@ class Search:
         self._recovery: Search | None = None
         if settings.is_constrained and not self.program.wide:
             least_effort = replace(settings, objective="cost", cost="0", stride=1)
-            self._recovery = Search(model, least_effort, device, seed, limits)
+            self._recovery = Search(model, least_effort, str(self.device), seed, limits)
         self.plan(self.example(settings.context_size - 1))
         self.reseed()
 
@@ -135,6 +143,33 @@ class Search:
         return backend
 
 
+def fastest_search(
+    model: Model,
+    settings: SearchSettings,
+    device: str = "auto",
+    seed: int = 0,
+    limits: Limits = NO_LIMITS,
+) -> Search:
+    """With `auto` and a GPU, return the faster of the two devices' searches that can be built."""
+    build = partial(Search, model, settings, seed=seed, limits=limits)
+    if device != "auto" or not torch.cuda.is_available():
+        return build(device)
+    try:
+        on_gpu = build("cuda")
+    except Exception as error:  # An error in the settings comes again.
+        on_cpu = build("cpu")
+        on_cpu.warnings.append(unusable_gpu(error))
+        return on_cpu
+    # Only the search in C can be faster, and another would take seconds to time.
+    return min(on_gpu, build("cpu"), key=_plan_seconds) if isinstance(model, Compact) else on_gpu
+
+
+def _plan_seconds(search: Search) -> float:
+    seconds = min(repeat(partial(search.plan, search.example(0)), number=1, repeat=5))
+    search.reseed()
+    return seconds
+
+
 class Searches:
     """One search for each objective that the settings may choose."""
 
@@ -149,7 +184,8 @@ class Searches:
         settings.check_against(model.info, limits.delay_steps)
         self.settings = settings
         self._searches = {
-            it: Search(model, it, device, seed, limits) for it in settings.alternatives(model.info)
+            it: fastest_search(model, it, device, seed, limits)
+            for it in settings.alternatives(model.info)
         }
         self.first = next(iter(self._searches.values()))
         self.warnings = [*{text for it in self._searches.values() for text in it.warnings}]

@@ -228,6 +228,15 @@ def test_bench_reports_the_search_beside_its_baseline(run, model):
     assert result["baseline_ms"] > 0 and result["log_prob_error"] < 1e-4
 
 
+def test_bench_verifies_every_model_and_objective_and_fails_on_a_wrong_one(run, monkeypatch):
+    small = ["--states", "2", "--actions", "1", "--beam-width", "2", "--horizon", "2"]
+    rows = run("bench", "--verify", *small, "--seconds", "0.01")["rows"]
+    assert len({(it["model"], it["objective"]) for it in rows}) == 8
+    monkeypatch.setattr("beamplan_ros.search.benchmark.search_error", lambda *_: np.nan)
+    with pytest.raises(SystemExit, match="disagrees"):
+        main(["bench", "pendulum", "--verify", "--seconds", "0.01"])
+
+
 def test_bench_prints_the_largest_search_that_fits_as_yaml(monkeypatch, capsys):
     def by_size(search, seconds, yardstick):
         return Timing(np.array([search.settings.beam_width * search.settings.horizon / 10]), None)

@@ -1,5 +1,6 @@
 """The search, under every kind of model."""
 
+import gc
 from dataclasses import replace
 
 import numpy as np
@@ -9,9 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from toys import random_model, token_model
 
-from beamplan_ros import SearchSettings
+from beamplan_ros import Planner, SearchSettings
 from beamplan_ros.search.backends.on_torch import TorchBackend
 from beamplan_ros.search.benchmark import log_prob_error, search_error
+from beamplan_ros.search.device import choose_device
 from beamplan_ros.search.plan import Limits, Situation
 from beamplan_ros.search.program import SearchProgram
 from beamplan_ros.search.search import Search
@@ -81,6 +83,27 @@ def test_a_cuda_graph_finds_the_cpus_plan(objective):
     request = cpu.program.request(cpu.example(2, seed=7))
     found, expected = gpu.backend(request, gpu.noise), cpu.program(request, gpu.noise.cpu())
     assert found[0, -1] == pytest.approx(expected[0, -1], abs=1e-3)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_dropping_one_cuda_graph_leaves_another_whole():
+    dropped, kept = (search_of("reward", "cuda", kind="gpt") for _ in range(2))
+    before = kept.plan(kept.example(2))
+    del dropped
+    gc.collect()
+    torch.cuda.empty_cache()
+    kept.reseed()
+    assert kept.plan(kept.example(2)).score == before.score
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a GPU that does not work")
+def test_auto_takes_the_cpu_with_a_warning_where_the_gpu_does_not_work(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    with pytest.warns(RuntimeWarning, match="the GPU cannot be used"):
+        assert Planner.load("pendulum").step([1, 0, 0]).action.shape == (1,)
+    with pytest.warns(RuntimeWarning, match="the GPU cannot be used"):
+        assert choose_device("auto").type == "cpu"
 
 
 @kinds

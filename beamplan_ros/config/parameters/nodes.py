@@ -41,7 +41,8 @@ class PlannerParameters(Table):
         live=True,
     )
     device: str = parameter(
-        AUTO, "Where the search runs: cpu, cuda, cuda:N, or auto for CUDA where there is one."
+        AUTO,
+        "Where the search runs: cpu, cuda, cuda:N, or auto for the fastest that works.",
     )
     seed: int = parameter(0, "Seeds the search's proposals.", within=_SEEDS)
     autostart: bool | str = parameter(

@@ -18,30 +18,38 @@ def record(program: Program, request: Tensor, noise: Tensor) -> Program:
 
 
 @cache
-def _capture_place(device: torch.device) -> tuple[Any, Any]:
-    """Return the stream and the memory pool that all graphs share, so that tuning adds no memory.
+def _capture_place(device: torch.device) -> tuple[Any, Any, Any]:
+    """Return a stream to warm up on, and the stream and the memory pool that all graphs share.
 
-    That is safe because an answer is copied out before the next replay. A pool ends with its last
-    graph, so a small one is kept in it for good.
+    So tuning adds no memory. That is safe because an answer is copied out before the next replay.
+    A pool ends with its last graph, so a small one is kept in it for good.
+
+    Dropping a graph frees its stream's cuBLAS workspace, which others still use (pytorch#193402).
+    Nothing but a capture runs on that stream, so the workspace lies in the pool, and stays there.
     """
-    side, keeper = torch.cuda.Stream(device), torch.cuda.CUDAGraph()
-    counter = torch.zeros(1, device=device)
-    with torch.cuda.graph(keeper, stream=side, capture_error_mode="thread_local"):
+    warm_up, capture = torch.cuda.Stream(device), torch.cuda.Stream(device)
+    keeper, counter = torch.cuda.CUDAGraph(), torch.zeros(1, device=device)
+    with torch.cuda.graph(keeper, stream=capture, capture_error_mode="thread_local"):
         counter.add_(1)
     _KEPT.append((keeper, counter))
-    return side, keeper.pool()
+    return warm_up, capture, keeper.pool()
 
 
 def _cuda_graph(program: Program, example: Tensor, captured_noise: Tensor) -> Program:
     graph, captured_request = torch.cuda.CUDAGraph(), example.clone()
     # Libraries set themselves up at their first call, which a capture does not allow.
-    side, pool = _capture_place(example.device)
-    side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
+    warm_up, capture, pool = _capture_place(example.device)
+    usual = torch.cuda.current_stream()
+    warm_up.wait_stream(usual)
+    with torch.cuda.stream(warm_up):
         program(captured_request, captured_noise)
-    torch.cuda.current_stream().wait_stream(side)
+    usual.wait_stream(warm_up)
+    # A capture that fails leaves its own stream current, unless one is restored round it.
     # Thread-local, so that an older search can keep planning in another thread.
-    with torch.cuda.graph(graph, pool, side, capture_error_mode="thread_local"):
+    with (
+        torch.cuda.stream(usual),
+        torch.cuda.graph(graph, pool, capture, capture_error_mode="thread_local"),
+    ):
         answer = program(captured_request, captured_noise)
 
     def replay(request: Tensor, noise: Tensor) -> Tensor:
