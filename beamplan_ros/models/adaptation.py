@@ -26,8 +26,8 @@ _PRIOR = 0.1, 10.0
 _FORGETTING = 0.001, 0.05  # Of the way back to the prior in a tick: at the least, and at the most.
 _SURPRISING = 4.0  # Times the squared error in training. From there on, it forgets faster.
 _LARGEST_SURPRISE = 1.0  # Steps. One tick teaches no more than this.
-_JUMP = 6.0  # Steps. A larger error is a jump of the state, such as a relocalisation.
-_LARGEST_WEIGHTS = 3.0  # Steps for a standard deviation of the features: the correction's bound.
+_JUMP = 6.0  # Steps. A larger error that does not repeat is a jump, such as a relocalisation.
+_LARGEST_WEIGHTS = 6.0  # Steps for a standard deviation of the features: the correction's bound.
 _UNDONE_TICKS = 4  # A stall shows so late, and what the ticks before it taught is taken back.
 _STILL = 0.15  # Of a step, or of the predicted change: as good as no motion.
 _COMMANDED = 0.2  # Of an action's largest size: the robot was asked to move.
@@ -133,8 +133,9 @@ class Adaptation:
             predicted[profile.dependents] += derivatives @ changes[0, profile.sources]
         error = (changes[0] - predicted) / self._steps
         added = 0.0 if self.correction is None else features @ self.correction / self._steps
+        before = self._errors[-1][0] if self._errors else 0.0
         self._errors.append(np.array([error, error - added]))
-        if not np.abs(error).max() < _JUMP:
+        if not np.abs([error, error - added, error - before]).min(axis=0).max() < _JUMP:
             self._undo()
             self.interrupt()  # The jump would also be among the next ticks' inputs.
         elif self._stalls(changes[:_UNDONE_TICKS], commands, predicted):

@@ -18,6 +18,9 @@ from beamplan_ros.training.value_targets import ValueTargets
 _RATE_NOISE = 0.3
 # Set points lie on one smooth path, and the logs never show the way back to it.
 _PLACE_NOISE = 0.05
+_WAY_BACK = (
+    0.05  # Of that noise, which the label undoes in a tick. Or the arm would keep its offset.
+)
 
 
 def policy_noise(kinds: CommandKinds, size: int) -> np.ndarray:
@@ -67,6 +70,9 @@ class Transitions:
         self._imitation = labels.weights * self._merits * steps.imitated
         self._importance = np.ones(len(steps), np.float32)
         self._noise = policy_noise(kinds, model.window.observed)
+        moves = np.array(model.profile.pairing)[:-1] * kinds.relative * ~kinds.rates[:, None]
+        # [N, M]: from that noise to the change of the label.
+        self._way_back = (-_WAY_BACK * moves * steps.states.std(axis=0)[:, None]).astype(np.float32)
 
     def discount_dynamics_outside(self, rows: np.ndarray, weight: float) -> None:
         self._teaches_dynamics[np.setdiff1d(np.arange(len(self._steps)), rows)] *= weight
@@ -93,12 +99,13 @@ class Transitions:
         weights[:, layout.action_slots] = imitation / (imitation.mean() or 1)
         # The search weighs the reward-to-go by the chance of going on, so it is learned given that.
         weights[:, layout.value_slot] *= ~steps.ends[drawn]
+        noise = random.standard_normal((len(drawn), len(self._noise)), np.float32) * self._noise
         arrays = (
             logged_windows(steps, drawn, model.window, model.profile),
             steps.actions[drawn],
             self._changes[drawn],
-            random.standard_normal((len(drawn), len(self._noise)), np.float32) * self._noise,
-            self._labels.actions[drawn],
+            noise,
+            self._labels.actions[drawn] + noise[:, layout.state_slots] @ self._way_back,
             self._outcomes[drawn],
             self._tokens[drawn].astype(np.int64),
             weights,

@@ -138,7 +138,7 @@ def test_the_correction_is_bounded_whatever_is_measured(seed, size):
     states = (random.normal(1, 1, (200, 8)) * steps * size).cumsum(axis=0)
     watch(adaptation, zip(states, random.uniform(-1, 1, (200, 2)) * size, strict=True))
     if adaptation.correction is not None:
-        assert (np.linalg.norm(adaptation.correction / steps, axis=0) <= 3 + 1e-9).all()
+        assert (np.linalg.norm(adaptation.correction / steps, axis=0) <= 6 + 1e-9).all()
 
 
 def resting_error(planner, held_ticks=0, sag=(0, 0.02, 0.02)):
@@ -167,6 +167,13 @@ def test_an_arm_learns_its_load_keeps_it_over_a_reset_and_forgets_it_when_told()
 @pytest.mark.parametrize("sag", [(-0.012, 0.022, -0.016), (0.007, -0.012, -0.023)])
 def test_an_arm_holds_up_a_load_that_takes_a_larger_lead_than_its_logs_had(sag):
     assert resting_error(Planner.load("arm", SearchSettings(64)), sag=sag)[0] < 0.003
+
+
+def test_an_error_of_many_steps_is_learned_if_it_repeats():
+    at_rest, drift = np.eye(8)[2], 7 * TURTLEBOT.profile.typical_step[0] * np.eye(8)[0]
+    rows = [(at_rest + tick * drift, np.zeros(2)) for tick in range(60)]
+    trained, corrected = watch(adaptation_of(TURTLEBOT), rows)[-1, :, 0]
+    assert abs(corrected) < 0.2 * abs(trained)
 
 
 def test_an_arm_that_was_held_lunges_no_more_than_with_the_trained_model():
