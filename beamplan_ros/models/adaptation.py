@@ -13,7 +13,7 @@ import numpy as np
 
 from beamplan_ros.models.angles import nearest
 from beamplan_ros.models.info import ModelInfo
-from beamplan_ros.models.leads import unclamp_leads
+from beamplan_ros.models.leads import Leads
 from beamplan_ros.tokens import Transition
 
 if TYPE_CHECKING:
@@ -69,8 +69,7 @@ class Adaptation:
         self._unread = np.logical_not(profile.dynamics_inputs)
         centres = tensors["bins.centres"][info.layout.action_slots]
         self._least_action = _COMMANDED * np.abs(centres).max(axis=1)
-        features = {k.removeprefix("features."): v for k, v in self._dynamics.own.items()}
-        unclamp_leads(profile, centres, features)
+        Leads(profile, centres).unclamp(self._dynamics.own)
         squares = np.square(tensors["weights.dynamics.line"] / self._steps)[:, ~self._unread]
         shares = (squares / squares.sum(axis=0).clip(min=1e-9)).max(axis=1, initial=0)
         self._prior = np.diag(_PRIOR[0] + _PRIOR[1] * np.append(shares, 1))

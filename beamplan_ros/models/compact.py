@@ -13,7 +13,6 @@ from beamplan_ros.models.compact_networks import Batch, Dynamics, Jacobian, Rewa
 from beamplan_ros.models.decoder import Continuations
 from beamplan_ros.models.info import ModelInfo
 from beamplan_ros.models.laplace import PeakedBins
-from beamplan_ros.models.leads import unclamp_leads
 from beamplan_ros.models.mlp import mlp
 from beamplan_ros.models.model import LOSS_NAMES, Model
 from beamplan_ros.models.policy import MixturePolicy, Policy
@@ -73,6 +72,7 @@ class Compact(Model, kind="compact"):
             raise ValueError("its dynamics have neither two layers nor three")
         layout, profile = self.layout, self.profile
         self._dynamics_layers = dynamics_layers
+        self._dynamics_arrays: dict[str, np.ndarray] = {}  # In a copy that is made for planning.
         self.window = WindowLayout(layout.state_dim, layout.action_dim, memory, info.context_size)
         state_bins, outcome_bins = (
             PeakedBins(tokenizer.edges[slots], truncated=not modes)
@@ -144,9 +144,19 @@ class Compact(Model, kind="compact"):
 
     def for_planning(self, device: torch.device) -> "Compact":
         model = super().for_planning(torch.device("cpu"))
-        features = {name: it.numpy() for name, it in model.dynamics.features.named_buffers()}
-        unclamp_leads(self.profile, self.tokenizer.centres[self.layout.action_slots], features)
+        model._dynamics_arrays = {k: it.numpy() for k, it in model.dynamics.named_buffers()}
+        self.leads.unclamp(model._dynamics_arrays)
         return model.to(device)
+
+    def lead_bounds(self, window: np.ndarray, correction: np.ndarray | None) -> np.ndarray:
+        leads = self.leads
+        if correction is None or not any(self.profile.relative):
+            return leads.bounds()
+        paired = self.profile.paired_command(window[: self.layout.state_dim] + self.profile.origin)
+        inputs = np.append(
+            window[: self.window.observed], np.tile(paired, self.window.commands + 1)
+        )
+        return leads.bounds(leads.sag(self._dynamics_arrays, inputs, correction))
 
     def learning_rate_of(self, name: str) -> float:
         is_deep = name.startswith("dynamics.net.") and self._dynamics_layers > 2

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from beamplan_ros.models.decoder import Continuations
 from beamplan_ros.models.info import ModelInfo
+from beamplan_ros.models.leads import Leads
 from beamplan_ros.models.profile import RobotProfile
 from beamplan_ros.models.rollouts import Caution, Options, Rollouts
 from beamplan_ros.tokens import Tokenizer, Transition
@@ -92,6 +93,10 @@ class Model(nn.Module, ABC):
     def profile(self) -> RobotProfile:
         return self.info.profile
 
+    @property
+    def leads(self) -> Leads:
+        return Leads(self.profile, self.tokenizer.centres[self.layout.action_slots])
+
     def update_profile(self, **changes: Any) -> None:
         self.info = replace(self.info, profile=replace(self.profile, **changes))
 
@@ -102,6 +107,10 @@ class Model(nn.Module, ABC):
 
     def caution(self, setting: float | None) -> Caution:
         return Caution((self.profile.caution if setting is None else setting) * self.reward_std)
+
+    def lead_bounds(self, window: np.ndarray, correction: np.ndarray | None) -> np.ndarray:
+        """Return `Leads.bounds` [2, M] for a plan from this window."""
+        return self.leads.bounds()
 
     def commands_of(self, last_commands: Tensor, actions: Tensor) -> Tensor:
         """Map actions [rows, M] to commands [rows, M], with no limits."""

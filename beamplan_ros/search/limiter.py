@@ -5,7 +5,6 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from beamplan_ros.models.leads import lead_bounds
 from beamplan_ros.models.model import Model
 from beamplan_ros.search.plan import ActionRange
 from beamplan_ros.search.request import Request
@@ -16,14 +15,12 @@ class Limiter:
 
     def __init__(self, model: Model, action_range: ActionRange) -> None:
         self._model, profile = model, model.profile
-        centres = model.tokenizer.centres[model.layout.action_slots]
 
         def tensor(values: ArrayLike) -> Tensor:
             return torch.tensor(np.array(values), device=model.device, dtype=torch.float32)
 
         self.low, self.high = map(tensor, action_range)
         self.pairing = tensor(profile.pairing[:-1])
-        self.lead_bounds = tensor(lead_bounds(profile, centres))
 
     def __call__(
         self, request: Request[Tensor], states: Tensor, last: Tensor, actions: Tensor
@@ -31,6 +28,6 @@ class Limiter:
         """Map actions [rows, M] to commands, at states [rows, N] after the commands `last`."""
         wanted, step = actions.clamp(*request.action_bounds), request.max_change
         if any(self._model.profile.relative):
-            bounds = (bound.addmm(states, self.pairing) for bound in self.lead_bounds)
+            bounds = (bound.addmm(states, self.pairing) for bound in request.lead_bounds)
             wanted = self._model.commands_of(last, wanted).clamp_(*bounds)
         return wanted.clamp(last - step, last + step).clamp_(self.low, self.high)

@@ -49,6 +49,7 @@ class Request(Generic[Array]):
 
     max_change: Array  # [M]
     action_bounds: Array  # [2, M]: the least and the greatest action.
+    lead_bounds: Array  # [2, M]: of a position command, less the state's share in it.
     committed: Array  # [delay_steps, M]
     last_action: Array  # [M], at the last committed tick.
     last_plan: Array  # [steps, M]: its actions, as the steps fall now.
@@ -120,6 +121,7 @@ class RequestBuilder:
             window=(-1,),
             max_change=(actions,),
             action_bounds=(2, actions),
+            lead_bounds=(2, actions),
             committed=(delay_steps, actions),
             last_action=(actions,),
             last_plan=(len(step_ticks), actions),
@@ -173,6 +175,7 @@ class RequestBuilder:
             if situation.correction is not None:
                 request.correction[:] = situation.correction
             request.action_bounds[:] = self.guide.action_bounds(situation, origin)
+            request.lead_bounds[:] = self._model.lead_bounds(window, situation.correction)
             request.grid[:] = NO_GRID
             self.cost_map = None
             request.max_change[:] = np.inf if situation.max_change is None else situation.max_change

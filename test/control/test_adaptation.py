@@ -164,7 +164,7 @@ def test_an_arm_learns_its_load_keeps_it_over_a_reset_and_forgets_it_when_told()
     assert resting_error(planner) == first
 
 
-@pytest.mark.parametrize("sag", [(-0.012, 0.022, -0.016), (0.007, -0.012, -0.023)])
+@pytest.mark.parametrize("sag", [(-0.012, 0.022, -0.016), (0.007, -0.012, -0.023), (0, 0.045, 0)])
 def test_an_arm_holds_up_a_load_that_takes_a_larger_lead_than_its_logs_had(sag):
     assert resting_error(Planner.load("arm", SearchSettings(64)), sag=sag)[0] < 0.003
 

@@ -33,7 +33,7 @@ _Program = record(
     (Network, "features line residual jacobian policy outcome error heads"),
     (ctypes.c_void_p, "sources dependents"),
     (ctypes.c_void_p, "relative step_ticks instructions margins pose"),
-    (ctypes.c_void_p, "pairing lead_low lead_high action_low action_high"),
+    (ctypes.c_void_p, "pairing action_low action_high"),
     (
         ctypes.c_void_p,
         "proposal_low proposal_high effort roughness edges centres tables token_inputs",
@@ -156,8 +156,6 @@ def _describe(program: SearchProgram, rollouts: CompactRollouts, arrays: Arrays)
         instructions=arrays(instructions, len(instructions), 5, dtype=np.int32),
         margins=arrays(margins, len(margins), dtype=np.int32),
         pairing=arrays(limiter.pairing, states, actions),
-        lead_low=arrays(limiter.lead_bounds[0], actions),
-        lead_high=arrays(limiter.lead_bounds[1], actions),
         action_low=arrays(limiter.low, actions),
         action_high=arrays(limiter.high, actions),
         proposal_low=arrays(low, actions),

@@ -37,7 +37,7 @@ typedef struct {
   Network heads; /* With no modes, a layer for each action token: its logits, or a relative one's peak. */
   const int *sources, *dependents;
   const int *relative, *step_ticks, *instructions, *margins, *pose;
-  const float *pairing, *lead_low, *lead_high, *action_low, *action_high;
+  const float *pairing, *action_low, *action_high;
   const float *proposal_low, *proposal_high, *effort, *roughness;
   const float *edges, *centres, *tables, *token_inputs, *polygon;
   double discount, td_lambda, nearness_cost, ticks_after_plan, ending_cost, unlikely_ending;
@@ -51,7 +51,7 @@ typedef struct {
 } GridFrame;
 
 typedef struct {
-  const float *max_change, *action_bounds, *committed, *last_action, *last_plan;
+  const float *max_change, *action_bounds, *lead_bounds, *committed, *last_action, *last_plan;
   const float *goal, *goal_scale, *obstacles, *moving, *path;
   const double *origin, *cost_now, *cost_scale, *scalars, *bands, *priorities;
   const double *known_circle, *path_origin;

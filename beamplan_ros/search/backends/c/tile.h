@@ -99,11 +99,11 @@ static void limit(Tile *t) {
     float *last = t->x[t->observed + m], step = t->request->max_change[m];
     float low = p->action_low[m], high = p->action_high[m];
     Column wanted, paired = {0};
-    const float *bounds = t->request->action_bounds + m;
+    const float *bounds = t->request->action_bounds + m, *leads = t->request->lead_bounds + m;
     EACH_ROW wanted[r] = clamp(t->wanted[m][r], bounds[0], bounds[p->actions]);
     if (p->relative[m]) {
       for (int n = 0; n < p->states; n++) EACH_ROW paired[r] += t->x[n][r] * p->pairing[n * p->actions + m];
-      EACH_ROW wanted[r] = clamp(wanted[r] + last[r], paired[r] + p->lead_low[m], paired[r] + p->lead_high[m]);
+      EACH_ROW wanted[r] = clamp(wanted[r] + last[r], paired[r] + leads[0], paired[r] + leads[p->actions]);
     }
     EACH_ROW wanted[r] = clamp(clamp(wanted[r], last[r] - step, last[r] + step), low, high);
     memcpy(t->x[t->window_size + m], wanted, sizeof wanted);
