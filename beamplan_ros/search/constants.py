@@ -15,6 +15,9 @@ UNLIKELY_ENDING = 0.05  # A probability. Below it, a predicted ending is noise.
 FURTHEST_GOAL = 1000.0  # Steps. A further goal is aimed at from here, for float32's sake.
 SAME_UNIT = 2.5  # A ratio of steps. Values that differ by more must be in different units.
 STEEPEST_COST = 20.0  # A cost per step. A steeper one is scaled down, or it would outweigh effort.
+# A base that rests at its goal stays, though the last millimetres would just pay for a manoeuvre.
+RESTING = 0.1  # Of an action's standard deviation.
+PULL_AT_REST = 0.25  # What is left of the goal's cost.
 LARGEST_COST = 1e7  # For a tick, which keeps a score below INFEASIBLE. Also a NaN's violation.
 PATH_STRIDE = 4  # Ticks. A path shows the way, so fine steps are worth more than a long horizon.
 PATH_GROWTH = 1.7  # The power by which those steps lengthen: from 2 ticks to 6, at that stride.

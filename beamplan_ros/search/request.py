@@ -17,6 +17,7 @@ from beamplan_ros.search.costs.sensitivity import Sensitivity
 from beamplan_ros.search.navigation.cost_to_go import Target
 from beamplan_ros.search.navigation.guide import Guide
 from beamplan_ros.search.plan import ActionRange, CostMap, Situation, goal_vector
+from beamplan_ros.search.progress import distance_left
 from beamplan_ros.search.settings import MAX_PLANNED_TICKS, SearchSettings
 
 Array = TypeVar("Array", np.ndarray, Tensor)
@@ -113,6 +114,9 @@ class RequestBuilder:
         states, actions = model.layout.state_dim, model.layout.action_dim
         uses = {it.operation for it in formula.instructions} if formula else set()
         in_space, on_path = (settings.dimensions(it, model.info) for it in ("clearance", "project"))
+        self._resting = constants.RESTING * model.tokenizer.centres[model.layout.action_slots].std(
+            axis=1
+        )
         self._near_logs = _near_logs(model)
         self.guide = Guide(model, settings, action_range)
         self.cost_map: CostMap | None = None  # Of the newest request.
@@ -223,11 +227,19 @@ class RequestBuilder:
         rows = (state - request.origin + offset).clip(-_LARGEST, _LARGEST)
         request.goal[: len(rows)] = rows
         request.goal[len(rows) :] = rows[-1]
+        if target and self._rests_at_goal(situation):
+            scale *= constants.PULL_AT_REST
         request.goal_scale[:] = scale
         if target:
             position = self.guide.position
             beyond = np.hypot(*(goal - state)[position]) - np.hypot(*offset[0, position])
             self._fill_cost_to_go(request, situation, target, scale[position].min(), beyond)
+
+    def _rests_at_goal(self, situation: Situation) -> bool:
+        commands = [it.action for it in situation.history]
+        if not commands or (np.abs(commands) > self._resting).any():
+            return False
+        return (distance_left(self._model.info, self._settings, situation) or 0) <= 1
 
     def _fill_cost_to_go(
         self,

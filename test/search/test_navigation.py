@@ -69,6 +69,13 @@ def test_it_parks_beside_itself():
     assert abs(math.remainder(drive.base.pose[2], math.tau)) < 0.2
 
 
+def test_it_stays_at_rest_a_little_beside_its_goal():
+    drive = Drive()
+    for _ in range(10):
+        plan = drive.planner.step(drive.state, goal=goal(0, 0.008), applied_action=[0, 0])
+    assert plan.reached and (np.abs(plan.commands) < 0.05 * drive.base.top_speeds).all()
+
+
 @pytest.mark.parametrize(
     ("heading", "corners"),
     [
