@@ -32,6 +32,12 @@ def test_a_pendulum_swings_up(model, objective):
     assert median_return(planner_for(model, objective), task, episodes=5) > -500
 
 
+def test_the_pendulum_of_random_logs_swings_up_from_every_start():
+    planner, task = planner_for("pendulum-random", "reward"), gymnasium.make("Pendulum-v1")
+    # About -400. A search that does not look far enough stays down in one start of six.
+    assert min(run_episode(planner, task, it).total_reward for it in range(200, 216)) > -620
+
+
 def test_the_hopper_hops_forward():
     pytest.importorskip("mujoco")
     task = gymnasium.make("Hopper-v5", max_episode_steps=300)

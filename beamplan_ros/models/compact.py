@@ -42,7 +42,7 @@ class Compact(Model, kind="compact"):
     """`memory` is how many of the state's past changes the networks read.
 
     `modes` is how many the policy has. Format 2 has none, and a softmax in their place.
-    `error_net`, if there is one, is fitted to the dynamics' errors once the others are trained.
+    Only format 2 may have an `error_net`, which was fitted to the dynamics' errors.
     """
 
     batch_size = 512
@@ -139,8 +139,10 @@ class Compact(Model, kind="compact"):
     def caution(self, setting: float | None) -> Caution:
         action = super().caution(setting).action
         # These two stop growing, so that much caution is plain imitation.
-        capped = min(action, super().caution(None).action) if self.error_net else 0.0
-        return Caution(action, _STD_COST * capped, _ERROR_COST * capped)
+        capped = min(action, super().caution(None).action)
+        has_error = self.error_net is not None
+        has_std = has_error or self.profile.typical_log_std != 0
+        return Caution(action, _STD_COST * capped * has_std, _ERROR_COST * capped * has_error)
 
     def for_planning(self, device: torch.device) -> "Compact":
         model = super().for_planning(torch.device("cpu"))
@@ -254,7 +256,9 @@ class CompactRollouts(Rollouts):
 
     def propose(self, parents: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         model, caution = self.model, self.options.caution
-        mean, std = model.policy.normal(model.policy.hidden(self.windows))
+        mean, std = model.policy.proposal(
+            model.policy.hidden(self.windows), model.profile.deliberate
+        )
         unusual = std.log().mean(dim=1) - model.profile.typical_log_std
         costs = unusual.clamp_(-LOG_STD_BOUND, LOG_STD_BOUND).mul_(caution.std)
         mean, std, costs = (it.index_select(0, parents) for it in (mean, std, costs))

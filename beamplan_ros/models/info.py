@@ -5,7 +5,7 @@ import json
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -185,6 +185,8 @@ def read_info(model: str | Path) -> ModelInfo:
             profile = RobotProfile.of_bins(*ranges, len(fields["action_names"]))
         else:
             profile = RobotProfile(**_as_named(dict(fields.pop("profile"))))
+        if version == 2 and not profile.binned_states:  # Its caution was a multiple of this.
+            profile = replace(profile, deliberate=float(profile.caution > 0))
         return ModelInfo(**fields, profile=profile)
 
 

@@ -36,7 +36,7 @@ class ActionDecoder(ABC):
 class Policy(nn.Module, ABC):
     """It reads no past command, or it would only copy the last one.
 
-    `likelihood` searches its tokens, and `reward` draws from its normal distribution.
+    `likelihood` searches its tokens, and `reward` draws from its `proposal`.
     """
 
     whitening: Tensor  # [features, features]
@@ -67,6 +67,10 @@ class Policy(nn.Module, ABC):
         mean, log_std = self.normal_head(hidden.relu()).chunk(2, dim=1)
         std = log_std.clamp(*LOG_STDS).exp()
         return self.action_mean.addcmul(mean, self.action_scale), std * self.action_scale
+
+    def proposal(self, hidden: Tensor, deliberate: float) -> tuple[Tensor, Tensor]:
+        """Return the centre and the standard deviation [rows, M] of what `reward` draws."""
+        return self.normal(hidden)
 
     @abstractmethod
     def forward(
@@ -103,6 +107,13 @@ class MixturePolicy(Policy):
         logits, actions = self.head(hidden.relu()).tensor_split([self.count], dim=1)
         actions = actions.unflatten(1, (self.count, -1))
         return logits, self.action_mean.addcmul(actions, self.action_scale)
+
+    def proposal(self, hidden: Tensor, deliberate: float) -> tuple[Tensor, Tensor]:
+        """The mean of several drivers is none of their gaits, and a random driver has no mode."""
+        logits, modes = self.modes(hidden)
+        heaviest = modes.take_along_dim(logits.argmax(dim=1)[:, None, None], dim=1)[:, 0]
+        mean, std = self.normal(hidden)
+        return mean.lerp(heaviest, deliberate), std
 
     def forward(
         self, hidden: Tensor, actions: Tensor, tokens: Tensor, asked: Tensor

@@ -58,11 +58,12 @@ class RewardObjective:
     """Discounted predicted rewards, and then the reward-to-go."""
 
     proposes_widely = reads_states = False
-    td_lambda = constants.REWARD_LAMBDA
 
     def __init__(self, model: Model) -> None:
         self._info = model.info
         self.nearness_cost = model.reward_std
+        # A random driver tried everything, so the model holds far ahead. Its returns say little.
+        self.td_lambda = 1 - (1 - constants.REWARD_LAMBDA) * model.profile.deliberate
 
     def score(self, step: Step, request: Request[Tensor]) -> Score:
         reward, value, ending, penalty = step.outcome()

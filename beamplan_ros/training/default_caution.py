@@ -20,7 +20,7 @@ _TD_NOISE = 8.0, 16.0  # In standard deviations of the reward: harmless, and too
 
 
 def choose_caution(model: Compact, batch: Batch) -> None:
-    """Set both in the model's profile. `batch` is held out."""
+    """Set them in the model's profile. `batch` is held out."""
     policy, profile = model.policy, model.profile
     imitated = batch.weights[:, model.layout.state_dim] > 0
     actions = batch.actions[imitated]
@@ -34,6 +34,7 @@ def choose_caution(model: Compact, batch: Batch) -> None:
     model.update_profile(
         caution=float(f"{caution:.2g}"),
         value_weight=value_weight,
+        deliberate=deliberate,
         typical_log_std=float(std.log().mean().nan_to_num()),
     )
 

@@ -19,7 +19,6 @@ from beamplan_ros.models.model import Model
 from beamplan_ros.search.device import without_denormals
 from beamplan_ros.training.calibration import measure_trained
 from beamplan_ros.training.distributed import Processes
-from beamplan_ros.training.expected_error import fit_expected_error
 from beamplan_ros.training.preparation import prepare
 from beamplan_ros.training.progress import Progress, restore_progress, resume_path, save_progress
 from beamplan_ros.training.settings import TrainingSettings
@@ -28,7 +27,6 @@ from beamplan_ros.training.transitions import Transitions
 WEIGHT_DECAY = 0.1
 _VALIDATIONS = 40
 _VALIDATION_BATCHES = 8
-_ERROR_BATCHES = 128
 _PATIENCE = 16  # Validations without a better loss.
 _WARM_UP_STEPS = 100
 _SAVE_EVERY_S = 30.0
@@ -174,10 +172,6 @@ class Training:
             random = np.random.default_rng(0)
             drawn = self._held_out.draw(random, 4 * model.batch_size)
             measure_trained(model, self._batches.batch(drawn, random), self._batches.kinds.rates)
-            if model.error_net:
-                drawn = self._training_rows.draw(random, _ERROR_BATCHES * model.batch_size)
-                updates = 2 * self._settings.study_updates
-                fit_expected_error(model, self._batches.batch(drawn, random), updates)
         record = {"steps": self.progress.best_step, "held_out_loss": self.progress.best_loss}
         model.info = replace(model.info, training={**model.info.training, **record})
         if self._processes.rank == 0:

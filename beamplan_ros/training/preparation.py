@@ -140,7 +140,6 @@ def _prepare_compact(
             # `reward` steps them once a beam, and finds every error that they have.
             "dynamics_layers": 3 if logs.has_reward and not is_simple else 2,
             "outcome_width": width if logs.has_reward or profile.has_ends else _UNUSED_WIDTH,
-            "error_width": width // 2 if logs.has_reward else 0,
             "memory": memory,
         }
         info = replace(_info(logs, steps, settings, architecture), profile=profile)

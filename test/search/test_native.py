@@ -65,7 +65,9 @@ def test_it_finds_the_references_best_plan(objective, random):
         dependents=random.choice([[], [states - 1], range(1, states)]),
     )
     model.update_profile(
-        value_weight=random.choice([0.3, 1.0]), typical_log_std=random.choice([-3, -0.5, 0.2])
+        value_weight=random.choice([0.3, 1.0]),
+        deliberate=random.choice([0, 0.4, 1]),
+        typical_log_std=random.choice([-3, -0.5, 0.2]),
     )
     chosen = SearchSettings(
         beam_width=random.choice([1, 2, 5, 17, 40]),

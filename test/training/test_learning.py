@@ -93,22 +93,16 @@ def test_the_policys_mean_is_fitted_where_its_spread_is_wide_too():
     assert pulls == pytest.approx([pulls[0]] * 5, rel=1e-4)
 
 
-@torch.no_grad()
-def expected_error_at(model, position):
-    windows = torch.zeros(1, model.window.size)
-    windows[0, 0] = position
-    return float(model.expected_error(windows, torch.zeros(1, 1)))
+def test_reward_proposes_one_of_two_drivers_actions_and_not_their_mean(tmp_path):
+    def driver(gain):
+        return lambda state, step: np.clip([gain - 0.5 * state[0]], -2, 2)
 
-
-def test_the_model_learns_where_it_cannot_predict(tmp_path):
-    random, logs, episodes = np.random.default_rng(0), toy_logs(200), []
-    for episode in logs.episodes:
-        states = episode.states.copy()
-        states[:, 1] += (states[:, 0] > 0.5) * random.normal(0, 0.3, len(states))
-        episodes.append(replace(episode, states=states))
-    model = load_model(train(replace(logs, episodes=episodes), tmp_path))
-    assert expected_error_at(model, 1.5) > 0.5
-    assert expected_error_at(model, -1.0) < 0
+    many, few = toy_logs(40, policy=driver(0.5)), toy_logs(20, policy=driver(-0.5), seed=1)
+    episodes = [replace(it, rewards=0 * it.rewards) for it in many.episodes + few.episodes]
+    model = load_model(train(replace(many, episodes=episodes), tmp_path))
+    hidden = model.policy.hidden(torch.zeros(1, model.window.size))
+    centre, _ = model.policy.proposal(hidden, model.profile.deliberate)
+    assert abs(centre.item()) == pytest.approx(0.5, abs=0.1)
 
 
 def test_many_signals_with_a_reward_get_deeper_dynamics_that_learn_faster(tmp_path):

@@ -56,7 +56,7 @@ class Layers:
         first = first._replace(weight=policy.whitening @ first.weight)
         body = [_of_features(policy.features), first, *hidden]
         rectified = last._replace(low=torch.zeros_like(last.low))
-        # The actions' means, and then the logarithms of their standard deviations.
+        # The actions' means, the logarithms of their standard deviations, and any modes.
         mean, scale = policy.action_mean, policy.action_scale
         head = Affine.of(policy.normal_head.weight, policy.normal_head.bias)
         head.low[len(scale) :], head.high[len(scale) :] = LOG_STDS
@@ -71,6 +71,8 @@ class Layers:
                 nn.functional.pad(mean.repeat(count), (count, 0)),
             )
             self.policy_tokens = [*body, rectified, head]
+            both = zip(self.policy_normal[-1], head, strict=True)
+            self.policy_normal[-1] = Affine(*(torch.cat(it, dim=-1) for it in both))
 
 
 def _of_features(features: Features) -> Affine:

@@ -21,7 +21,12 @@ static void ask_policy(Tile *t, Beam **beams, int count, int is_first) {
     EACH_ROW load(t->x, r, beams[smaller(first + r, count - 1)]->values, t->row_size);
     if (steps_late(p) && !is_first) predict_change(t), slide(t);
     Column *normal = run(t, p->policy, t->x);
-    Column log_std = {0};
+    Column log_std = {0}, *logits = normal + 2 * p->actions, *modes = logits + p->modes;
+    if (p->modes) EACH_ROW {
+      int best = 0;
+      for (int k = 1; k < p->modes; k++) best = logits[k][r] > logits[best][r] ? k : best;
+      for (int m = 0; m < p->actions; m++) normal[m][r] += p->deliberate * (modes[best * p->actions + m][r] - normal[m][r]);
+    }
     for (int m = p->actions; m < 2 * p->actions; m++)
       EACH_ROW log_std[r] += normal[m][r] / p->actions, normal[m][r] = exponential(normal[m][r]);
     for (int r = 0; r < smaller(TILE, count - first); r++) {
