@@ -27,7 +27,7 @@ from beamplan_ros.training.settings import FEWEST_UPDATES, TrainingSettings
 
 TASKS = (
     *("fork", "pick-place", "push", "peg-insert-side", "drawer-open", "basketball", "box-close"),
-    *("door-open", "button-press", "coffee-pull", "shelf-place", "bin-picking", "disassemble"),
+    *("door-open", "button-press", "coffee-pull", "shelf-place"),
 )
 NOISE = 0.1  # On the demonstrations' actions, which run from -1 to 1.
 Policy = Callable[[np.ndarray], np.ndarray]

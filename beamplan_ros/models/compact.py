@@ -33,6 +33,9 @@ from beamplan_ros.tokens import Tokenizer, Transition
 _DEEP_LEARNING_RATE = 2e-2  # At the usual rate, three layers are far from fitted after minutes.
 _LARGEST = 1e15  # No robot's signal comes near this, and beyond it float32 would overflow.
 _HOTTEST = 1.5  # The widest draw from the policy, in its own standard deviations.
+# Of the way from the policy's mean to its heaviest mode, where the draws centre. The mean of
+# several drivers is none of their gaits, and the mode jumps between them. A random one has no mode.
+_MODE_SHARE = 0.5
 _STD_COST, _ERROR_COST = 2.0, 1.0  # Each relative to an action's negative log-probability.
 # A policy at rest is very sure, and without this bound rest would be worth more than any reward.
 LOG_STD_BOUND = 1.0
@@ -135,6 +138,10 @@ class Compact(Model, kind="compact"):
     @property
     def reward_std(self) -> float:
         return self.profile.td_std
+
+    @property
+    def mode_share(self) -> float:
+        return _MODE_SHARE * self.profile.deliberate
 
     def caution(self, setting: float | None) -> Caution:
         action = super().caution(setting).action
@@ -256,9 +263,7 @@ class CompactRollouts(Rollouts):
 
     def propose(self, parents: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         model, caution = self.model, self.options.caution
-        mean, std = model.policy.proposal(
-            model.policy.hidden(self.windows), model.profile.deliberate
-        )
+        mean, std = model.policy.proposal(model.policy.hidden(self.windows), model.mode_share)
         unusual = std.log().mean(dim=1) - model.profile.typical_log_std
         costs = unusual.clamp_(-LOG_STD_BOUND, LOG_STD_BOUND).mul_(caution.std)
         mean, std, costs = (it.index_select(0, parents) for it in (mean, std, costs))

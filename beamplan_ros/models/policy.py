@@ -68,8 +68,11 @@ class Policy(nn.Module, ABC):
         std = log_std.clamp(*LOG_STDS).exp()
         return self.action_mean.addcmul(mean, self.action_scale), std * self.action_scale
 
-    def proposal(self, hidden: Tensor, deliberate: float) -> tuple[Tensor, Tensor]:
-        """Return the centre and the standard deviation [rows, M] of what `reward` draws."""
+    def proposal(self, hidden: Tensor, mode_share: float) -> tuple[Tensor, Tensor]:
+        """Return the centre and the standard deviation [rows, M] of what `reward` draws.
+
+        The centre lies `mode_share` of the way from the mean to the heaviest mode, if any.
+        """
         return self.normal(hidden)
 
     @abstractmethod
@@ -108,12 +111,11 @@ class MixturePolicy(Policy):
         actions = actions.unflatten(1, (self.count, -1))
         return logits, self.action_mean.addcmul(actions, self.action_scale)
 
-    def proposal(self, hidden: Tensor, deliberate: float) -> tuple[Tensor, Tensor]:
-        """The mean of several drivers is none of their gaits, and a random driver has no mode."""
+    def proposal(self, hidden: Tensor, mode_share: float) -> tuple[Tensor, Tensor]:
         logits, modes = self.modes(hidden)
         heaviest = modes.take_along_dim(logits.argmax(dim=1)[:, None, None], dim=1)[:, 0]
         mean, std = self.normal(hidden)
-        return mean.lerp(heaviest, deliberate), std
+        return mean.lerp(heaviest, mode_share), std
 
     def forward(
         self, hidden: Tensor, actions: Tensor, tokens: Tensor, asked: Tensor

@@ -55,7 +55,7 @@ def command_kinds(steps: Steps, chosen: dict[int, bool]) -> CommandKinds:
     typical_step = usual_size(changes)
     smooth = typical_step < _JUMP * np.ptp(actions, axis=0)
     signs = _signs_of_position(steps, effects, rows, typical_step)
-    signs *= followed & ~drives.any(axis=1) & smooth
+    signs *= followed & ~drives.any(axis=1) & smooth & _moves_with(steps, effects, rows)
     relative, ambiguous = signs > 1, signs == 1
     relative[list(chosen)] = list(chosen.values())
     ambiguous[list(chosen)] = False
@@ -75,6 +75,24 @@ def command_kinds(steps: Steps, chosen: dict[int, bool]) -> CommandKinds:
             kept = np.linalg.lstsq(terms, unit_scale(states[rows + 1, index]), rcond=1e-6)[0][0]
             rates[index] = kept < _FORGETS
     return CommandKinds(relative, velocity, rates, driven, ambiguous)
+
+
+def _moves_with(steps: Steps, followers: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Whether [M] each command's follower [S, M] also changes as it does.
+
+    In logs of one task, any two signals may rise and fall together. So that must fit better than
+    the command does as some value's velocity.
+    """
+
+    def moves(values: np.ndarray, lag: int) -> np.ndarray:
+        found = values[rows + lag] - values[rows + lag - _SPAN]
+        most = np.quantile(np.abs(found), 0.999, axis=0)  # A sensor may jump.
+        return found.clip(-most, most)
+
+    own = moves(steps.actions, 0)
+    fits = [correlations(own, moves(followers, it)).diagonal() for it in (1, _SPAN)]
+    as_velocity = correlations(steps.actions[rows], moves(steps.states, _SPAN)).max(axis=1)
+    return np.maximum(*fits) > np.maximum(as_velocity, _EXPLAINS)
 
 
 def _signs_of_position(

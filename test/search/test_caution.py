@@ -24,6 +24,18 @@ def score_of(model, caution=None):
     return search.plan(search.example(4)).score
 
 
+@pytest.mark.parametrize(("deliberate", "share"), [(1, 0.5), (0, 0)])
+def test_it_draws_between_the_mean_and_the_heaviest_mode_of_a_deliberate_driver(deliberate, share):
+    model = indifferent_model()
+    model.update_profile(deliberate=deliberate)
+    policy = model.policy
+    policy.head.weight.zero_()
+    policy.head.bias.copy_(torch.tensor([0, 2, 1, 0, -1, 0.8, -1, -1]))  # Logits, then actions.
+    search = Search(model, SearchSettings(8, 1, "reward", caution=1e6), "cpu")
+    expected = policy.action_mean + share * 0.8 * policy.action_scale
+    assert search.plan(search.example(4)).action == pytest.approx(expected.numpy(), abs=1e-5)
+
+
 def test_only_the_cost_of_a_move_grows_beyond_the_trained_caution():
     model = random_model(width=12)
     none, half, auto, much = (model.caution(it) for it in (0, 0.15, None, 300))

@@ -57,6 +57,13 @@ def test_a_force_is_absolute_though_a_speed_follows_it(gain, neutral, episodes):
     assert (kinds.relative.tolist(), kinds.ambiguous.tolist()) == ([False], [False])
 
 
+def test_a_velocity_is_absolute_though_another_value_goes_with_it_through_one_task():
+    there_and_back = np.tile(np.tanh(np.linspace(25, -25, 100)), 30)
+    velocity = there_and_back + np.random.default_rng(0).normal(0, 0.05, 3000)
+    height = np.tile(np.tanh(np.linspace(4, -4, 100)), 30)
+    assert not kinds_of(np.c_[velocity.cumsum() - velocity, height], velocity, 30).relative.any()
+
+
 def test_a_speed_beside_its_acceleration_is_ambiguous():
     kinds = kinds_of(lagging(drifting()), drifting())
     assert (kinds.relative.tolist(), kinds.ambiguous.tolist()) == ([False], [True])

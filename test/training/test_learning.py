@@ -93,18 +93,6 @@ def test_the_policys_mean_is_fitted_where_its_spread_is_wide_too():
     assert pulls == pytest.approx([pulls[0]] * 5, rel=1e-4)
 
 
-def test_reward_proposes_one_of_two_drivers_actions_and_not_their_mean(tmp_path):
-    def driver(gain):
-        return lambda state, step: np.clip([gain - 0.5 * state[0]], -2, 2)
-
-    many, few = toy_logs(40, policy=driver(0.5)), toy_logs(20, policy=driver(-0.5), seed=1)
-    episodes = [replace(it, rewards=0 * it.rewards) for it in many.episodes + few.episodes]
-    model = load_model(train(replace(many, episodes=episodes), tmp_path))
-    hidden = model.policy.hidden(torch.zeros(1, model.window.size))
-    centre, _ = model.policy.proposal(hidden, model.profile.deliberate)
-    assert abs(centre.item()) == pytest.approx(0.5, abs=0.1)
-
-
 def test_many_signals_with_a_reward_get_deeper_dynamics_that_learn_faster(tmp_path):
     logs, names = toy_logs(), [f"state_{index}" for index in range(12)]
     episodes = [replace(it, states=np.tile(it.states, 6)) for it in logs.episodes]

@@ -41,7 +41,7 @@ _Program = record(
     (ctypes.c_void_p, "polygon"),
     (ctypes.c_double, "discount td_lambda nearness_cost ticks_after_plan ending_cost"),
     (ctypes.c_double, "unlikely_ending infeasible per_violation largest_cost free_space"),
-    (ctypes.c_double, "later_segment value_weight deliberate error_cost std_cost typical_log_std"),
+    (ctypes.c_double, "later_segment value_weight mode_share error_cost std_cost typical_log_std"),
     (ctypes.c_double, "log_std_bound per_severity least_log deepest"),
     (ctypes.c_double, "headway_ticks polygon_radius polygon_reach"),
 )
@@ -167,7 +167,7 @@ def _describe(program: SearchProgram, rollouts: CompactRollouts, arrays: Arrays)
         tables=arrays(rollouts.tables, size, bins, bins),
         discount=model.info.discount,
         value_weight=model.profile.value_weight,
-        deliberate=model.profile.deliberate,
+        mode_share=model.mode_share,
         error_cost=program.caution.error,
         std_cost=program.caution.std,
         log_std_bound=LOG_STD_BOUND,

@@ -42,7 +42,7 @@ typedef struct {
   const float *edges, *centres, *tables, *token_inputs, *polygon;
   double discount, td_lambda, nearness_cost, ticks_after_plan, ending_cost, unlikely_ending;
   double infeasible, per_violation, largest_cost, free_space, later_segment;
-  double value_weight, deliberate, error_cost, std_cost, typical_log_std, log_std_bound;
+  double value_weight, mode_share, error_cost, std_cost, typical_log_std, log_std_bound;
   double per_severity, least_log, deepest, headway_ticks, polygon_radius, polygon_reach;
 } Program;
 

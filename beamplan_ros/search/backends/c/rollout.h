@@ -25,7 +25,7 @@ static void ask_policy(Tile *t, Beam **beams, int count, int is_first) {
     if (p->modes) EACH_ROW {
       int best = 0;
       for (int k = 1; k < p->modes; k++) best = logits[k][r] > logits[best][r] ? k : best;
-      for (int m = 0; m < p->actions; m++) normal[m][r] += p->deliberate * (modes[best * p->actions + m][r] - normal[m][r]);
+      for (int m = 0; m < p->actions; m++) normal[m][r] += p->mode_share * (modes[best * p->actions + m][r] - normal[m][r]);
     }
     for (int m = p->actions; m < 2 * p->actions; m++)
       EACH_ROW log_std[r] += normal[m][r] / p->actions, normal[m][r] = exponential(normal[m][r]);
