@@ -59,7 +59,7 @@ def test_a_force_is_absolute_though_a_speed_follows_it(gain, neutral, episodes):
 
 def test_a_velocity_is_absolute_though_another_value_goes_with_it_through_one_task():
     fast_then_slow = np.tile(0.7 + 0.3 * np.tanh(np.linspace(25, -25, 100)), 30)
-    velocity = fast_then_slow + np.random.default_rng(0).normal(0, 0.02, 3000)
+    velocity = (fast_then_slow + np.random.default_rng(0).normal(0, 0.02, 3000)).clip(max=0.95)
     height = np.tile(2 + np.tanh(np.linspace(4, -4, 100)), 30)
     assert not kinds_of(np.c_[velocity.cumsum() - velocity, height], velocity, 30).relative.any()
 
