@@ -185,7 +185,7 @@ def _value_targets(
 ) -> ValueTargets:
     torch.manual_seed(settings.seed)
     if not logs.has_reward:
-        return ValueTargets(zeros := np.zeros(len(steps)), zeros, zeros, 0.0)
+        return ValueTargets(zeros := np.zeros(len(steps)), zeros, zeros, 0.0, zeros)
     discount = start.info.discount if start else settings.discount
     return value_targets(steps, discount, memory, settings.study_updates)
 

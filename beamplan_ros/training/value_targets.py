@@ -50,14 +50,17 @@ class ValueTargets(NamedTuple):
     rewards_to_go: np.ndarray  # [S]
     advantages: np.ndarray  # [S]: how much better than expected each step turned out.
     td_std: float
+    episode_returns: np.ndarray  # [S]: the mean of `returns` over each step's episode.
 
     def imitation_weights(self) -> np.ndarray:
         """Return weights [S], 1 on average, that are high for a high return or advantage.
 
         The advantage finds the better actions in any state. But among a good driver's steps it is
         mostly luck, and would alone leave too few of them to learn that driver from.
+        The episode counts too, or a fast driver that falls later would count as best.
         """
-        by_advantage, by_return = map(exponential_weights, (self.advantages, self.returns))
+        scores = self.advantages, self.returns + self.episode_returns
+        by_advantage, by_return = map(exponential_weights, scores)
         by_advantage, by_return = by_advantage / by_advantage.mean(), by_return / by_return.mean()
         return by_advantage + _RETURN_SHARE * (by_return - by_advantage)
 
@@ -79,6 +82,7 @@ def value_targets(steps: Steps, discount: float, memory: int, updates: int) -> V
         rewards_to_go(steps, returns, discount),
         returns - values,
         np.std((steps.rewards + discount * np.roll(values, -1) - values)[steps.has_next]),
+        np.bincount(steps.first, returns)[steps.first] / (steps.last - steps.first + 1),
     )
 
 

@@ -61,10 +61,18 @@ def test_the_reward_to_go_does_not_fade_before_a_time_out():
 
 def test_all_steps_of_the_best_driver_are_imitated_and_the_better_steps_of_the_others():
     luck, is_best = np.random.default_rng(0).normal(size=5000), np.arange(5000) < 500
-    weights = ValueTargets(10 * is_best + luck, None, luck, 1.0).imitation_weights()
+    weights = ValueTargets(10 * is_best + luck, None, luck, 1.0, 0).imitation_weights()
     assert weights.mean() == pytest.approx(1)
     assert weights[is_best].min() > weights[~is_best].max()
     assert weights[~is_best & (luck > 1)].mean() > 10 * weights[~is_best & (luck < 0)].mean()
+
+
+def test_a_fast_driver_that_falls_is_not_imitated_from_its_start():
+    torch.manual_seed(0)
+    falling = [replace(episode([1.2] * 20, states=[0] * 20), terminal=True)] * 10
+    steps = Steps.of([episode([1] * 300, states=[0] * 300), *falling])
+    weights = value_targets(steps, discount=0.9, memory=0, updates=300).imitation_weights()
+    assert weights[0] > weights[300]
 
 
 def prepared(logs):
