@@ -112,7 +112,9 @@ def check_model(
     for name, span in spans.items():
         ticks = settings.horizon if is_settled and stretches[span] < LEAST_STRETCHES else span
         goal = verdicts.get("goal")
-        verdicts[name] = judge(name, errors[ticks], stretches[ticks], ticks, uniform, goal)
+        verdicts[name] = judge(
+            name, errors[ticks], stretches[ticks], ticks, uniform, goal, len(episodes)
+        )
     if objective is None:
         objective = likely_objective(verdicts, shortest)
     chosen = objective if objective in verdicts else "goal"

@@ -11,6 +11,7 @@ from beamplan_ros.training.steps import Steps
 
 GRADES = ("good", "mixed", "too little data", "poor", "no rewards")  # The best first.
 LEAST_STRETCHES = 20  # Held-out runs, one plan long, that do not overlap.
+_LEAST_SCENES, _LONG_RUN = 3, 100  # Held-out episodes, or else stretches, for a good imitation.
 GOOD_RATIO = 0.7
 # Of the commands' error over that of plain cloning.
 _AS_CLONING, _FAR_BELOW_CLONING = 1.2, 1.5
@@ -125,8 +126,12 @@ def judge(
     ticks: int,
     uniform: list[str],
     goal: Verdict | None = None,
+    episodes: int = _LEAST_SCENES,
 ) -> Verdict:
-    """`uniform` is what `lack_of_variety` found, and `goal` the verdict on that objective."""
+    """`uniform` is what `lack_of_variety` found, and `goal` the verdict on that objective.
+
+    `stretches` and `episodes` count what is held out.
+    """
     if errors is None:
         summary = f"These logs hold no run of over {ticks} ticks that the model has not seen."
         return Verdict("too little data", summary, [_RECORD, *uniform])
@@ -172,6 +177,9 @@ def judge(
     if objective == "likelihood":
         over_cloning = errors.imitation.over_cloning or 0.0
         advice = [_RETRAIN] * (over_cloning > _AS_CLONING) + advice
+        if episodes < _LEAST_SCENES and stretches < _LONG_RUN:
+            doubts = True
+            advice.append(f"So few held-out demonstrations say little of a new scene. {_RECORD}")
     else:  # Imitation does not steer by its predictions, so one poor signal does no harm there.
         doubts = doubts or _without_effect(errors).any() or (ratios >= 1).any()
     if worst >= 1 or over_cloning > _FAR_BELOW_CLONING:

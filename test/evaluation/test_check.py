@@ -246,6 +246,12 @@ def test_shuffled_commands_are_poor_though_the_logs_are_too_short_to_judge_goals
     assert found.verdicts["goal"].grade == found.verdict.grade == "poor"
 
 
+@pytest.mark.parametrize(("episodes", "grade"), [(2, "mixed"), (5, "good")])
+def test_two_held_out_demonstrations_do_not_make_an_imitation_good(episodes, grade):
+    errors = errors_in_imitating(0.2, 0.2)
+    assert judge("likelihood", errors, 30, 1, [], episodes=episodes).grade == grade
+
+
 @pytest.mark.parametrize("grade", ["good", "mixed", "too little data", "poor"])
 def test_goal_is_advised_only_where_its_own_verdict_allows_it(grade):
     errors = errors_in_imitating(1.0)
