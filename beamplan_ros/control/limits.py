@@ -114,6 +114,8 @@ class ActionLimits:
 
     def _within_rate(self, action: np.ndarray, previous: np.ndarray) -> np.ndarray:
         """An angle that wraps goes the short way."""
+        if not self._logged.profile.periods:
+            return np.minimum(np.maximum(action, previous - self.step), previous + self.step)
         action = nearest(action, previous, self._is_endless * self._logged.profile.command_periods)
         action = np.minimum(np.maximum(action, previous - self.step), previous + self.step)
         return np.where(self._is_endless, self._logged.wrapped_commands(action), action)

@@ -116,12 +116,10 @@ class Adaptation:
         states = np.array([state, *(it.state for it in history)])
         commands = np.array([it.action for it in history])
         profile = self._profile
-        commands = (
-            nearest(commands, profile.paired_command(states[1]), profile.command_periods)
-            if profile.periods
-            else commands
-        )
-        changes = nearest(states[:-1] - states[1:], 0, profile.state_periods)
+        changes = states[:-1] - states[1:]
+        if profile.periods:
+            commands = nearest(commands, profile.paired_command(states[1]), profile.command_periods)
+            changes = nearest(changes, 0, profile.state_periods)
         features, predicted = self._dynamics(
             states[1] - self._profile.origin, changes[1:], commands
         )
@@ -134,7 +132,8 @@ class Adaptation:
         added = 0.0 if self.correction is None else features @ self.correction / self._steps
         before = self._errors[-1][0] if self._errors else 0.0
         self._errors.append(np.array([error, error - added]))
-        if not np.abs([error, error - added, error - before]).min(axis=0).max() < _JUMP:
+        is_usual = np.abs(error).max() < _JUMP
+        if not (is_usual or np.abs([error, error - added, error - before]).min(0).max() < _JUMP):
             self._undo()
             self.interrupt()  # The jump would also be among the next ticks' inputs.
         elif self._stalls(changes[:_UNDONE_TICKS], commands, predicted):
@@ -183,12 +182,14 @@ class Adaptation:
         # A tick on which the two models agree does not say which is better.
         telling = np.minimum(np.square(added / self._typical_errors), 1) / _RECENT_TICKS
         squares = fit.squares + telling * (np.square([error, error - added]) - fit.squares)
-        excess = np.square((error - added) / self._typical_errors).mean() / _SURPRISING - 1
-        forgetting = np.clip(excess * _FORGETTING[1], *_FORGETTING)
+        missed = (error - added) / self._typical_errors
+        excess = missed @ missed / len(missed) / _SURPRISING - 1
+        forgetting = min(max(excess * _FORGETTING[1], _FORGETTING[0]), _FORGETTING[1])
         covariance = fit.covariance + forgetting * (self._prior - fit.covariance)
         spread = covariance @ features
         gain = spread[:, None] / (1 + features @ spread)
-        weights = fit.weights + gain * (error - added).clip(-_LARGEST_SURPRISE, _LARGEST_SURPRISE)
+        surprise = np.minimum(np.maximum(error - added, -_LARGEST_SURPRISE), _LARGEST_SURPRISE)
+        weights = fit.weights + gain * surprise
         weights /= np.maximum(np.sqrt(np.square(weights).sum(axis=0)) / _LARGEST_WEIGHTS, 1)
         return _Fit(weights, covariance - gain * spread, squares)
 
@@ -246,4 +247,4 @@ class _Dynamics(_Network):
         features, output = self.run(inputs)
         left, right = (features @ own["factors"]).reshape(2, -1)
         change = features @ own["line"] + own["intercept"] + left * right
-        return np.append(features, 1), change + output * own["residual_scale"]
+        return np.concatenate((features, (1.0,))), change + output * own["residual_scale"]

@@ -93,6 +93,9 @@ class Tracker:
 
 def _estimate(now: _Frame, then: _Frame, between: _Frame, velocities: np.ndarray) -> bool:
     """Fill in the velocities [K, 2] that are still zero. Return whether an object is left over."""
+    may_have_moved = then.shows_gone(now.points) or now.shows_gone(then.points)
+    if not may_have_moved or np.array_equal(now.points, then.points):
+        return False
     arrived = [it for it in now.objects_not_in(then) if not velocities[now.indices[it]].any()]
     left = then.objects_not_in(now) if arrived else []
     if not left:
