@@ -173,7 +173,7 @@ def judge(
         if objective == "likelihood" and goal and goal.grade in ("good", "mixed"):
             remedy += f" Otherwise use `goal`, whose verdict is {goal.grade}."
         advice = [remedy] * (own > GOOD_RATIO) + advice
-    over_cloning, doubts = 0.0, _coarse(errors).any()
+    over_cloning, doubts = 0.0, bool(_coarse(errors).any())
     if objective == "likelihood":
         over_cloning = errors.imitation.over_cloning or 0.0
         advice = [_RETRAIN] * (over_cloning > _AS_CLONING) + advice
@@ -181,7 +181,7 @@ def judge(
             doubts = True
             advice.append(f"So few held-out demonstrations say little of a new scene. {_RECORD}")
     else:  # Imitation does not steer by its predictions, so one poor signal does no harm there.
-        doubts = doubts or _without_effect(errors).any() or (ratios >= 1).any()
+        doubts |= bool(_without_effect(errors).any() or (ratios >= 1).any())
     if worst >= 1 or over_cloning > _FAR_BELOW_CLONING:
         return Verdict("poor", summary, ["Do not give it the robot.", *advice], ratio)
     if worst > GOOD_RATIO or over_cloning > _AS_CLONING or doubts:
