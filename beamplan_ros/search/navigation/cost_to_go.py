@@ -8,7 +8,7 @@ Where nothing is in the way, the exact cost therefore still decides.
 
 import cmath
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,9 @@ from beamplan_ros.search.constants import GRID_SIZE, HEADINGS
 from beamplan_ros.search.navigation.lattice import Edges, edges_of, fill, planar_edges
 from beamplan_ros.search.navigation.margins import Grid, Margins
 from beamplan_ros.search.navigation.motion import Primitives
+
+_STAGES = 3  # Of `CostToGo._compute`.
+_Rules = tuple[bytes, Mapping[str, float], float, bool]
 
 
 class Target(NamedTuple):
@@ -42,7 +45,7 @@ class _Made(NamedTuple):
     table: Table
     target: Target
     walls: np.ndarray
-    rules: tuple[bytes, Mapping[str, float], float, bool]
+    rules: _Rules
 
 
 class CostToGo:
@@ -58,6 +61,7 @@ class CostToGo:
 
     def forget(self) -> None:
         self._made: _Made | None = None
+        self._renewal: Iterator[_Made | None] = iter(())
         self._age = 0
 
     def table(
@@ -72,10 +76,14 @@ class CostToGo:
         rules = action_bounds.tobytes(), variables, target.path_weight, target.heading is None
         self._age += 1
         made = self._made
-        if made is None or made.rules != rules or self._is_outdated(made, place, target, walls):
-            table = self._compute(place, target, walls, action_bounds, variables)
-            self._made = made = _Made(table, target, walls, rules)
+        if made is None or made.rules != rules or self._is_wrong(made, place, target):
+            self._renewal = self._compute(place, target, walls, action_bounds, rules)
             self._age = 0
+            made = next(filter(None, self._renewal))
+        elif self._is_due(made, place, target, walls):
+            self._renewal = self._compute(place, target, walls, action_bounds.copy(), rules)
+            self._age = 0
+        self._made = made = next(self._renewal, None) or made
         # A goal in another frame drifts, and the least value must stay exactly on it.
         grid = made.table.grid
         moved = target.end - made.target.end if target.path is None else 0
@@ -83,15 +91,18 @@ class CostToGo:
         corner = target.end + (grid.corner + moved - target.end) * cmath.rect(1, turned)
         return made.table._replace(grid=Grid(corner, grid.yaw + turned, grid.cell, grid.size))
 
-    def _is_outdated(self, made: _Made, place: complex, target: Target, walls: np.ndarray) -> bool:
+    def _is_wrong(self, made: _Made, place: complex, target: Target) -> bool:
         grid, old = made.table.grid, made.target
         shift = abs(target.end - old.end)
         if target.path is not None and old.path is not None:
             shift = _deviation(target.path, old.path)
         turned = abs((target.heading or 0) - (old.heading or 0)) * grid.size / 2 * grid.cell
-        off_centre = abs(grid.index_of(place) - grid.size / 2 * (1 + 1j))
-        if max(shift, turned) > grid.cell / 4 or off_centre > grid.size / 6:
+        return max(shift, turned) > grid.cell / 4 or _off_centre(grid, place) > 1 / 4
+
+    def _is_due(self, made: _Made, place: complex, target: Target, walls: np.ndarray) -> bool:
+        if self._age >= _STAGES and _off_centre(made.table.grid, place) > 1 / 6:
             return True
+        old = made.target
         has_changed = not (np.array_equal(walls, made.walls) and target.end == old.end)
         has_changed |= not np.array_equal(target.path, old.path)  # type: ignore[arg-type]
         return has_changed and self._age >= constants.RENEWAL_TICKS
@@ -102,14 +113,17 @@ class CostToGo:
         target: Target,
         walls: np.ndarray,
         action_bounds: np.ndarray,
-        variables: Mapping[str, float],
-    ) -> Table:
+        rules: _Rules,
+    ) -> Iterator[_Made | None]:
+        """Yield None after each stage but the last. A renewal takes one a tick, and misses none."""
+        variables = rules[1]
         radius = self._margins.radius(variables)
         cell = max((radius or constants.USUAL_RADIUS) / 2, self._least_cell)
         grid = Grid.around(place, target.end, target.heading or 0.0, cell, GRID_SIZE)
         margins = self._margins.on(grid, self.headings, walls, variables) / cell
         weights = _weights(margins)
         margins = margins.max(axis=0)
+        yield None
         if target.path is None:
             floor, ends = _for_goal(grid, place, target.end, walls, radius)
         else:
@@ -126,10 +140,11 @@ class CostToGo:
             ends[:, is_near] = floor[is_near]
         offset = float(floor.min())
         weights = np.broadcast_to(weights, ends.shape)
+        yield None
         values = fill(ends - offset, floor - offset, weights, edges)
         is_finite = np.isfinite(values)
         values[~is_finite] = values.max(initial=0, where=is_finite) + cell
-        return Table(grid, values, offset, margins > 0)
+        yield _Made(Table(grid, values, offset, margins > 0), target, walls, rules)
 
     def _edges_for(self, action_bounds: np.ndarray, cell: float) -> Edges:
         key = action_bounds.tobytes(), cell
@@ -140,6 +155,11 @@ class CostToGo:
             twists = primitives.twists / [cell, cell, 1]
             self._edges = key, edges_of(twists[allowed], prices[allowed], self.headings)
         return self._edges[1]
+
+
+def _off_centre(grid: Grid, place: complex) -> float:
+    """As a share of the grid's side."""
+    return abs(grid.index_of(place) / grid.size - (0.5 + 0.5j))
 
 
 def _weights(margins: np.ndarray) -> np.ndarray:
