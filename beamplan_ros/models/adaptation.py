@@ -65,6 +65,10 @@ class Adaptation:
         )
         self._steps = np.array(profile.typical_step)
         self._typical_errors = np.array(profile.typical_errors)
+        self._origin = np.array(profile.origin)
+        self._wrong = np.square(CHANGED_ROBOT * self._typical_errors)
+        # A value that the model cannot predict within a step is noisy by as much.
+        self._rest_band = self._steps * (_STILL + 6 * self._typical_errors)
         self._relative = np.array(profile.relative)
         self._unread = np.logical_not(profile.dynamics_inputs)
         centres = tensors["bins.centres"][info.layout.action_slots]
@@ -120,12 +124,10 @@ class Adaptation:
         if profile.periods:
             commands = nearest(commands, profile.paired_command(states[1]), profile.command_periods)
             changes = nearest(changes, 0, profile.state_periods)
-        features, predicted = self._dynamics(
-            states[1] - self._profile.origin, changes[1:], commands
-        )
+        features, predicted = self._dynamics(states[1] - self._origin, changes[1:], commands)
         if jacobian := self._jacobian:
             # From the sources' measured change: a plan's Jacobian is given their corrected one.
-            _, derivatives = jacobian.run(states[1] - profile.origin)
+            _, derivatives = jacobian.run(states[1] - self._origin)
             derivatives = (derivatives * jacobian.own["scale"]).reshape(-1, len(profile.sources))
             predicted[profile.dependents] += derivatives @ changes[0, profile.sources]
         error = (changes[0] - predicted) / self._steps
@@ -152,27 +154,26 @@ class Adaptation:
         """Correct the values that the trained model gets wrong, and the fit predicts better."""
         self._fit = fit
         trained, corrected = fit.squares
-        is_wrong = trained > np.square(CHANGED_ROBOT * self._typical_errors)
-        helps = is_wrong & (corrected < _BETTER * trained)
+        helps = (trained > self._wrong) & (corrected < _BETTER * trained)
         self.correction = fit.weights * (helps * self._steps) if helps.any() else None
 
     def _stalls(self, changes: np.ndarray, commands: np.ndarray, predicted: np.ndarray) -> bool:
         """Whether the robot is held, blocked or lifted, which says nothing of how it moves."""
         motion = np.abs(changes.sum(axis=0) / self._steps) / len(changes)
-        actions = commands[:-1] - commands[1:] * self._relative
+        is_still = motion.max() < _STILL
+        if is_still and not self._is_stalled:
+            actions = commands[:-1] - commands[1:] * self._relative
+            is_still = (np.abs(actions) > self._least_action).any()
         # It lasts until something moves: a held joint's command soon stops changing.
-        self._is_stalled = motion.max() < _STILL and (
-            self._is_stalled or bool((np.abs(actions) > self._least_action).any())
-        )
+        self._is_stalled = bool(is_still)
         # Wheels may turn while the position, which they alone decide, stays.
-        expected = np.abs(predicted / self._steps)[self._unread].max(initial=0)
-        slips = expected > _COMMANDED and motion[self._unread].max() < _STILL * expected
+        expected = max(np.abs(predicted / self._steps)[self._unread].tolist(), default=0)
+        slips = expected > _COMMANDED and max(motion[self._unread].tolist()) < _STILL * expected
         return self._is_stalled or slips
 
     def _has_rested(self, state: np.ndarray) -> bool:
         self._resting_ticks += 1
-        # A value that the model cannot predict within a step is noisy by as much.
-        if (np.abs(state - self._rest) > self._steps * (_STILL + 6 * self._typical_errors)).any():
+        if (np.abs(state - self._rest) > self._rest_band).any():
             self._rest = state
             self._resting_ticks = 0
         return self._resting_ticks > _RESTING_TICKS
