@@ -2,6 +2,7 @@
 
 python benchmarks/record_pendulum.py demonstrations demonstrations.hdf5
 python benchmarks/record_pendulum.py random random.hdf5
+python benchmarks/record_pendulum.py demonstrations swing-ups.hdf5 --episodes 3000 --ticks 70
 """
 
 import argparse
@@ -10,7 +11,6 @@ import gymnasium
 import h5py
 import numpy as np
 
-EPISODES = 500
 MAX_TORQUE = 2.0
 GRAVITY = 15.0  # The angular acceleration of the horizontal pendulum.
 
@@ -35,10 +35,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("policy", choices=policies)
     parser.add_argument("out")
+    parser.add_argument("--episodes", type=int, default=500)
+    parser.add_argument("--ticks", type=int, default=200, help="of each episode")
     arguments = parser.parse_args()
 
-    environment, random, rows = gymnasium.make("Pendulum-v1"), np.random.default_rng(0), []
-    for episode in range(EPISODES):
+    environment = gymnasium.make("Pendulum-v1", max_episode_steps=arguments.ticks)
+    episodes, random, rows = arguments.episodes, np.random.default_rng(0), []
+    for episode in range(episodes):
         state, _ = environment.reset(seed=100_000 + episode)
         timed_out = False
         while not timed_out:
@@ -51,7 +54,7 @@ def main() -> None:
         names = ("observations", "actions", "rewards", "terminals", "timeouts")
         for name, column in zip(names, zip(*rows, strict=True), strict=True):
             file[name] = np.array(column)
-        print(f"{EPISODES} episodes, mean return {file['rewards'][:].sum() / EPISODES:.0f}")
+        print(f"{episodes} episodes, mean return {file['rewards'][:].sum() / episodes:.0f}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The fast decoders of `gpt`: what they share, and the one for a CPU."""
+"""What the fast decoders of `gpt` share."""
 
 from abc import abstractmethod
 from typing import cast
@@ -9,10 +9,7 @@ from torch.nn import functional
 
 from beamplan_ros.models.decoder import Decoder
 from beamplan_ros.models.gpt import Block, Gpt
-from beamplan_ros.models.gpt_cache import NewTokens, SharedPrefixCache
 from beamplan_ros.tokens import window_start
-
-_TOKENS_IN_CPU_CACHE = 256
 
 
 class GptDecoder(Decoder):
@@ -76,44 +73,3 @@ class GptDecoder(Decoder):
         if self._hidden is None:
             self._hidden = self._catch_up()
         return self._hidden
-
-
-class SharedPrefixDecoder(GptDecoder):
-    """Rows share the work for as long as they agree, so its shapes depend on the tokens."""
-
-    def __init__(self, model: Gpt, max_rows: int, context_size: int) -> None:
-        super().__init__(model, context_size)
-        capacity = max_rows * context_size * self._size
-        self._cache = SharedPrefixCache(len(self._blocks), capacity, model.head_count, model.width)
-
-    def append(self, tokens: Tensor) -> None:
-        if self._window.shape[1] % self._size == self._model.layout.value_slot:
-            # The network ignores it anyway. Blank, it lets the rows that differ in it share work.
-            tokens = torch.full_like(tokens, self._model.tokenizer.blank)
-        super().append(tokens)
-
-    def select(self, rows: Tensor) -> None:
-        super().select(rows)
-        self._cache.select(rows)
-
-    def _forget(self, slid: int) -> None:
-        self._cache.clear()
-
-    def _catch_up(self) -> Tensor:
-        new = self._cache.extend(self._window)
-        hidden = self._model.embed(self._embeddings, new.tokens, new.positions)
-        return self._model.norm(self._through_blocks(hidden, new)).index_select(0, new.of_row)
-
-    def _through_blocks(self, hidden: Tensor, new: NewTokens) -> Tensor:
-        """Map the new tokens' embeddings [count, width] to the newest ones' last hidden states."""
-        for layer, block in enumerate(self._blocks):
-            normed = block.attention_norm(hidden)
-            self._cache.store(layer, *block.key_value(normed).chunk(2, dim=1))
-            if block is self._blocks[-1]:
-                # Of the last layer, later tokens read only the keys and values.
-                hidden, normed = hidden[-new.newest :], normed[-new.newest :]
-            attended = self._cache.attend(layer, block.query(normed))
-            parts = (it.split(_TOKENS_IN_CPU_CACHE) for it in (hidden, attended))
-            for part, its_attended in zip(*parts, strict=True):
-                part.copy_(block.after_attention(part, its_attended))
-        return hidden

@@ -2,38 +2,35 @@
 
 from functools import cache
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from toys import random_tokens, token_model
 
-from beamplan_ros.models.gpt_cache import SharedPrefixCache
-from beamplan_ros.models.gpt_decoder import SharedPrefixDecoder
 from beamplan_ros.models.gpt_fixed_decoder import FixedShapeDecoder
 from beamplan_ros.models.laplace import BinLaplace
 from beamplan_ros.models.rollouts import Options
 from beamplan_ros.search.backends.decoders import gpt_decoder
 from beamplan_ros.search.backends.library import instruction_sets
-from beamplan_ros.search.backends.native_gpt import NativeGptDecoder
+from beamplan_ros.search.backends.native_gpt import NativeGptDecoder, distinct_prefixes
 
-MAX_ROWS = 20
-VARIANTS = ["compact", "compact with memory", "gpt", "gpt with fixed shapes"]
-VARIANTS += [f"gpt {width} {name}" for name in instruction_sets() for width in (16, 144)]
+MAX_ROWS, STATES = 20, 4
+VARIANTS = ["compact", "compact with memory", "gpt"]
+VARIANTS += [f"gpt {width} {name}" for name in instruction_sets() for width in (12, 16, 144)]
 
 
 @cache
 def model_of(variant):
     sizes = {"memory": 3} if "memory" in variant else {}
     sizes["width"] = int(variant.split()[1]) if variant.startswith("gpt 1") else 16
-    return token_model(variant.split()[0], 2, 2, bins=7, context_size=4, **sizes)
+    return token_model(variant.split()[0], STATES, 2, bins=7, context_size=4, **sizes)
 
 
 def decoder_of(variant, context_size):
-    if "fixed" in variant:
-        return FixedShapeDecoder(model_of(variant), context_size)
     if variant == "gpt":
-        return SharedPrefixDecoder(model_of(variant), MAX_ROWS, context_size)
+        return FixedShapeDecoder(model_of(variant), context_size)
     if variant.startswith("gpt"):
         return NativeGptDecoder(model_of(variant), MAX_ROWS, context_size, variant.split()[2])
     return model_of(variant).new_decoder(context_size)
@@ -75,7 +72,7 @@ def test_it_gives_the_plain_log_probabilities(variant, length, context_size, ran
                 fast.select(torch.tensor(rows))
                 plain.select(torch.tensor(rows))
         if slot == 0 and random.random() < 0.5:
-            assert fast.append_likeliest_state(2).equal(plain.append_likeliest_state(2))
+            assert fast.append_likeliest_state(STATES).equal(plain.append_likeliest_state(STATES))
         else:
             choices = [blank] if promised else [0, 3, blank if slot >= layout.reward_slot else 6]
             tokens = torch.tensor(random.choices(choices, k=len(plain.window)))
@@ -117,18 +114,20 @@ def test_the_closed_form_equals_a_softmax(peak, sharpness):
     assert_close(expected[peaked.likeliest().item()], expected.max())
 
 
-@pytest.mark.parametrize("sizes", [{"width": 12}, {"width": 16, "heads": 2}])
-def test_a_gpt_of_another_shape_never_reaches_the_c_layers(sizes):
-    model = token_model("gpt", 2, 2, bins=7, **sizes)
-    assert type(gpt_decoder(model, Options(MAX_ROWS, 2))) is SharedPrefixDecoder
+def test_a_gpt_with_other_heads_never_reaches_the_c_layers():
+    model = token_model("gpt", 2, 2, bins=7, width=16, heads=2)
+    assert type(gpt_decoder(model, Options(MAX_ROWS, 2))) is FixedShapeDecoder
     with pytest.raises(ValueError, match="four heads"):
         NativeGptDecoder(model, MAX_ROWS, 2, "baseline")
 
 
-def test_rows_share_a_slot_for_as_long_as_they_agree():
-    shared = SharedPrefixCache(1, 9, 1, 4)
-    new = shared.extend(torch.tensor([[5, 1, 2], [5, 1, 3], [5, 1, 2]]))
-    assert (new.tokens.tolist(), new.of_row.tolist()) == ([5, 1, 2, 3], [0, 1, 0])
+@given(st.lists(st.tuples(*[st.integers(0, 2)] * 4), min_size=1), st.integers(0, 1))
+def test_rows_share_a_slot_for_exactly_as_long_as_they_agree(rows, shared):
+    found = distinct_prefixes(np.array(rows), shared)
+    prefixes = [[row[: end + 1] for end in range(shared, 4)] for row in rows]
+    depth_first = sorted({it for row in prefixes for it in row})
+    assert found.numbers.tolist() == [[*map(depth_first.index, row)] for row in prefixes]
+    assert [prefixes[row][at] for row, at in zip(*found[1:], strict=True)] == depth_first
 
 
 @pytest.mark.skipif(not instruction_sets(), reason="there was no C compiler")
@@ -136,6 +135,7 @@ def test_rows_share_a_slot_for_as_long_as_they_agree():
 def test_threads_give_the_same_result_as_one(monkeypatch):
     model, found = model_of("gpt"), []
     for threads in (1, 3):
+        monkeypatch.setattr("beamplan_ros.search.backends.native_gpt._WORTH_A_THREAD", 1)
         monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
         decoder = NativeGptDecoder(model, 300, 2, instruction_sets()[0])
         decoder.start(random_tokens(model, 8))

@@ -2,13 +2,12 @@
 
 from beamplan_ros.models.decoder import Decoder
 from beamplan_ros.models.gpt import Gpt
-from beamplan_ros.models.gpt_decoder import SharedPrefixDecoder
 from beamplan_ros.models.gpt_fixed_decoder import FixedShapeDecoder
 from beamplan_ros.models.model import Model
 from beamplan_ros.models.rollouts import Options, Rollouts
 from beamplan_ros.models.token_model import TokenRollouts
 from beamplan_ros.search.backends.library import instruction_sets
-from beamplan_ros.search.backends.native_gpt import NativeGptDecoder, has_native_layers
+from beamplan_ros.search.backends.native_gpt import HEADS, NativeGptDecoder
 
 
 def fastest_rollouts(model: Model, options: Options) -> Rollouts:
@@ -18,9 +17,7 @@ def fastest_rollouts(model: Model, options: Options) -> Rollouts:
 
 
 def gpt_decoder(model: Gpt, options: Options) -> Decoder:
-    rows, context_size = options.max_rows, options.context_size
-    if model.device.type != "cpu":
-        return FixedShapeDecoder(model, context_size)
-    if options.precision == "fp32" and instruction_sets() and has_native_layers(model):
-        return NativeGptDecoder(model, rows, context_size, instruction_sets()[0])
-    return SharedPrefixDecoder(model, rows, context_size)
+    in_c = model.device.type == "cpu" and options.precision == "fp32" and instruction_sets()
+    if in_c and model.head_count == HEADS:
+        return NativeGptDecoder(model, options.max_rows, options.context_size, in_c[0])
+    return FixedShapeDecoder(model, options.context_size)

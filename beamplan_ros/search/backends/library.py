@@ -1,6 +1,7 @@
 """The C library of c/, where there was a compiler, and how arrays and layers are handed to it."""
 
 import ctypes
+import math
 from collections.abc import Sequence
 from functools import cache
 from importlib.util import find_spec
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from beamplan_ros.search.backends.layers import Affine
 
 _BLOCK = 8
+_CACHE_LINE = 64  # Bytes.
 
 
 def record(*groups: tuple[Any, str]) -> type[ctypes.Structure]:
@@ -55,9 +57,17 @@ class Arrays:
         self.widest = 0  # Of any layer so far.
 
     def __call__(self, values: Any, *shape: int, dtype: type = np.float32) -> int:
-        values = values.numpy() if isinstance(values, Tensor) else values
-        self._kept.append(np.array(values, dtype, order="C").reshape(shape))
-        return self._kept[-1].ctypes.data
+        copy = self.zeros(*shape, dtype=dtype)
+        copy[...] = np.reshape(
+            values.detach().numpy() if isinstance(values, Tensor) else values, shape
+        )
+        return copy.ctypes.data
+
+    def zeros(self, *shape: int, dtype: type = np.float32) -> np.ndarray:
+        """Return an array that begins on a cache line, as C's vectors must."""
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        self._kept.append(memory := np.zeros(size + _CACHE_LINE, np.uint8))
+        return memory[-memory.ctypes.data % _CACHE_LINE :][:size].view(dtype).reshape(shape)
 
     def network(self, inputs: int, layers: Sequence[Affine], outputs: int) -> Any:
         sizes = [inputs, *(len(layer.bias) for layer in layers)]

@@ -1,119 +1,196 @@
-"""The transformer layers of `gpt` in C. `SharedPrefixDecoder` is its reference."""
+"""The decoder of `gpt` on a CPU: rows share the work for as long as they agree, and C does it."""
 
 import ctypes
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from beamplan_ros.models.gpt import Block, Gpt
-from beamplan_ros.models.gpt_cache import NewTokens
-from beamplan_ros.models.gpt_decoder import SharedPrefixDecoder
+from beamplan_ros.models.gpt_decoder import GptDecoder
 from beamplan_ros.search.backends.layers import Affine
 from beamplan_ros.search.backends.library import Arrays, Layer, entry_point, record
 
+HEADS = 4  # C takes no other number.
+_MOST_LANES = 16
+_WORTH_A_THREAD = 1e7  # Multiplications. Fewer are done before another thread has woken.
+
 _Block = record((Layer, "key_value query out up down"), (ctypes.c_void_p, "keys values"))
-_Tokens = record(
-    (ctypes.c_int64, "width length"), (ctypes.c_void_p, "hidden paths next_paths owners positions")
+_Gpt = record(
+    (ctypes.c_int, "width padded layers transition_size bins"),
+    (ctypes.POINTER(_Block), "blocks"),
+    (ctypes.POINTER(Layer), "heads"),
+    (ctypes.c_void_p, "embeddings"),
 )
-_TOKENS_A_JOB = 64
-_HEADS, _MOST_LANES = 4, 16
+_Pass = record(
+    (ctypes.c_int, "length count first_layer stop_layer likeliest taken"),
+    (ctypes.c_void_p, "hidden entries slots rows positions"),
+)
 
 
-def has_native_layers(model: Gpt) -> bool:
-    return model.head_count == _HEADS and model.width % _MOST_LANES == 0
+class Prefixes(NamedTuple):
+    """The distinct prefixes of some rows of tokens, each named by where it ends."""
+
+    numbers: np.ndarray  # [rows, length]: of the prefix that ends at each place.
+    rows: np.ndarray  # [count]
+    positions: np.ndarray  # [count]
 
 
-class NativeGptDecoder(SharedPrefixDecoder):
-    """It has as many threads as torch had when it was made. They take jobs as they become free,
-    and sleep in between, so one that shares its core holds up no other."""
+def distinct_prefixes(tokens: np.ndarray, shared: int = 0) -> Prefixes:
+    """Number them depth first, so that neighbours have most in common. tokens: [rows, length].
 
+    The first `shared` columns tell rows apart, and get no numbers.
+    """
+    order = np.lexsort(tokens.T[::-1])
+    in_order, differs = tokens[order], np.ones(tokens.shape, bool)
+    differs[1:] = in_order[1:] != in_order[:-1]
+    is_new = np.logical_or.accumulate(differs, axis=1)[:, shared:]
+    numbers = np.empty(is_new.shape, np.int64)
+    numbers[order] = np.maximum.accumulate(is_new.cumsum().reshape(is_new.shape) * is_new) - 1
+    rows, positions = is_new.nonzero()
+    return Prefixes(numbers, order[rows], positions)
+
+
+class NativeGptDecoder(GptDecoder):
+    """Keys and values lie in a pool of slots, written once. A row is only a list of slots, so
+    selecting rows copies none.
+
+    It has as many threads as torch had when it was made. They take tiles of tokens as they become
+    free, and sleep in between, so one that shares its core holds up no other.
+    """
+
+    @torch.no_grad()
     def __init__(self, model: Gpt, max_rows: int, context_size: int, instruction_set: str) -> None:
-        if not has_native_layers(model):
-            raise ValueError("The C layers take four heads, and a width that is a multiple of 16.")
-        super().__init__(model, max_rows, context_size)
-        self.instruction_set, self._entry = instruction_set, entry_point("gpt", instruction_set)
-        self._arrays, self._helpers = Arrays(), torch.get_num_threads() - 1
-        self._pool = ThreadPoolExecutor(max(self._helpers, 1))
-        # The first layer's keys and values depend on a token and its position alone.
-        (embedded, self._starts), first = self._embed_all(), self._blocks[0]
-        with torch.no_grad():
-            table = first.key_value(first.attention_norm(embedded)).unflatten(2, (2, -1))
-        self._table = table[..., _in_turns(model.width)].movedim(2, 0).contiguous()
-        keys = [self._table[0], *self._cache.keys[1:]]
-        values = [self._table[1], *self._cache.values[1:]]
-        layers = zip(self._blocks, keys, values, strict=True)
-        self._records = [ctypes.pointer(_describe(*it, self._arrays)) for it in layers]
+        if model.head_count != HEADS:
+            raise ValueError("The C layers take four heads.")
+        super().__init__(model, context_size)
+        self.instruction_set = instruction_set
+        self._entry = entry_point("gpt", instruction_set)
+        self._arrays = Arrays()
+        self._helpers = torch.get_num_threads() - 1
+        self._threads = ThreadPoolExecutor(max(self._helpers, 1))
+        self._capacity = max_rows * context_size * self._size
+        self._padded = -(-model.width // _MOST_LANES) * _MOST_LANES
+        embedded, starts = self._embed_all()
+        self._starts = starts.numpy()
+        self._record = self._describe(embedded.flatten(0, 1))
 
-    def _through_blocks(self, hidden: Tensor, new: NewTokens) -> Tensor:
-        if self._cache.fresh.stop > self._cache.keys.shape[1]:
+    def append(self, tokens: Tensor) -> None:
+        if self._window.shape[1] % self._size == self._model.layout.value_slot:
+            # The network ignores it anyway. Blank, it lets the rows that differ in it share work.
+            tokens = torch.full_like(tokens, self._model.tokenizer.blank)
+        super().append(tokens)
+
+    def append_likeliest_state(self, state_dim: int) -> Tensor:
+        """The first token may slide the window. After the second, each tile goes on by itself."""
+        super().append_likeliest_state(min(state_dim, 2))
+        if state_dim > 2:
+            self._window = functional.pad(self._window, (0, state_dim - 2))
+            self._hidden = self._catch_up(likeliest=state_dim - 2)
+        return self._window[:, -state_dim:]
+
+    def select(self, rows: Tensor) -> None:
+        super().select(rows)
+        self._slots = self._slots[rows.numpy()] if self._slots.size else self._slots
+
+    def _forget(self, slid: int) -> None:
+        self._slots: np.ndarray = np.zeros((0, 0), np.int64)  # [rows, positions seen]
+        self._slots_in_use = 0
+
+    def _catch_up(self, likeliest: int = 0) -> Tensor:
+        """The last `likeliest` tokens of the window are zeros, and are chosen on the way."""
+        window, seen, layers = self._window.numpy(), self._slots.shape[1], len(self._blocks)
+        known = self._slots if seen else window[:, :0]
+        new = distinct_prefixes(np.hstack([known[:, -1:], window[:, seen:]]), shared=min(seen, 1))
+        self._slots = np.hstack([known, self._slots_in_use + new.numbers])
+        self._slots_in_use += len(new.rows)
+        if self._slots_in_use > self._capacity:
             raise ValueError("The decoder has more rows than it was made for.")
-        # Row by row, so that the keys which a token reads are still in the CPU's cache.
-        order = new.of_row[new.owners].argsort(stable=True)
-        tokens = [it.index_select(0, order) for it in (hidden, new.owners, new.positions)]
-        paths = self._window + self._starts[: self._window.shape[1]]
-        for block, following in pairwise(self._records):
-            self._run(block, following, paths, *tokens)
-            paths = self._cache.paths
-        # Of the last layer, later tokens read only the keys and values.
-        tokens = [it.index_select(0, order.argsort()[-new.newest :]) for it in tokens]
-        self._run(self._records[-1], None, paths, *tokens)
-        return tokens[0]
+        starts = self._starts[: window.shape[1]]
+        entries, positions = window + starts, new.positions + seen
+        hidden = np.empty((len(positions), self._padded), np.float32)
+
+        newest = window.shape[1] - 1 - likeliest
+        first_layer = 0 if newest == seen else layers - 1
+        # Tokens that read one another wait for one another at each layer. Of the last layer, they
+        # read only the keys and values.
+        for layer in range(first_layer):
+            self._run(range(layer, layer + 1), hidden, entries, new.rows, positions)
+        last = np.flatnonzero(positions == newest)
+        hidden, tokens = hidden[last], (new.rows[last], positions[last])
+        self._run(range(first_layer, layers), hidden, entries, *tokens, likeliest=likeliest)
+
+        of_row = last.searchsorted(new.numbers[:, newest - seen])
+        if likeliest:
+            window[:] = entries[tokens[0][of_row]] - starts
+        return self._model.norm(torch.from_numpy(hidden[of_row, : self._model.width]))
 
     def _run(
-        self, block: Any, following: Any, paths: Tensor, hidden: Tensor, *places: Tensor
+        self,
+        layers: range,
+        hidden: np.ndarray,
+        entries: np.ndarray,
+        *tokens: np.ndarray,
+        likeliest: int = 0,
     ) -> None:
-        count, both_paths = len(hidden), (paths.contiguous(), self._cache.paths.contiguous())
-        sizes = self._model.width, paths.shape[1]
-        given = ctypes.byref(
-            _Tokens(*sizes, *(it.data_ptr() for it in (hidden, *both_paths, *places)))
-        )
-        jobs = iter(range(0, count, _TOKENS_A_JOB))
-
-        def work() -> None:
-            for first in jobs:
-                span = map(ctypes.c_int64, (first, min(first + _TOKENS_A_JOB, count)))
-                if not self._entry(block, following, given, *span):
-                    raise MemoryError("The search ran out of memory.")
-
-        helpers = [
-            self._pool.submit(work) for _ in range(min(self._helpers, count // _TOKENS_A_JOB))
-        ]
+        """`tokens` are rows and positions [count], whose `hidden` states change in place."""
+        arrays = hidden, entries, self._slots, *tokens
+        sizes = entries.shape[1], len(hidden), layers.start, layers.stop, likeliest, 0
+        work = _Pass(*sizes, *(it.ctypes.data for it in arrays))
+        given = ctypes.byref(self._record), ctypes.byref(work)
+        multiplications = hidden.size * 12 * self._padded * len(layers) * (1 + likeliest)
+        wanted = min(self._helpers, int(multiplications / _WORTH_A_THREAD))
+        helpers = [self._threads.submit(self._entry, *given) for _ in range(wanted)]
         try:
-            work()
-        finally:  # They must not outlive the tensors.
+            has_memory = self._entry(*given)
+        finally:  # They must not outlive the arrays.
             for helper in helpers:
                 if not helper.cancel():
                     helper.result()
+        if not has_memory:
+            raise MemoryError("The search ran out of memory.")
+
+    def _describe(self, embedded: Tensor) -> Any:
+        """embedded: [entries, width], every token at every position."""
+        model, arrays, padded = self._model, self._arrays, self._padded
+        blocks = []
+        for block in self._blocks:
+            layers = _layers(block, padded)
+            if blocks:
+                pool = [arrays.zeros(self._capacity, padded).ctypes.data for _ in "kv"]
+            else:  # These depend on the entry alone.
+                normed = functional.layer_norm(embedded, [model.width])
+                table = layers[0].bias.addmm(normed, layers[0].weight)
+                pool = [arrays(it, len(embedded), padded) for it in table.chunk(2, dim=1)]
+            blocks.append(_Block(*(arrays.layer(len(it.weight), it) for it in layers), *pool))
+        heads = [arrays.layer(model.width, _affine(*it, model.norm)) for it in self._heads]
+        return _Gpt(
+            *(model.width, padded, len(blocks), self._size, model.info.bins),
+            (_Block * len(blocks))(*blocks),
+            (Layer * len(heads))(*heads),
+            arrays(functional.pad(embedded, (0, padded - model.width)), len(embedded), padded),
+        )
 
 
-def _in_turns(width: int) -> Tensor:
-    """Return the order [width] in which C keeps a query, key or value."""
-    return torch.arange(width).view(_HEADS, -1).T.flatten()
+def _layers(block: Block, padded: int) -> list[Affine]:
+    """Return those of a `_Block`. Queries, keys and values hold their heads in turns."""
+    layers: Any = block.mlp
+    (norm, up, _, down), width = layers, block.query.in_features
+    in_turns = torch.eye(padded, width)[:, torch.arange(width).view(-1, HEADS).T.flatten()]
+    query, key_value, out = block.query, block.key_value, block.attention_out
+    both, scaled = torch.block_diag(in_turns, in_turns), in_turns * (HEADS / width) ** 0.5
+    return [
+        _affine(both @ key_value.weight, both @ key_value.bias, block.attention_norm),
+        _affine(scaled @ query.weight, scaled @ query.bias, block.attention_norm),
+        Affine.of(out.weight @ in_turns.T, out.bias),
+        _affine(up.weight, up.bias, norm),
+        Affine.of(down.weight, down.bias),
+    ]
 
 
-def _describe(block: Block, keys: Tensor, values: Tensor, arrays: Arrays) -> Any:
-    (norm, up, _, down), width = block.mlp, block.query.in_features
-    in_turns = _in_turns(width)
-    key_value = _affine(block.key_value, block.attention_norm)
-    query = _affine(block.query, block.attention_norm).scaled(torch.tensor(_HEADS / width).sqrt())
-    out = _affine(block.attention_out)
-    return _Block(
-        arrays.layer(width, key_value.outputs(torch.cat([in_turns, in_turns + width]))),
-        arrays.layer(width, query.outputs(in_turns)),
-        arrays.layer(width, out._replace(weight=out.weight[in_turns])),
-        arrays.layer(width, _affine(up, norm)),
-        arrays.layer(4 * width, _affine(down)),
-        keys.data_ptr(),
-        values.data_ptr(),
-    )
-
-
-def _affine(linear: Any, norm: nn.Module | None = None) -> Affine:
+def _affine(weight: Tensor, bias: Tensor, norm: nn.LayerNorm) -> Affine:
     """Fold in the scale and the shift of the norm before it."""
-    weight, bias = linear.weight.detach(), linear.bias.detach()
-    if isinstance(norm, nn.LayerNorm):
-        weight, bias = weight * norm.weight.detach(), bias + weight @ norm.bias.detach()
-    return Affine.of(weight, bias)
+    return Affine.of(weight * norm.weight, bias + weight @ norm.bias)

@@ -1,5 +1,6 @@
 """A whole search, recorded once and then replayed with no Python between its operations."""
 
+import gc
 import warnings
 from collections.abc import Callable
 from functools import cache
@@ -44,6 +45,7 @@ def _cuda_graph(program: Program, example: Tensor, captured_noise: Tensor) -> Pr
     with torch.cuda.stream(warm_up):
         program(captured_request, captured_noise)
     usual.wait_stream(warm_up)
+    gc.collect()  # Destroying an old graph in mid-capture would spoil this one.
     # A capture that fails leaves its own stream current, unless one is restored round it.
     # Thread-local, so that an older search can keep planning in another thread.
     with (

@@ -1,18 +1,39 @@
-/* models/gpt.py: new tokens through a layer. ../native_gpt.py declares the same records. */
+/* models/gpt.py: new tokens through its layers. ../native_gpt.py declares the same records. */
 
 typedef struct {
   Layer key_value, query, out, up, down;
-  float *keys, *values; /* [slots, width] */
+  float *keys, *values; /* [slots, padded]. The first block's slots are the entries. */
 } Block;
 
+/* An entry stands for one token at one position. */
 typedef struct {
-  int64_t width, length;
-  float *hidden;        /* [tokens, width] */
-  const int64_t *paths, *next_paths; /* [rows, length] of slots, in this layer and the next. */
-  const int64_t *owners, *positions; /* [tokens] */
-} Tokens;
+  int width, padded, layers, transition_size, bins;
+  const Block *blocks;
+  const Layer *heads;      /* For each token of a transition. */
+  const float *embeddings; /* [entries, padded] */
+} Gpt;
 
-static const int64_t *path_of(const Tokens *p, int64_t token) { return p->paths + p->owners[token] * p->length; }
+/* Some tokens, and the layers that they pass. Each thread takes the next tile that is left. */
+typedef struct {
+  int length, count, first_layer, stop_layer;
+  int likeliest;            /* So many times, the likeliest token follows each, and takes its place. */
+  int taken;
+  float *hidden;            /* [count, padded] */
+  int64_t *entries, *slots; /* [rows, length] */
+  const int64_t *rows, *positions; /* [count] */
+} Pass;
+
+typedef float Quad __attribute__((vector_size(16), may_alias));
+typedef int32_t Indices __attribute__((vector_size(4 * LANES)));
+
+/* One tile's tokens, and room for their activations. */
+typedef struct {
+  int count, lengths[TILE];
+  size_t starts[TILE]; /* Of each one's row, in `entries` and `slots`. */
+  Column *hidden, *narrow, *wide;
+  float *rows;   /* [TILE, 2 * padded] */
+  Quad *weights; /* [TILE, length] of the attention, one for each head. */
+} Tokens;
 
 static Column *standardise(Column *restrict in, Column *restrict out, int width) {
   Column mean = {0}, scale = {0};
@@ -32,20 +53,6 @@ static inline float gelu(float x) {
   return x * (x < 0 ? tail : 1 - tail);
 }
 
-/* A query, key or value holds its four heads in turns, so each lane of a vector stays in one head. */
-typedef float Quad __attribute__((vector_size(16), may_alias));
-typedef float Unaligned __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
-typedef int32_t Indices __attribute__((vector_size(4 * LANES)));
-typedef union {
-  Vector whole;
-  Quad parts[LANES / 4];
-} Lanes;
-
-static inline Quad sum_by_head(Lanes sums) {
-  for (int i = 1; i < LANES / 4; i++) sums.parts[0] += sums.parts[i];
-  return sums.parts[0];
-}
-
 /* `picks` [16] counts through the lanes of `a` and then of `b`. */
 static inline Vector shuffled(Vector a, Vector b, const int32_t *picks) {
   Indices lanes;
@@ -57,12 +64,6 @@ static inline Vector shuffled(Vector a, Vector b, const int32_t *picks) {
 #else
   return __builtin_shuffle(a, b, lanes);
 #endif
-}
-
-/* It reads a whole vector from there. */
-static inline Vector repeated(const Quad *quad) {
-  static const int32_t heads[] = {0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3};
-  return shuffled(*(Unaligned *)quad, *(Unaligned *)quad, heads);
 }
 
 /* From [rows, columns] to [columns, rows], both multiples of LANES, by zipping halves together. */
@@ -85,120 +86,150 @@ static void transpose(const float *from, float *to, int rows, int columns) {
     }
 }
 
-enum { POSITIONS = 8 };
+/* A query, key or value holds its four heads in turns, so each lane of a vector stays in one head. */
+#define QUAD(i) 4 * i, 4 * i + 1, 4 * i + 2, 4 * i + 3
+static const int32_t FIRST_QUAD[] = {QUAD(0), QUAD(0), QUAD(0), QUAD(0)};
+static const int32_t EVEN_QUADS[] = {QUAD(0), QUAD(2), QUAD(4), QUAD(6)};
+static const int32_t ODD_QUADS[] = {QUAD(1), QUAD(3), QUAD(5), QUAD(7)};
+enum { QUADS = LANES / 4, AT_ONCE = 4 }; /* In a vector, and the positions that are read together. */
 
-/* One token's attention. */
-typedef struct {
-  const int64_t *path, *later_path; /* The slots lie anywhere, so the CPU must be told of later ones. */
-  int length;
-  Vector *vectors; /* [width / LANES]: its query, and later what it attends to. */
-  Quad *weights;  /* [length] */
-} Reader;
+static inline Vector sum_pairs(Vector a, Vector b) { return shuffled(a, b, EVEN_QUADS) + shuffled(a, b, ODD_QUADS); }
 
-/* Each of these two takes `count` vectors of a width, and some positions from `first` on. */
-static inline void add_scores(Reader it, int first, const float *keys, int width, int from, int count) {
-  Vector query[8];
-  for (int j = 0; j < count; j++) query[j] = it.vectors[from + j];
-  for (int k = first; k < smaller(first + POSITIONS, it.length); k++) {
-    const Vector *key = (Vector *)(keys + it.path[k] * width) + from;
-    const Vector *later = (Vector *)(keys + it.later_path[k] * width) + from;
-    Lanes sums = {{0}};
-    for (int j = 0; j < count; j++) __builtin_prefetch(later + j, 0, 2), sums.whole += query[j] * key[j];
-    it.weights[k] += sum_by_head(sums);
-  }
+static inline Vector greatest(Vector a, Vector b) {
+  for (int i = 0; i < LANES; i++) a[i] = at_least(a[i], b[i]);
+  return a;
 }
 
-static inline void add_values(Reader it, int first, const float *values, int width, int from, int count) {
-  Vector sums[8] = {{0}};
-  for (int k = first; k < smaller(first + POSITIONS, it.length); k++) {
-    const Vector *value = (Vector *)(values + it.path[k] * width) + from, weight = repeated(it.weights + k);
-    const Vector *later = (Vector *)(values + it.later_path[k] * width) + from;
-    for (int j = 0; j < count; j++) __builtin_prefetch(later + j, 0, 2), sums[j] += weight * value[j];
-  }
-  for (int j = 0; j < count; j++) it.vectors[from + j] += sums[j];
+static inline Vector repeated(const Quad *quad) {
+  Vector whole;
+  memcpy(&whole, quad, sizeof whole);
+  return shuffled(whole, whole, FIRST_QUAD);
 }
 
-/* `weights` is padded to whole vectors. */
-static void softmax(Quad *weights, int length) {
-  Vector *whole = (Vector *)weights;
-  int count = (4 * length + LANES - 1) / LANES;
-  for (int k = length; k < count * LANES / 4; k++) weights[k] = -INFINITY - (Quad){0};
-  Lanes highest = {whole[0]}, total = {{0}};
-  for (int i = 1; i < count; i++) {
-    Indices is_higher = whole[i] > highest.whole;
-    highest.whole = (Vector)(((Indices)whole[i] & is_higher) | ((Indices)highest.whole & ~is_higher));
+/* With room for `repeated` to read a whole vector from the last position. */
+static int room_for(int length) { return (length / AT_ONCE + 2) * AT_ONCE; }
+
+static inline void find(const Vector **found, const float *pool, const int64_t *path, int first, int length, int vectors) {
+  for (int k = 0; k < AT_ONCE; k++) found[k] = (const Vector *)pool + path[smaller(first + k, length - 1)] * vectors;
+}
+
+static void score(const Vector *query, const float *pool, const int64_t *path, int length, int vectors, Quad *scores) {
+  for (int first = 0; first < length; first += AT_ONCE) {
+    const Vector *keys[AT_ONCE];
+    Vector sums[AT_ONCE] = {{0}};
+    find(keys, pool, path, first, length, vectors);
+    for (int j = 0; j < vectors; j++)
+      for (int k = 0; k < AT_ONCE; k++) sums[k] += query[j] * keys[k][j];
+    for (int left = AT_ONCE; left > AT_ONCE / QUADS; left /= 2)
+      for (int k = 0; k < left / 2; k++) sums[k] = sum_pairs(sums[2 * k], sums[2 * k + 1]);
+    for (int k = 0; k < AT_ONCE / QUADS; k++) ((Vector *)(scores + first))[k] = sums[k];
   }
-  for (int lane = 4; lane < LANES; lane++) highest.whole[lane % 4] = at_least(highest.whole[lane % 4], highest.whole[lane]);
-  for (int i = 0; i < count; i++) whole[i] -= repeated(highest.parts);
+  for (int k = length; k % AT_ONCE; k++) scores[k] = -INFINITY - (Quad){0};
+}
+
+/* The softmax of `scores` weighs the values. */
+static void average(Quad *scores, const float *pool, const int64_t *path, int length, int vectors, Vector *mean) {
+  Vector *whole = (Vector *)scores, highest = whole[0], total = {0};
+  int count = (length + AT_ONCE - 1) / AT_ONCE * (AT_ONCE / QUADS);
+  for (int i = 1; i < count; i++) highest = greatest(highest, whole[i]);
+  for (int left = QUADS; left > 1; left /= 2)
+    highest = greatest(shuffled(highest, highest, EVEN_QUADS), shuffled(highest, highest, ODD_QUADS));
+  for (int i = 0; i < count; i++) whole[i] -= highest;
   for (int i = 0; i < count * LANES; i++) ((float *)whole)[i] = exponential(((float *)whole)[i]);
-  for (int i = 0; i < count; i++) total.whole += whole[i];
-  total.parts[0] = 1 / sum_by_head(total);
-  for (int i = 0; i < count; i++) whole[i] *= repeated(total.parts);
-}
+  for (int i = 0; i < count; i++) total += whole[i];
+  for (int left = QUADS; left > 1; left /= 2) total = sum_pairs(total, total);
+  total = 1 / total;
 
-/* Whole vectors, with room for `repeated` to read one from the last position. */
-static int padded(int length) { return (length + 6) / 4 * 4; }
-
-/* Neighbours share most of their slots, so all read a few positions while those are in cache. */
-static inline void read_pool(void add(Reader, int, const float *, int, int, int), const float *pool, const Tokens *p,
-                             const Reader *readers, int count) {
-  int vectors = p->width / LANES;
-  for (int first = 0; first < p->length; first += POSITIONS)
-    for (int r = 0; r < count; r++) {
-      int from = 0;
-      for (; from + 8 <= vectors; from += 8) add(readers[r], first, pool, p->width, from, 8);
-      for (; from < vectors; from++) add(readers[r], first, pool, p->width, from, 1);
-    }
-}
-
-/* From the queries [count, width] of the tokens from `first` on to what they attend to. */
-static void attend(const Block *block, const Tokens *p, int64_t first, int count, float *rows, Quad *weights) {
-  Reader readers[TILE];
-  for (int r = 0; r < count; r++)
-    readers[r] = (Reader){path_of(p, first + r), path_of(p, first + smaller(r + 2, count - 1)),
-                          p->positions[first + r] + 1, (Vector *)(rows + r * p->width), weights + r * padded(p->length)};
-  memset(weights, 0, count * padded(p->length) * sizeof(Quad));
-  read_pool(add_scores, block->keys, p, readers, count);
-  for (int r = 0; r < count; r++) softmax(readers[r].weights, readers[r].length);
-  memset(rows, 0, count * p->width * sizeof(float));
-  read_pool(add_values, block->values, p, readers, count);
-}
-
-/* Take some tokens through `block`, whose keys are all stored, and store their keys for `next`,
-   which may be absent. Return 0 if memory ran out. */
-int ENTRY(gpt)(const Block *block, const Block *next, const Tokens *p, int64_t first, int64_t stop) {
-  int width = p->width;
-  size_t size = width * sizeof(float);
-  Tile tile = {0}, *t = &tile;
-  Column *hidden = allocate(t, width, sizeof(Column)), *narrow = allocate(t, width, sizeof(Column));
-  Column *wide = allocate(t, 4 * width, sizeof(Column));
-  float *rows = allocate(t, TILE * 2 * width, sizeof(float));
-  Quad *weights = allocate(t, TILE * padded(p->length), sizeof(Quad));
-  for (; first < stop && !t->out_of_memory; first += TILE) {
-    int count = smaller(TILE, stop - first);
-    EACH_ROW memcpy(rows + r * width, p->hidden + (first + smaller(r, count - 1)) * width, size);
-    transpose(rows, *hidden, TILE, width);
-    apply(&block->query, standardise(hidden, narrow, width), wide);
-    transpose(*wide, rows, width, TILE);
-    attend(block, p, first, count, rows, weights);
-    transpose(rows, *narrow, TILE, width);
-    apply(&block->out, narrow, wide);
-    for (int i = 0; i < width; i++) EACH_ROW hidden[i][r] += wide[i][r];
-    apply(&block->up, standardise(hidden, narrow, width), wide);
-    for (int i = 0; i < 4 * width; i++) EACH_ROW wide[i][r] = gelu(wide[i][r]);
-    apply(&block->down, wide, narrow);
-    for (int i = 0; i < width; i++) EACH_ROW hidden[i][r] += narrow[i][r];
-    transpose(*hidden, rows, width, TILE);
-    memcpy(p->hidden + first * width, rows, count * size);
-    if (!next) continue;
-    apply(&next->key_value, standardise(hidden, narrow, width), wide);
-    transpose(*wide, rows, 2 * width, TILE);
-    for (int r = 0; r < count; r++) {
-      int64_t slot = p->next_paths[p->owners[first + r] * p->length + p->positions[first + r]];
-      memcpy(next->keys + slot * width, rows + 2 * r * width, size);
-      memcpy(next->values + slot * width, rows + (2 * r + 1) * width, size);
+  for (int j = 0; j < vectors; j++) mean[j] = (Vector){0};
+  for (int first = 0; first < length; first += AT_ONCE) {
+    const Vector *values[AT_ONCE];
+    Vector weights[AT_ONCE];
+    find(values, pool, path, first, length, vectors);
+    for (int k = 0; k < AT_ONCE; k++) weights[k] = repeated(scores + first + k) * total;
+    for (int j = 0; j < vectors; j++) {
+      Vector sum = weights[0] * values[0][j];
+      for (int k = 1; k < AT_ONCE; k++) sum += weights[k] * values[k][j];
+      mean[j] += sum;
     }
   }
-  while (t->allocated) free(t->allocations[--t->allocated]);
-  return !t->out_of_memory;
+}
+
+/* From the queries in `rows` to what they attend to. Neighbours share most of their slots, so all
+   read their keys before any reads a value. */
+static void attend(const Gpt *model, int layer, const Pass *pass, Tokens *t) {
+  const Block *block = model->blocks + layer;
+  const int64_t *paths = layer ? pass->slots : pass->entries;
+  int vectors = model->padded / LANES, room = room_for(pass->length);
+  Vector *rows = (Vector *)t->rows;
+  for (int r = 0; r < t->count; r++)
+    score(rows + r * vectors, block->keys, paths + t->starts[r], t->lengths[r], vectors, t->weights + r * room);
+  for (int r = 0; r < t->count; r++)
+    average(t->weights + r * room, block->values, paths + t->starts[r], t->lengths[r], vectors, rows + r * vectors);
+}
+
+/* Take the tokens through a block whose keys are all stored, and store their keys for the next. */
+static void through_block(const Gpt *model, int layer, const Pass *pass, Tokens *t) {
+  const Block *block = model->blocks + layer, *next = block + 1;
+  int width = model->width, padded = model->padded;
+  Column *restrict hidden = t->hidden, *restrict narrow = t->narrow, *restrict wide = t->wide;
+  apply(&block->query, standardise(hidden, narrow, width), wide);
+  transpose(*wide, t->rows, padded, TILE);
+  attend(model, layer, pass, t);
+  transpose(t->rows, *narrow, TILE, padded);
+  apply(&block->out, narrow, wide);
+  for (int i = 0; i < width; i++) EACH_ROW hidden[i][r] += wide[i][r];
+  apply(&block->up, standardise(hidden, narrow, width), wide);
+  for (int i = 0; i < 4 * width; i++) EACH_ROW wide[i][r] = gelu(wide[i][r]);
+  apply(&block->down, wide, narrow);
+  for (int i = 0; i < width; i++) EACH_ROW hidden[i][r] += narrow[i][r];
+  if (layer + 1 == model->layers) return;
+  apply(&next->key_value, standardise(hidden, narrow, width), wide);
+  transpose(*wide, t->rows, 2 * padded, TILE);
+  for (int r = 0; r < t->count; r++) {
+    size_t place = pass->slots[t->starts[r] + t->lengths[r] - 1] * padded;
+    memcpy(next->keys + place, t->rows + 2 * r * padded, padded * sizeof(float));
+    memcpy(next->values + place, t->rows + (2 * r + 1) * padded, padded * sizeof(float));
+  }
+}
+
+static void append_likeliest(const Gpt *model, const Pass *pass, Tokens *t) {
+  int position = t->lengths[0], best[TILE] = {0};
+  apply(model->heads + position % model->transition_size, standardise(t->hidden, t->narrow, model->width), t->wide);
+  float *restrict highest = t->wide[0];
+  for (int token = 1; token < model->bins; token++)
+    EACH_ROW best[r] = t->wide[token][r] > highest[r] ? token : best[r], highest[r] = at_least(highest[r], t->wide[token][r]);
+  for (int r = 0; r < t->count; r++) pass->entries[t->starts[r] + t->lengths[r]++] += best[r];
+}
+
+/* Return 0 if memory ran out. */
+int ENTRY(gpt)(const Gpt *model, Pass *pass) {
+  int padded = model->padded, first;
+  Tile memory = {0};
+  Tokens tokens = {
+      .hidden = allocate(&memory, padded, sizeof(Column)),
+      .narrow = allocate(&memory, padded, sizeof(Column)),
+      .wide = allocate(&memory, 4 * padded + model->bins, sizeof(Column)),
+      .rows = allocate(&memory, TILE * 2 * padded, sizeof(float)),
+      .weights = allocate(&memory, TILE * room_for(pass->length), sizeof(Quad)),
+  }, *t = &tokens;
+  while (!memory.out_of_memory && (first = __atomic_fetch_add(&pass->taken, TILE, __ATOMIC_RELAXED)) < pass->count) {
+    float *own = pass->hidden + (size_t)first * padded;
+    t->count = smaller(TILE, pass->count - first);
+    for (int r = 0; r < t->count; r++)
+      t->starts[r] = pass->rows[first + r] * pass->length, t->lengths[r] = pass->positions[first + r] + 1;
+    for (int appended = 0; appended <= pass->likeliest; appended++) {
+      if (appended) append_likeliest(model, pass, t);
+      EACH_ROW {
+        int at = smaller(r, t->count - 1);
+        const float *embedding = model->embeddings + pass->entries[t->starts[at] + t->lengths[at] - 1] * padded;
+        memcpy(t->rows + r * padded, pass->first_layer ? own + at * padded : embedding, padded * sizeof(float));
+      }
+      transpose(t->rows, *t->hidden, TILE, padded);
+      for (int layer = pass->first_layer; layer < pass->stop_layer; layer++) through_block(model, layer, pass, t);
+    }
+    transpose(*t->hidden, t->rows, padded, TILE);
+    memcpy(own, t->rows, t->count * padded * sizeof(float));
+  }
+  while (memory.allocated) free(memory.allocations[--memory.allocated]);
+  return !memory.out_of_memory;
 }
