@@ -16,12 +16,12 @@ from beamplan_ros.cli.printing import print_facts, print_notes, print_table
 from beamplan_ros.cli.search_options import add_search_arguments, search_settings
 from beamplan_ros.errors import InputError
 from beamplan_ros.models.info import DEFAULT_ARCHITECTURES
-from beamplan_ros.search.settings import SearchSettings
+from beamplan_ros.search.settings import OBJECTIVES, SearchSettings
 
 if TYPE_CHECKING:
     from beamplan_ros.models.model import Model
 
-_MOST = {"rate": 1e4, "seconds": 3600, "threads": 1024, "states": 1000, "actions": 1000}
+_MOST = {"rate": 1e4, "seconds": 3600, "states": 1000, "actions": 1000}
 _TOLERANCE = 1e-3  # For fp32 on any device; the tests hold the CPU to 1e-4.
 
 
@@ -35,28 +35,30 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--threads",
         type=int,
         metavar="N",
-        help="default: 1; for gpt, every core",
+        help="for gpt (default: all cores but one, as the node)",
     )
     untrained = parser.add_argument_group("an untrained model, in place of MODEL")
     untrained.add_argument("--model", choices=DEFAULT_ARCHITECTURES, help="default: compact")
     untrained.add_argument("--states", type=int, metavar="N", help="default: 11")
     untrained.add_argument("--actions", type=int, metavar="M", help="default: 3")
     add_search_arguments(parser, objective="reward")
+    parser.set_defaults(objective=None)  # So that --verify knows whether one was chosen.
 
 
 def run(arguments: Namespace, console: Console) -> dict[str, Any]:
-    import torch
+    from beamplan_ros.search.device import use_threads
 
     for name, most in _MOST.items():
         value = getattr(arguments, name)
         if value is not None and not 0 < value <= most:
             raise InputError(f"--{name} must be above 0 and at most {most:g}, not {value}.")
+    use_threads(arguments.threads)
     if arguments.verify:
         return _verify(arguments, console)
     model = _model(arguments, arguments.model or "compact")
-    settings = search_settings(arguments, model.info)
-    if arguments.threads or model.info.kind == "compact":
-        torch.set_num_threads(arguments.threads or 1)
+    settings = search_settings(arguments, model.info, objective=arguments.objective or "reward")
+    if model.info.kind == "compact":  # Its search takes one, and so must the yardstick.
+        use_threads(arguments.threads or 1)
     measure = _fit_rate if arguments.rate else _measure
     return measure(model, settings, arguments, console)
 
@@ -107,8 +109,6 @@ def _verify(arguments: Namespace, console: Console) -> dict[str, Any]:
     from beamplan_ros.search.benchmark import Verified, verify
     from beamplan_ros.search.device import choose_device
 
-    if arguments.threads:
-        torch.set_num_threads(arguments.threads)
     device, rows = choose_device(arguments.device), []
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"
     size = f"beam {arguments.beam_width}, horizon {arguments.horizon}, {arguments.precision}"
@@ -118,8 +118,11 @@ def _verify(arguments: Namespace, console: Console) -> dict[str, Any]:
     is_chosen = arguments.file or arguments.model
     for kind in [arguments.model] if is_chosen else DEFAULT_ARCHITECTURES:
         model = _model(arguments, kind)
-        settings = search_settings(arguments, model.info, objective="likelihood")
-        for row in verify(model, settings, str(device), arguments.seconds / 5):
+        objectives = [it for it in OBJECTIVES if it != "reward" or model.info.has_reward]
+        for objective in [arguments.objective] if arguments.objective else objectives:
+            cost = arguments.cost or f"abs({model.info.state_names[0]})"
+            settings = search_settings(arguments, model.info, objective=objective, cost=cost)
+            row = verify(model, settings, str(device), arguments.seconds / 5)
             line = "| {} | {} | {} | {:.1f} | {:.1f} | {:.1e} | {:.1e} |".format(*row)
             console.print(line, soft_wrap=True)
             rows.append(row._asdict())

@@ -4,6 +4,7 @@ examples:
   beamplan demo
   beamplan demo --task navigation --view
   beamplan demo --task arm
+  beamplan demo --task pendulum-gpt
   beamplan demo --task pendulum-random --episodes 3
   beamplan demo --task hopper --lockstep
 """
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 REFRESH_S = 0.25
 VIEW_REFRESH_S = 0.02
+TIMING_S = 1.0  # For each size of search that is tried.
 
 # Flags that set the node parameter of the same name.
 _PARAMETERS = ("episodes", "seed", "model", "objective", "beam_width", "horizon", "delay_steps")
@@ -61,6 +63,8 @@ def run(arguments: argparse.Namespace, console: Console) -> dict[str, Any]:
     from beamplan_ros.ros.demo import run_demo
     from beamplan_ros.ros.local_launch import export_line, private_domain
 
+    if task.is_costly and not (arguments.lockstep or flags.keys() & {"beam_width", "horizon"}):
+        values |= _size_that_fits(values, console)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the nodes end with us.
     with private_domain(), PlannerClient() as client, _watching(client, arguments, values) as watch:
         pace = "in lockstep" if arguments.lockstep else "in real time"
@@ -80,6 +84,25 @@ def run(arguments: argparse.Namespace, console: Console) -> dict[str, Any]:
         result["finished"] = round(sum(result["returns"]))
     console.print(_table(result))
     return result
+
+
+def _size_that_fits(values: dict[str, Any], console: Console) -> dict[str, int]:
+    from beamplan_ros.control.configuration import Configuration
+    from beamplan_ros.models.checkpoint import load_model
+    from beamplan_ros.search.benchmark import largest_up_to
+    from beamplan_ros.search.device import use_threads
+
+    use_threads()
+    configuration, model = Configuration.from_values(values), load_model(values["model"])
+    full, device = configuration.settings, configuration.parameters.device
+    chosen = largest_up_to(model, full, device, 1e9 / configuration.period_ns, TIMING_S).settings
+    if chosen != full:
+        console.print(
+            f"This machine is too slow for beam {full.beam_width} and horizon {full.horizon} in "
+            f"real time, so the demo takes beam {chosen.beam_width} and horizon {chosen.horizon}. "
+            "--lockstep keeps the full search."
+        )
+    return {"beam_width": chosen.beam_width, "horizon": chosen.horizon}
 
 
 @contextmanager

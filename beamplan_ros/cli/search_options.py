@@ -9,7 +9,9 @@ from beamplan_ros.search.settings import OBJECTIVES, PRECISIONS, SearchSettings
 def add_search_arguments(parser: ArgumentParser, objective: str) -> None:
     search = parser.add_argument_group("the search")
     default = "default: %(default)s"
-    search.add_argument("--objective", choices=OBJECTIVES, default=objective, help=default)
+    search.add_argument(
+        "--objective", choices=OBJECTIVES, default=objective, help=f"default: {objective}"
+    )
     search.add_argument("--beam-width", type=int, default=256, metavar="B", help=default)
     search.add_argument("--horizon", type=int, default=10, metavar="H", help=default)
     search.add_argument("--context-size", type=int, metavar="C", help="default: the model's")
@@ -25,12 +27,13 @@ def add_search_arguments(parser: ArgumentParser, objective: str) -> None:
     search.add_argument("--device", default="auto", metavar="D", help="auto, cpu, cuda or cuda:N")
 
 
-def search_settings(arguments: Namespace, info: ModelInfo, objective: str = "") -> SearchSettings:
+def search_settings(arguments: Namespace, info: ModelInfo, **instead: str) -> SearchSettings:
+    arguments = Namespace(**vars(arguments) | instead)
     context_size = info.context_size if arguments.context_size is None else arguments.context_size
     settings = SearchSettings(
         arguments.beam_width,
         arguments.horizon,
-        objective or arguments.objective,
+        arguments.objective,
         context_size,
         arguments.precision,
         arguments.stride,

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from beamplan_ros.data.episodes import Logs
     from beamplan_ros.training.loop import Training
 
-_SHAPE = ("kind", "width", "bins", "spacing", "context_size", "discount", "relative", "absolute")
+_SHAPE = {field.name for field in fields(TrainingSettings)} - {"minutes", "steps", "seed"}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -49,6 +49,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--seed", type=int, metavar="S")
     parser.add_argument("--device", default="auto", metavar="D", help="auto, cpu, cuda or cuda:N")
+    parser.add_argument("--threads", type=int, metavar="N", help="default: all cores but one")
     parser.add_argument("--resume", action="store_true", help="go on with an interrupted run")
     parser.add_argument("--from", dest="start", metavar="MODEL", help="train on from this model")
     shape = parser.add_argument_group("a new model's shape")
@@ -56,6 +57,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--model", dest="kind", choices=DEFAULT_ARCHITECTURES, help="default: compact"
     )
     shape.add_argument("--width", type=int, metavar="N", help="default: 128")
+    shape.add_argument("--layers", type=int, metavar="L", help="of gpt (default: 4)")
     shape.add_argument("--bins", type=int, metavar="V", help="default: 100")
     shape.add_argument("--spacing", choices=SPACINGS, help="default: blended")
     shape.add_argument("--context-size", type=int, metavar="C", help="default: 5 transitions")
@@ -72,12 +74,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace, console: Console) -> dict[str, Any]:
     from beamplan_ros.evaluation.comparison import compare
     from beamplan_ros.models.checkpoint import load_model
+    from beamplan_ros.search.device import use_threads
     from beamplan_ros.training.distributed import joined_processes
     from beamplan_ros.training.loop import Training
     from beamplan_ros.training.loss_plot import plot_losses
 
     out, settings = arguments.out, _settings(arguments)
     _refuse_unless_free(out, arguments.resume, arguments.overwrite)
+    use_threads(arguments.threads)
     start = load_model(arguments.start) if arguments.start else None
     logs = load_logs(arguments, start.info if start else None)
     with joined_processes(arguments.device) as processes:

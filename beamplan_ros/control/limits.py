@@ -114,11 +114,13 @@ class ActionLimits:
 
     def _within_rate(self, action: np.ndarray, previous: np.ndarray) -> np.ndarray:
         """An angle that wraps goes the short way."""
-        if not self._logged.profile.periods:
-            return np.minimum(np.maximum(action, previous - self.step), previous + self.step)
-        action = nearest(action, previous, self._is_endless * self._logged.profile.command_periods)
+        logged = self._logged
+        if wraps := logged.profile.periods:
+            action = nearest(action, previous, self._is_endless * logged.profile.command_periods)
         action = np.minimum(np.maximum(action, previous - self.step), previous + self.step)
-        return np.where(self._is_endless, self._logged.wrapped_commands(action), action)
+        return (
+            np.where(self._is_endless, logged.wrapped_commands(action), action) if wraps else action
+        )
 
     def stopping_command(self, previous: np.ndarray | None) -> np.ndarray | None:
         """As `next_command` with no plan, but it ends at a fallback that lies outside the range."""

@@ -182,9 +182,15 @@ class _BareSearch:
             self._adaptation.learn(finished[0], state)
         correction = self._adaptation.correction if self._adaptation else None
         situation = Situation(
-            state, history, (), task.goal, applied, None, self._commands[1:], scene, correction
+            state,
+            history,
+            goal=task.goal,
+            last_command=applied,
+            last_plan=self._commands[1:],
+            scene=scene,
+            correction=correction,
+            reference=task.reference,
         )
-        situation = replace(situation, reference=task.reference)
         plan = self._search.for_situation(situation).plan(situation)
         self._window.extend(finished)
         self._last_state = state

@@ -13,7 +13,7 @@ import numpy as np
 
 from beamplan_ros.models.angles import nearest
 from beamplan_ros.models.info import ModelInfo
-from beamplan_ros.models.leads import Leads
+from beamplan_ros.models.leads import Leads, features_of
 from beamplan_ros.tokens import Transition
 
 if TYPE_CHECKING:
@@ -217,10 +217,7 @@ class _Network:
 
     def run(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the features and the outputs."""
-        own = self.own
-        features = inputs @ own["features.weight"] + own["features.bias"]
-        features = np.minimum(np.maximum(features, own["features.low"]), own["features.high"])
-        output = hidden = features
+        output = hidden = features = features_of(self.own, inputs)
         for weight, bias in self._layers:
             output = hidden @ weight + bias
             hidden = np.maximum(output, 0)

@@ -154,7 +154,7 @@ class Compact(Model, kind="compact"):
     def for_planning(self, device: torch.device) -> "Compact":
         model = super().for_planning(torch.device("cpu"))
         model._dynamics_arrays = {k: it.numpy() for k, it in model.dynamics.named_buffers()}
-        self.leads.unclamp(model._dynamics_arrays)
+        model.leads.unclamp(model._dynamics_arrays)
         return model.to(device)
 
     def lead_bounds(self, window: np.ndarray, correction: np.ndarray | None) -> np.ndarray:

@@ -8,7 +8,13 @@ from beamplan_ros.models.profile import RobotProfile
 
 _MARGIN = 1.5  # Of the logs' largest change in one tick.
 _MOST_SAG = 2.0  # Times the largest lead.
-_FEATURES = "weight", "bias", "low", "high"
+_FEATURES = [f"features.{it}" for it in ("weight", "bias", "low", "high")]
+
+
+def features_of(network: Mapping[str, np.ndarray], inputs: np.ndarray) -> np.ndarray:
+    """`Features.forward` for one row, given a network's tensors."""
+    weight, bias, low, high = (network[it] for it in _FEATURES)
+    return np.minimum(np.maximum(inputs @ weight + bias, low), high)
 
 
 class Leads:
@@ -38,7 +44,7 @@ class Leads:
         If the model saw no effect of a larger lead than the logs had, the search would not try it.
         """
         at = self._commands
-        weight, bias, low, high = (dynamics[f"features.{it}"] for it in _FEATURES)
+        weight, bias, low, high = (dynamics[it] for it in _FEATURES)
         leads = self._centres[at] + (1 + _MOST_SAG) * np.outer([-1, 1], self._largest[at])
         features = leads * weight[at, at] + bias[at]
         low[at] = np.minimum(low[at], features.min(axis=0))
@@ -49,8 +55,8 @@ class Leads:
     ) -> np.ndarray:
         """Return the further lead [M] that makes up for a correction [F + 1, N] at inputs [F]."""
         at, sag = self._commands, np.zeros(len(self._centres))
-        weight, bias, low, high = (dynamics[f"features.{it}"] for it in _FEATURES)
-        added = np.append((inputs @ weight + bias).clip(low, high), 1) @ correction / self._steps
-        effects = weight[at, at, None] * (dynamics["line"] + correction[:-1])[at] / self._steps
+        added = np.append(features_of(dynamics, inputs), 1) @ correction / self._steps
+        scales = dynamics["features.weight"][at, at, None]
+        effects = scales * (dynamics["line"] + correction[:-1])[at] / self._steps
         sag[at] = np.linalg.lstsq(effects.T, -added, rcond=None)[0]
         return sag.clip(-_MOST_SAG * self._largest, _MOST_SAG * self._largest)

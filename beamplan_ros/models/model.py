@@ -4,6 +4,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -93,8 +94,9 @@ class Model(nn.Module, ABC):
     def profile(self) -> RobotProfile:
         return self.info.profile
 
-    @property
+    @cached_property
     def leads(self) -> Leads:
+        """Only a copy for planning is asked, whose profile no longer changes."""
         return Leads(self.profile, self.tokenizer.centres[self.layout.action_slots])
 
     def update_profile(self, **changes: Any) -> None:

@@ -14,6 +14,7 @@ class DemoTask:
     goal: list[float] | None = None  # For the objective `goal`, where the simulator sets none.
     sets_goals: bool = False
     pass_or_fail: bool = False  # An episode earns 1 if the robot finishes its task.
+    is_costly: bool = False  # A slow machine may need a smaller search than the file's.
 
 
 _UPRIGHT = [1.0, 0.0, 0.0]
@@ -23,6 +24,7 @@ TASKS = {
     "pendulum-random": DemoTask(
         "planner.yaml", {"model": "pendulum-random", "objective": "reward"}, _UPRIGHT
     ),
+    "pendulum-gpt": DemoTask("pendulum-gpt.yaml", goal=_UPRIGHT, is_costly=True),
     "hopper": DemoTask("hopper.yaml"),
     "turtlebot": DemoTask("turtlebot3.yaml", _ROBOT, sets_goals=True, pass_or_fail=True),
     "navigation": DemoTask("navigation.yaml", _ROBOT, sets_goals=True, pass_or_fail=True),

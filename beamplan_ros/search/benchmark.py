@@ -15,7 +15,7 @@ from beamplan_ros.search.plan import Limits
 from beamplan_ros.search.program import SearchProgram
 from beamplan_ros.search.request import window_of
 from beamplan_ros.search.search import Search, fastest_search
-from beamplan_ros.search.settings import OBJECTIVES, SearchSettings
+from beamplan_ros.search.settings import SearchSettings
 from beamplan_ros.tokens import Transition
 
 _MATMUL_SHAPE = (256, 128, 512)
@@ -72,18 +72,12 @@ class Verified(NamedTuple):
     log_prob_error: float
 
 
-def verify(
-    model: Model, settings: SearchSettings, device: str, seconds: float
-) -> Iterator[Verified]:
-    """Time each objective for `seconds`, and compare it with the plain search on the CPU."""
-    for objective in OBJECTIVES:
-        if objective == "reward" and not model.info.has_reward:
-            continue
-        cost = settings.cost or f"abs({model.info.state_names[0]})"
-        search = Search(model, replace(settings, objective=objective, cost=cost), device)
-        p50, p99 = np.percentile(time_plans(search, seconds, yardstick=False).plan_ms, [50, 99])
-        errors = search_error(search, model), log_prob_error(search, model)
-        yield Verified(model.info.kind, objective, search.backend.name, p50, p99, *errors)
+def verify(model: Model, settings: SearchSettings, device: str, seconds: float) -> Verified:
+    """Time a search for `seconds`, and compare it with the plain search on the CPU."""
+    search = Search(model, settings, device)
+    p50, p99 = np.percentile(time_plans(search, seconds, yardstick=False).plan_ms, [50, 99])
+    errors = search_error(search, model), log_prob_error(search, model)
+    return Verified(model.info.kind, settings.objective, search.backend.name, p50, p99, *errors)
 
 
 def time_plans(search: Search, seconds: float, yardstick: bool = True) -> Timing:
@@ -217,9 +211,27 @@ def time_sizes(
     sizes = []
     for beam_width, horizon in _SIZES:
         tried = replace(settings, beam_width=beam_width, horizon=horizon)
-        timing = time_plans(fastest_search(model, tried, device), seconds, yardstick=False)
-        p99 = float(np.percentile(timing.plan_ms, 99))
-        sizes.append(TimedSize(tried, p99, p99 <= SHARE_OF_PERIOD * 1e3 / rate))
+        sizes.append(_time_size(model, tried, device, rate, seconds))
         if not sizes[-1].fits:
             break
     return sizes
+
+
+def largest_up_to(
+    model: Model, settings: SearchSettings, device: str, rate: float, seconds: float
+) -> TimedSize:
+    """Time ever smaller searches from `settings` on. Return the first that fits, or the last."""
+    size = settings.beam_width, settings.horizon
+    for beam_width, horizon in [size, *(it for it in _SIZES[::-1] if it < size)]:
+        tried = replace(settings, beam_width=beam_width, horizon=horizon)
+        if (timed := _time_size(model, tried, device, rate, seconds)).fits:
+            break
+    return timed
+
+
+def _time_size(
+    model: Model, settings: SearchSettings, device: str, rate: float, seconds: float
+) -> TimedSize:
+    timing = time_plans(fastest_search(model, settings, device), seconds, yardstick=False)
+    p99 = float(np.percentile(timing.plan_ms, 99))
+    return TimedSize(settings, p99, p99 <= SHARE_OF_PERIOD * 1e3 / rate)

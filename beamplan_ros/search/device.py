@@ -1,5 +1,6 @@
 """Where the work runs, and whether it fits there."""
 
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -38,6 +39,14 @@ def free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0]
     return psutil.virtual_memory().available
+
+
+def use_threads(count: int | None = None) -> None:
+    """By default one core stays free, for a node that may be running on this computer."""
+    cores = len(os.sched_getaffinity(0))
+    if count is not None and not 0 < count <= cores:
+        raise InputError(f"--threads must be from 1 to this computer's {cores} cores, not {count}.")
+    torch.set_num_threads(count or max(1, min(torch.get_num_threads(), cores - 1)))
 
 
 @contextmanager

@@ -21,12 +21,13 @@ from beamplan_ros.training.calibration import calibrate, command_inputs, refit_l
 from beamplan_ros.training.command_kinds import command_kinds
 from beamplan_ros.training.dependents import find_dependents
 from beamplan_ros.training.drift import fit_drift
+from beamplan_ros.training.drivers import best_drivers_steps
 from beamplan_ros.training.fine_tuning import CHANGED_TRUST, trust_in_logs, widened
 from beamplan_ros.training.history_probe import PAST_MATTERS, gain_from_past, probe_dynamics
 from beamplan_ros.training.pauses import opening_pauses, progress_labels
 from beamplan_ros.training.profiling import largest_change, robot_profile
 from beamplan_ros.training.settings import TrainingSettings
-from beamplan_ros.training.split import Rows, fingerprint, split_logs
+from beamplan_ros.training.split import Rows, fingerprint, holding_out_merit, split_logs
 from beamplan_ros.training.steps import Steps
 from beamplan_ros.training.transitions import Transitions
 from beamplan_ros.training.value_targets import ValueTargets, exponential_weights, value_targets
@@ -84,7 +85,8 @@ def prepare(logs: Logs, settings: TrainingSettings, start: Model | None) -> Prep
                 if trust < CHANGED_TRUST:
                     refit_line(model, steps, own, trust)
             batches.discount_dynamics_outside(own, record.get("trust_in_logs", 1.0))
-        training_rows, held_out_rows = map(batches.oversample, (training_rows, held_out_rows))
+        rows = holding_out_merit(training_rows, held_out_rows, batches.merits, steps.first)
+        training_rows, held_out_rows = map(batches.oversample, rows)
     else:
         model, batches, memory = _prepare_token_model(logs, steps, settings, start)
         torch.manual_seed(settings.seed)
@@ -146,7 +148,10 @@ def _prepare_compact(
         model = build_model(info, Tokenizer.fit(columns, settings.bins, settings.spacing))
     assert isinstance(model, Compact)
     model.update_profile(td_std=float(targets.td_std))
-    transitions = Transitions(model, steps, kinds, labels, targets)
+    merits = targets.imitation_weights()
+    if logs.has_reward:
+        merits *= best_drivers_steps(steps, labels.actions, merits, settings.study_updates)
+    transitions = Transitions(model, steps, kinds, labels, targets, merits)
     if start is None:
         calibrate(model, steps, kinds, targets.rewards_to_go, settings.study_updates)
     return model, transitions, memory
@@ -164,8 +169,8 @@ def _prepare_token_model(
     targets = _value_targets(logs, steps, settings, start, memory)
     model = start
     if model is None:
-        architecture = dict(DEFAULT_ARCHITECTURES[settings.kind])
-        architecture["width"] = settings.width or architecture["width"]
+        chosen = {name: it for name in ("width", "layers") if (it := getattr(settings, name))}
+        architecture = DEFAULT_ARCHITECTURES[settings.kind] | chosen
         columns = [*steps.states.T, *steps.actions.T, steps.rewards, targets.rewards_to_go]
         tokenizer = Tokenizer.fit(columns, settings.bins, settings.spacing)
         model = build_model(_info(logs, steps, settings, architecture), tokenizer)

@@ -8,6 +8,7 @@ from beamplan_ros.models.info import MAX_WIDTH
 from beamplan_ros.names import suggest
 
 FEWEST_UPDATES, MOST_UPDATES = 5_000, 20_000  # With no budget.
+_MOST_LAYERS = 48
 _STEPS_AN_UPDATE = 3  # Of the logs. Each is then drawn about 170 times, and more would overfit.
 
 
@@ -15,6 +16,7 @@ _STEPS_AN_UPDATE = 3  # Of the logs. Each is then drawn about 170 times, and mor
 class TrainingSettings:
     kind: str = "compact"
     width: int | None = None  # None takes the kind's default.
+    layers: int | None = None  # Of `gpt`.
     minutes: float | None = None
     steps: int | None = None  # With neither budget, see `for_logs`.
     seed: int = 0
@@ -30,6 +32,7 @@ class TrainingSettings:
         least_context = 2 if self.kind == "compact" else 1
         for name, low, high in (
             ("width", 8, MAX_WIDTH),
+            ("layers", 1, _MOST_LAYERS),
             ("minutes", 0.001, 1e6),
             ("steps", 1, 10**9),
             ("seed", 0, 2**32 - 1),
@@ -42,6 +45,8 @@ class TrainingSettings:
                 raise InputError(f"{name} must be from {low} to {high}, not {value}.")
         if self.width is not None and self.width % 4:
             raise InputError(f"width must be a multiple of 4, not {self.width}.")
+        if self.layers and self.kind != "gpt":
+            raise InputError("Only gpt has a number of layers to choose. Add --model gpt.")
         if both := {*self.relative} & {*self.absolute}:
             raise InputError(f"'{min(both)}' cannot be both relative and absolute.")
         if self.relative and self.kind != "compact":

@@ -53,6 +53,21 @@ def split_logs(episodes: list[Episode]) -> Split:
     )
 
 
+def holding_out_merit(
+    training: Rows, held_out: Rows, merits: np.ndarray, firsts: np.ndarray
+) -> tuple[Rows, Rows]:
+    """Hold out more episodes, if those that are held out cannot judge what the policy imitates.
+
+    merits: [S], how much each step is imitated. firsts: [S], the first step of its episode.
+    """
+    shares, rows = merits / merits.sum(), training.logged
+    missing = len(held_out.logged) / len(merits) / 2 - shares[held_out.logged].sum()
+    totals, lengths = (np.bincount(firsts, it)[firsts[rows]] for it in (shares, None))
+    spare = rows[(totals >= lengths / len(merits)) & (totals <= _HELD_OUT_SHARE)]
+    moves = np.isin(firsts[rows], firsts[spare[shares[spare].cumsum() < missing]])
+    return Rows(rows[~moves], training.own), Rows(np.r_[held_out.logged, rows[moves]], held_out.own)
+
+
 def held_out_ticks(run: Episode) -> np.ndarray:
     """Mark [steps] every tenth stretch of a run, the same in every round of training.
 

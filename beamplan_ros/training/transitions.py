@@ -55,7 +55,9 @@ class Transitions:
         kinds: CommandKinds,
         labels: Labels,
         targets: ValueTargets,
+        merits: np.ndarray,
     ) -> None:
+        """merits: [S], how much each step is worth imitating."""
         self._model, self._steps, self._labels = model, steps, labels
         self.kinds = kinds
         self._changes = steps.changes()
@@ -66,8 +68,8 @@ class Transitions:
         whole = steps.has_next & (np.arange(len(steps)) - steps.first >= model.window.past)
         taught = whole if 2 * whole.sum() > len(steps) else steps.has_next
         self._teaches_dynamics = taught.astype(np.float32)
-        self._merits = targets.imitation_weights()
-        self._imitation = labels.weights * self._merits * steps.imitated
+        self.merits = merits
+        self._imitation = labels.weights * self.merits * steps.imitated
         self._importance = np.ones(len(steps), np.float32)
         self._noise = policy_noise(kinds, model.window.observed)
         moves = np.array(model.profile.pairing)[:-1] * kinds.relative * ~kinds.rates[:, None]
@@ -83,7 +85,7 @@ class Transitions:
         That is where the planner will go, so the dynamics should be best there. The other networks
         have importance weights that undo it, or they would expect only what turned out well.
         """
-        if not len(merits := self._merits[rows.logged]):
+        if not len(merits := self.merits[rows.logged]):
             return rows
         repeats = np.ceil(merits / (merits.mean() or 1)).clip(min=1).astype(int)
         self._importance[rows.logged] = repeats.mean() / repeats

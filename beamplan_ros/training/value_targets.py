@@ -53,14 +53,14 @@ class ValueTargets(NamedTuple):
     episode_returns: np.ndarray  # [S]: the mean of `returns` over each step's episode.
 
     def imitation_weights(self) -> np.ndarray:
-        """Return weights [S], 1 on average, that are high for a high return or advantage.
+        """Return weights [S], 1 on average, that are high for a good episode or a high advantage.
 
         The advantage finds the better actions in any state. But among a good driver's steps it is
-        mostly luck, and would alone leave too few of them to learn that driver from.
-        The episode counts too, or a fast driver that falls later would count as best.
+        mostly luck, and would alone leave too few of them to learn that driver from. A step's own
+        return would neglect the start and the recoveries, where all returns are low.
         """
-        scores = self.advantages, self.returns + self.episode_returns
-        by_advantage, by_return = map(exponential_weights, scores)
+        by_advantage = exponential_weights(self.advantages)
+        by_return = exponential_weights(self.episode_returns, self.returns.std())
         by_advantage, by_return = by_advantage / by_advantage.mean(), by_return / by_return.mean()
         return by_advantage + _RETURN_SHARE * (by_return - by_advantage)
 
@@ -86,7 +86,10 @@ def value_targets(steps: Steps, discount: float, memory: int, updates: int) -> V
     )
 
 
-def exponential_weights(scores: np.ndarray) -> np.ndarray:
-    """Return the weights [S] of advantage-weighted regression, for any scores [S]."""
-    scaled = (scores - scores.mean()) / (scores.std() or 1.0)
+def exponential_weights(scores: np.ndarray, unit: float | None = None) -> np.ndarray:
+    """Return the weights [S] of advantage-weighted regression, for any scores [S].
+
+    They are counted in `unit`, or else in their own standard deviation.
+    """
+    scaled = (scores - scores.mean()) / (unit or scores.std() or 1.0)
     return np.exp(np.minimum(_GREED * scaled, np.log(_MOST_WEIGHT))).astype(np.float32)

@@ -12,12 +12,11 @@ from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import Any
 
-import torch
-
 from beamplan_ros.control.worker import protocol
 from beamplan_ros.errors import InputError
 from beamplan_ros.models.checkpoint import load_model
 from beamplan_ros.models.model import Model
+from beamplan_ros.search.device import use_threads
 from beamplan_ros.search.search import Searches
 
 
@@ -96,8 +95,7 @@ def main() -> None:
     server = Server(Connection(os.dup(1), readable=False))
     os.dup2(2, 1)
     sys.setswitchinterval(1e-4)  # How long a preparing thread can hold up a plan, each time.
-    # One core stays free for the node.
-    torch.set_num_threads(max(1, min(torch.get_num_threads(), len(os.sched_getaffinity(0)) - 1)))
+    use_threads()
     try:
         server.serve(Connection(0, writable=False))
     except Exception as error:  # After a GPU error only a new process is sound.

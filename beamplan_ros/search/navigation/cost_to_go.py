@@ -21,7 +21,6 @@ from beamplan_ros.search.navigation.lattice import Edges, edges_of, fill, planar
 from beamplan_ros.search.navigation.margins import Grid, Margins
 from beamplan_ros.search.navigation.motion import Primitives
 
-_STAGES = 3  # Of `CostToGo._compute`.
 _Rules = tuple[bytes, Mapping[str, float], float, bool]
 
 
@@ -61,7 +60,7 @@ class CostToGo:
 
     def forget(self) -> None:
         self._made: _Made | None = None
-        self._renewal: Iterator[_Made | None] = iter(())
+        self._renewal: Iterator[_Made | None] | None = None
         self._age = 0
 
     def table(
@@ -76,14 +75,15 @@ class CostToGo:
         rules = action_bounds.tobytes(), variables, target.path_weight, target.heading is None
         self._age += 1
         made = self._made
-        if made is None or made.rules != rules or self._is_wrong(made, place, target):
-            self._renewal = self._compute(place, target, walls, action_bounds, rules)
-            self._age = 0
-            made = next(filter(None, self._renewal))
-        elif self._is_due(made, place, target, walls):
+        if made and (made.rules != rules or self._is_wrong(made, place, target)):
+            made = None
+        if not made or (not self._renewal and self._is_due(made, place, target, walls)):
             self._renewal = self._compute(place, target, walls, action_bounds.copy(), rules)
             self._age = 0
-        self._made = made = next(self._renewal, None) or made
+        if self._renewal and (new := next(self._renewal if made else filter(None, self._renewal))):
+            self._made = made = new
+            self._renewal = None
+        assert made
         # A goal in another frame drifts, and the least value must stay exactly on it.
         grid = made.table.grid
         moved = target.end - made.target.end if target.path is None else 0
@@ -100,7 +100,7 @@ class CostToGo:
         return max(shift, turned) > grid.cell / 4 or _off_centre(grid, place) > 1 / 4
 
     def _is_due(self, made: _Made, place: complex, target: Target, walls: np.ndarray) -> bool:
-        if self._age >= _STAGES and _off_centre(made.table.grid, place) > 1 / 6:
+        if _off_centre(made.table.grid, place) > 1 / 6:
             return True
         old = made.target
         has_changed = not (np.array_equal(walls, made.walls) and target.end == old.end)
