@@ -220,14 +220,12 @@ class Compact(Model, kind="compact"):
         return 4 * max_rows * (8 * self.window.size + 4 * max(self.info.architecture.values()))
 
 
-def normal_offsets(noise: Tensor, caution: Caution) -> tuple[Tensor, Tensor]:
-    """Map uniform noise [..., rows, M] to standard deviations, at temperatures from zero up.
-
-    Also return the penalties [..., rows] for their negative log-probability, less the mean's.
-    """
-    temperatures = torch.linspace(0, _HOTTEST * 2**0.5, noise.shape[-2], device=noise.device)
-    offsets = (2 * noise - 1).clamp_(-0.999, 0.999).erfinv_().mul_(temperatures[:, None])
-    return offsets, offsets.square().sum(dim=-1).mul_(caution.action / 2)
+def normal_offsets(noise: Tensor) -> Tensor:
+    """Map uniform noise [..., rows, M] to standard deviations, at temperatures from zero up."""
+    rows, size = noise.shape[-2:]
+    temperatures = torch.linspace(0, _HOTTEST * 2**0.5, rows, device=noise.device)
+    offsets = (2 * noise).sub_(1).clamp_(-0.999, 0.999).erfinv_()
+    return offsets.mul_(temperatures[:, None].expand(-1, size).contiguous())
 
 
 class CompactRollouts(Rollouts):
@@ -267,9 +265,10 @@ class CompactRollouts(Rollouts):
         unusual = std.log().mean(dim=1) - model.profile.typical_log_std
         costs = unusual.clamp_(-LOG_STD_BOUND, LOG_STD_BOUND).mul_(caution.std)
         mean, std, costs = (it.index_select(0, parents) for it in (mean, std, costs))
-        offsets, penalties = normal_offsets(noise, caution)
+        offsets = normal_offsets(noise)
+        costs.add_(offsets.square().sum(dim=1), alpha=caution.action / 2)
         self.select(parents)
-        return mean.addcmul_(offsets, std), penalties + costs
+        return mean.addcmul_(offsets, std), costs
 
     def act(self, commands: Tensor) -> Tick:
         self.commands = commands

@@ -51,12 +51,13 @@ class WindowLayout:
         Both run from the newest back. `known` [n] counts the finished transitions that are real.
         With none, the state is taken to be steady and the first command to have held all along.
         """
-        back = np.minimum(np.arange(self.past), np.maximum(known - 1, 0)[:, None])[..., None]
+        back = np.minimum(np.arange(self.past), np.maximum(known - 1, 0)[:, None])
+        rows = np.arange(len(known))[:, None]
         changes = (states[:, :-1] - states[:, 1:]) * (known > 0)[:, None, None]
         parts = [
             states[:, :1],
-            np.take_along_axis(changes, back[:, : self.memory], axis=1),
-            np.take_along_axis(commands, back[:, : self.commands], axis=1),
+            changes[rows, back[:, : self.memory]],
+            commands[rows, back[:, : self.commands]],
         ]
         return np.hstack([part.reshape(len(known), -1) for part in parts], dtype=np.float32)
 

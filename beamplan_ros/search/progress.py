@@ -13,7 +13,10 @@ from beamplan_ros.search.settings import SearchSettings
 
 def distance_left(info: ModelInfo, settings: SearchSettings, situation: Situation) -> float | None:
     """Return the way to the path's end or else to the goal, in tolerances; None with neither."""
-    tolerance, scene = np.maximum(settings.tolerance_for(info), 1e-30), situation.scene
+    scene = situation.scene
+    if situation.goal is None and scene.to_path_end is None:
+        return None
+    tolerance = np.maximum(settings.tolerance_for(info), 1e-30)
     formula = settings.formula_for(info) if settings.objective == "cost" else None
     if formula and scene.to_path_end is not None:
         read = formula.signals_of(formula.first("project") or 0)

@@ -5,11 +5,11 @@ from dataclasses import fields
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from beamplan_ros.expressions import OPERATIONS
 from beamplan_ros.models.compact import LOG_STD_BOUND, CompactRollouts, normal_offsets
+from beamplan_ros.models.model import PROPOSAL_POOL
 from beamplan_ros.models.policy import ACTION_WIDTH
 from beamplan_ros.models.softmax_policy import SoftmaxDecoder
 from beamplan_ros.search import constants
@@ -30,24 +30,23 @@ _Program = record(
     (ctypes.c_int, "modes source_count dependent_count obstacle_dimensions path_dimensions"),
     (ctypes.c_int, "instruction_count cost margin_count projection path_size segments"),
     (ctypes.c_int, "path_remaining path_distance corner_count pose_size headings grid_size"),
+    (ctypes.c_int, "pool_size"),
     (Network, "features line residual jacobian policy outcome error heads"),
     (ctypes.c_void_p, "sources dependents"),
     (ctypes.c_void_p, "relative step_ticks instructions margins pose"),
     (ctypes.c_void_p, "pairing action_low action_high"),
-    (
-        ctypes.c_void_p,
-        "proposal_low proposal_high effort roughness edges centres tables token_inputs",
-    ),
-    (ctypes.c_void_p, "polygon"),
+    (ctypes.c_void_p, "proposal_low proposal_high pool effort roughness"),
+    (ctypes.c_void_p, "edges centres tables token_inputs polygon"),
     (ctypes.c_double, "discount td_lambda nearness_cost ticks_after_plan ending_cost"),
     (ctypes.c_double, "unlikely_ending infeasible per_violation largest_cost free_space"),
     (ctypes.c_double, "later_segment value_weight mode_share error_cost std_cost typical_log_std"),
-    (ctypes.c_double, "log_std_bound per_severity least_log deepest"),
+    (ctypes.c_double, "action_cost log_std_bound per_severity least_log deepest"),
     (ctypes.c_double, "headway_ticks polygon_radius polygon_reach"),
+    (ctypes.c_double, "pool_share zero_share switch_share log_finest"),
 )
 _Request = record(
     (ctypes.c_void_p, " ".join(field.name for field in fields(Request))),
-    (ctypes.c_void_p, "gains offsets penalties"),
+    (ctypes.c_void_p, "draws"),
     (ctypes.c_int, "obstacle_count moving_count"),
 )
 
@@ -74,16 +73,11 @@ class NativeBackend:
         self._flat[:] = request.numpy()
         with np.errstate(over="ignore"):  # A huge limit becomes infinite, as it was meant.
             self._rounded[:] = self._flat
-        draws = [noise] * 3
-        if program.wide:
-            gains, offsets = program.wide.draw(noise, torch.from_numpy(self._request.last_plan))
-            draws = [gains, offsets, noise.new_zeros(noise.shape[:2])]
-        elif program.settings.objective == "reward":
-            draws = [torch.ones_like(noise), *normal_offsets(noise, program.caution)]
-        draws = [it.float().contiguous() for it in draws]
+        is_reward = program.settings.objective == "reward"
+        draws = (normal_offsets(noise) if is_reward else noise).float().contiguous()
         lists = self._request.obstacles, self._request.moving
         counts = (np.count_nonzero(it[:, 0] != scene.NOWHERE) for it in lists)
-        given = _Request(*self._pointers, *(it.data_ptr() for it in draws), *counts)
+        given = _Request(*self._pointers, draws.data_ptr(), *counts)
         answer = np.empty((SHOWN_BEAMS, self._stride), np.float32)
         count = self._search(
             ctypes.byref(self._record),
@@ -160,6 +154,12 @@ def _describe(program: SearchProgram, rollouts: CompactRollouts, arrays: Arrays)
         action_high=arrays(limiter.high, actions),
         proposal_low=arrays(low, actions),
         proposal_high=arrays(high, actions),
+        pool=arrays(model.logged_actions, PROPOSAL_POOL, actions),
+        pool_size=PROPOSAL_POOL,
+        pool_share=constants.POOL_SHARE,
+        zero_share=constants.ZERO_SHARE,
+        switch_share=constants.SWITCH_SHARE,
+        log_finest=constants.LOG_FINEST,
         effort=arrays(getattr(objective, "effort", np.zeros(actions)), actions),
         roughness=arrays(getattr(objective, "roughness", np.zeros(actions)), actions),
         edges=arrays(model.tokenizer.edges, size, bins - 1),
@@ -168,6 +168,7 @@ def _describe(program: SearchProgram, rollouts: CompactRollouts, arrays: Arrays)
         discount=model.info.discount,
         value_weight=model.profile.value_weight,
         mode_share=model.mode_share,
+        action_cost=program.caution.action,
         error_cost=program.caution.error,
         std_cost=program.caution.std,
         log_std_bound=LOG_STD_BOUND,

@@ -4,7 +4,6 @@ import math
 from functools import cache, cached_property
 
 import numpy as np
-from scipy.ndimage import binary_dilation
 
 from beamplan_ros.search.costs.scene import distinct
 from beamplan_ros.search.navigation.scan import Scan
@@ -50,7 +49,7 @@ class Memory:
         memory = Memory(scan, corner, seen, hits)
         distances, bearings = _polar()
         # Also the cell behind a hit, or a wall that is seen from aside would have unseen fringes.
-        seen[_WINDOW] |= distances < (memory._reaches + 1.5 * CELL)[bearings]
+        seen[_WINDOW] |= distances < (memory._reaches + 1.5 * CELL).take(bearings)
         return memory
 
     def obstacles(self, position: np.ndarray, radius: float) -> np.ndarray:
@@ -77,12 +76,12 @@ class Memory:
         borders = np.zeros_like(seen)
         borders[1:-1, 1:-1] = seen[2:, 1:-1] | seen[:-2, 1:-1] | seen[1:-1, 2:] | seen[1:-1, :-2]
         within = min(self.scan.range_max, _MARKED * CELL) - 2 * CELL
-        cells = np.argwhere(borders & ~seen)
-        at = tuple(cells.T)
-        cells = cells[(distances[at] < within) & (self._reaches[bearings[at]] > 0)]
+        at = np.flatnonzero(borders > seen)
+        at = at[(distances.take(at) < within) & (self._reaches[bearings.take(at)] > 0)]
+        cells = np.column_stack(np.divmod(at, len(seen))) + _WINDOW[0].start
         # A point behind a wall would only slow the search down.
-        near_hits = binary_dilation(self._occupied()[_WINDOW], iterations=3)
-        points = (cells[~near_hits[tuple(cells.T)]] + self.corner + _WINDOW[0].start + 0.5) * CELL
+        is_near_hit = self._occupied().take((cells @ (SIZE, 1))[:, None] + _NEAR).any(axis=1)
+        points = (cells[~is_near_hit] + self.corner + 0.5) * CELL
         return points[distinct(points, 2 * CELL)]
 
     def cells(self) -> np.ndarray:
@@ -101,6 +100,8 @@ class Memory:
 
 
 _WINDOW = (slice(SIZE // 2 - _MARKED, SIZE // 2 + _MARKED + 1),) * 2
+# In the flattened grid, the offsets of the cells within three steps.
+_NEAR = np.array([SIZE * x + y for x in range(-3, 4) for y in range(abs(x) - 3, 4 - abs(x))])
 
 
 def _kept(shift: int) -> slice:

@@ -67,14 +67,14 @@ class Scan:
         rays = np.column_stack([np.cos(angles), np.sin(angles), slopes])
         return self.origin + rays * self.reaches[self.is_hit, None]
 
-    @property
+    @cached_property
     def blind_sectors(self) -> np.ndarray:
         """[S, 2]: the first direction and the width of each."""
         bearings, _, step = self._seeing
         if not len(bearings):
             return np.array([[0, math.tau]])
         widths = np.diff(bearings, append=bearings[0] + math.tau) - step
-        return np.c_[bearings + step / 2, widths][widths > _BLIND]
+        return np.column_stack([bearings + step / 2, widths])[widths > _BLIND]
 
     def reaches_beside(self, bearings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return how far the rays on either side of bearings [n] see [2, n], and their slopes [n].
@@ -96,7 +96,7 @@ class Scan:
         steps = np.abs((np.diff(self.angles) + math.pi) % math.tau - math.pi)
         step = max(float(np.sort(steps)[len(steps) // 2]) if len(steps) else 0.0, 1e-9)
         half = min(int(_BLIND / step / 2), count)
-        sums = np.pad(self.is_valid, (half + 1, half), "edge").cumsum()
+        sums = self.is_valid.take(np.arange(-half - 1, count + half), mode="clip").cumsum()
         is_dense = sums[2 * half + 1 :] - sums[:count] >= _LEAST_VALID * (2 * half + 1)
         beams = np.flatnonzero(self.is_valid & is_dense)
         beams = beams[(self.angles[beams] % math.tau).argsort(kind="stable")]

@@ -24,7 +24,6 @@ typedef struct {
 } Pass;
 
 typedef float Quad __attribute__((vector_size(16), may_alias));
-typedef int32_t Indices __attribute__((vector_size(4 * LANES)));
 
 /* One tile's tokens, and room for their activations. */
 typedef struct {
@@ -95,11 +94,6 @@ enum { QUADS = LANES / 4, AT_ONCE = 4 }; /* In a vector, and the positions that 
 
 static inline Vector sum_pairs(Vector a, Vector b) { return shuffled(a, b, EVEN_QUADS) + shuffled(a, b, ODD_QUADS); }
 
-static inline Vector greatest(Vector a, Vector b) {
-  for (int i = 0; i < LANES; i++) a[i] = at_least(a[i], b[i]);
-  return a;
-}
-
 static inline Vector repeated(const Quad *quad) {
   Vector whole;
   memcpy(&whole, quad, sizeof whole);
@@ -129,12 +123,12 @@ static void score(const Vector *query, const float *pool, const int64_t *path, i
 
 /* The softmax of `scores` weighs the values. */
 static void average(Quad *scores, const float *pool, const int64_t *path, int length, int vectors, Vector *mean) {
-  Vector *whole = (Vector *)scores, highest = whole[0], total = {0};
+  Vector *whole = (Vector *)scores, top = whole[0], total = {0};
   int count = (length + AT_ONCE - 1) / AT_ONCE * (AT_ONCE / QUADS);
-  for (int i = 1; i < count; i++) highest = greatest(highest, whole[i]);
+  for (int i = 1; i < count; i++) top = highest(top, whole[i]);
   for (int left = QUADS; left > 1; left /= 2)
-    highest = greatest(shuffled(highest, highest, EVEN_QUADS), shuffled(highest, highest, ODD_QUADS));
-  for (int i = 0; i < count; i++) whole[i] -= highest;
+    top = highest(shuffled(top, top, EVEN_QUADS), shuffled(top, top, ODD_QUADS));
+  for (int i = 0; i < count; i++) whole[i] -= top;
   for (int i = 0; i < count * LANES; i++) ((float *)whole)[i] = exponential(((float *)whole)[i]);
   for (int i = 0; i < count; i++) total += whole[i];
   for (int left = QUADS; left > 1; left /= 2) total = sum_pairs(total, total);
@@ -195,9 +189,9 @@ static void through_block(const Gpt *model, int layer, const Pass *pass, Tokens 
 static void append_likeliest(const Gpt *model, const Pass *pass, Tokens *t) {
   int position = t->lengths[0], best[TILE] = {0};
   apply(model->heads + position % model->transition_size, standardise(t->hidden, t->narrow, model->width), t->wide);
-  float *restrict highest = t->wide[0];
+  float *restrict top = t->wide[0];
   for (int token = 1; token < model->bins; token++)
-    EACH_ROW best[r] = t->wide[token][r] > highest[r] ? token : best[r], highest[r] = at_least(highest[r], t->wide[token][r]);
+    EACH_ROW best[r] = t->wide[token][r] > top[r] ? token : best[r], top[r] = at_least(top[r], t->wide[token][r]);
   for (int r = 0; r < t->count; r++) pass->entries[t->starts[r] + t->lengths[r]++] += best[r];
 }
 

@@ -1,41 +1,51 @@
 /* navigation/lattice.py's `fill`, by Dijkstra's algorithm from the ends backwards. */
 
 #include <math.h>
+#include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct { int heading, x, y, to; } Step;
-typedef struct { float value; int node; } Entry;
+typedef struct { int next, previous; } Link;
 
-/* A binary heap from index 1, and each node's place in it; 0 if it has none. */
+/* A bucket queue. A node that leaves its bucket a little too early is lowered again, and comes back. */
+enum { FINEST_BIT = 13, BUCKETS = 1 << 15 };
 typedef struct {
-  Entry *entries;
-  int *places, count;
-} Heap;
+  Link *links; /* A list's end at 0, the buckets, and then the nodes. One that is in none has no previous. */
+  int lowest, highest;
+} Queue;
 
-static inline void put(Heap *heap, int place, Entry entry) {
-  heap->entries[place] = entry, heap->places[entry.node] = place;
+/* Floats sort as their bits do, so each bucket from 1 on is a thousandth wider than the last. */
+static inline int bucket_of(float value) {
+  float from_one = value > 0 ? 1 + value : 1;
+  int32_t bits;
+  memcpy(&bits, &from_one, sizeof bits);
+  bits = 1 + ((bits - (127 << 23)) >> FINEST_BIT);
+  return bits < BUCKETS ? bits : BUCKETS - 1;
 }
 
-static inline void sift_up(Heap *heap, int place, Entry entry) {
-  for (; place > 1 && entry.value < heap->entries[place / 2].value; place /= 2) put(heap, place, heap->entries[place / 2]);
-  put(heap, place, entry);
+static inline void take_out(Link *links, int at) {
+  Link link = links[at];
+  links[link.previous].next = link.next, links[link.next].previous = link.previous, links[at] = (Link){0, 0};
 }
 
-static inline void lower(Heap *heap, Entry entry) {
-  sift_up(heap, heap->places[entry.node] ? heap->places[entry.node] : ++heap->count, entry);
+static inline void lower(Queue *queue, int node, float value) {
+  int at = BUCKETS + node, bucket = bucket_of(value);
+  Link *links = queue->links;
+  take_out(links, at);
+  links[at] = (Link){links[bucket].next, bucket};
+  links[links[at].next].previous = links[bucket].next = at;
+  queue->lowest = bucket < queue->lowest ? bucket : queue->lowest;
+  queue->highest = bucket > queue->highest ? bucket : queue->highest;
 }
 
-/* The gap sinks to a leaf with no branch that could be mispredicted, and the last entry fills it. */
-static inline Entry pop(Heap *heap) {
-  Entry *entries = heap->entries, least = entries[1], last = entries[heap->count--];
-  int place = 1;
-  for (int child = 2; child <= heap->count; place = child, child *= 2) {
-    child += entries[child + 1].value < entries[child].value && child < heap->count;
-    put(heap, place, entries[child]);
+/* Return -1 if there is none. */
+static inline int pop(Queue *queue) {
+  for (; queue->lowest <= queue->highest; queue->lowest++) {
+    int at = queue->links[queue->lowest].next;
+    if (at) return take_out(queue->links, at), at - BUCKETS;
   }
-  sift_up(heap, place, last);
-  heap->places[least.node] = 0;
-  return least;
+  return -1;
 }
 
 /* values, weights: [headings, size, size]. floor: [size, size]. steps: [edges], in the order of `to`.
@@ -43,27 +53,27 @@ static inline Entry pop(Heap *heap) {
 int fill_lattice(float *values, const float *floor, const float *weights, const Step *steps, const float *costs,
                  int edges, int headings, int size) {
   int plane = size * size, nodes = headings * plane;
-  Heap heap = {calloc(nodes + 2, sizeof(Entry)), calloc(nodes, sizeof(int)), 0};
-  int *first = calloc(headings + 1, sizeof(int)), has_memory = heap.entries && heap.places && first;
+  Queue queue = {calloc(BUCKETS + nodes, sizeof(Link)), BUCKETS, 0};
+  int *first = calloc(headings + 1, sizeof(int)), has_memory = queue.links && first;
   if (has_memory) {
     for (int e = 0; e < edges; e++)
       for (int later = steps[e].to + 1; later <= headings; later++) first[later]++;
     for (int node = 0; node < nodes; node++)
-      if (values[node] < INFINITY) lower(&heap, (Entry){values[node], node});
+      if (values[node] < INFINITY) lower(&queue, node, values[node]);
   }
-  while (heap.count) {
-    Entry end = pop(&heap);
-    int to = end.node / plane, end_x = end.node % plane / size, end_y = end.node % size;
+  for (int end; (end = pop(&queue)) >= 0;) {
+    int to = end / plane, end_x = end % plane / size, end_y = end % size;
+    float at_end = values[end];
     for (int e = first[to]; e < first[to + 1]; e++) {
       Step step = steps[e];
       int x = end_x - step.x, y = end_y - step.y, cell = x * size + y, node = step.heading * plane + cell;
-      if ((unsigned)x >= (unsigned)size || (unsigned)y >= (unsigned)size || values[node] <= end.value) continue;
-      float middle = weights[to * plane + cell + step.x / 2 * size + step.y / 2], last = weights[end.node];
-      float value = end.value + costs[e] * (middle > last ? middle : last);
+      if ((unsigned)x >= (unsigned)size || (unsigned)y >= (unsigned)size) continue;
+      float middle = weights[to * plane + cell + step.x / 2 * size + step.y / 2], last = weights[end];
+      float value = at_end + costs[e] * (middle > last ? middle : last);
       value = value > floor[cell] ? value : floor[cell];
-      if (value < values[node]) lower(&heap, (Entry){values[node] = value, node});
+      if (value < values[node]) lower(&queue, node, values[node] = value);
     }
   }
-  free(heap.entries), free(heap.places), free(first);
+  free(queue.links), free(first);
   return has_memory;
 }

@@ -4,6 +4,7 @@
 
 #include "clearance.h"
 #include "formula.h"
+#include "proposals.h"
 #include "ranking.h"
 
 #include "likelihood.h"

@@ -86,7 +86,7 @@ static void extend(Tile *t, Beam **parents, Beam **children, const float *penalt
         float change = action - parents[r]->values[t->row_size + m];
         stage[r] -= change * change * p->roughness[m] + ticks * fabsf(action) * p->effort[m];
         stage[r] -= fabsf(action) * t->request->rarity[(action > 0) * p->actions + m] * (ticks * to_come);
-        children[r]->values[t->row_size + m] = action, children[r]->values[t->row_size + p->actions + m] = 1;
+        children[r]->values[t->row_size + m] = action;
       }
       Column *outcome = p->has_ends ? run(t, p->outcome, t->x) : NULL;
       if (outcome) EACH_ROW {
@@ -137,8 +137,7 @@ static int best_rollouts(Tile *t, Start start, Chosen *shown) {
   Beam *root = beams[0] = beam_at(t, banks[1], 0);
   *root = (Beam){.weight = 1, .progress = start.progress};
   memcpy(root->values, start.window, t->row_size * sizeof(float));
-  for (int m = 0; m < actions; m++)
-    root->values[t->row_size + m] = q->last_action[m], root->values[t->row_size + actions + m] = 1;
+  memcpy(root->values + t->row_size, q->last_action, actions * sizeof(float));
   for (int step = 0; step < p->steps; step++) ticks_left += p->step_ticks[step];
 
   for (int step = 0, now = p->delay_steps; step < p->steps; now += p->step_ticks[step++]) {
@@ -146,19 +145,21 @@ static int best_rollouts(Tile *t, Start start, Chosen *shown) {
     if (p->objective == REWARD) ask_policy(t, beams, step ? width : 1, step == 0);
     for (int first = 0; first < rows; first += TILE) {
       Beam *parents[TILE], *children[TILE];
-      Column penalties;
+      Column penalties = {0};
       EACH_ROW {
         int row = smaller(first + r, rows - 1);
         size_t draw = (size_t)step * rows + row;
         Beam *parent = parents[r] = beams[parent_of(p, step, row)];
         const float *centre = parent->values + t->row_size, *std = centre + actions;
-        for (size_t m = 0, at = draw * actions; m < (size_t)actions; m++, at++) {
-          float action = q->gains[at] * centre[m] + q->offsets[at] * std[m];
-          t->wanted[m][r] = wanted[at] = clamp(action, p->proposal_low[m], p->proposal_high[m]);
-        }
+        const float *offsets = q->draws + draw * actions;
+        float *action = wanted + draw * actions;
+        if (p->objective != REWARD) propose_widely(t, step, row, centre, action);
+        else for (int m = 0; m < actions; m++)
+          action[m] = centre[m] + offsets[m] * std[m], penalties[r] += (float)p->action_cost / 2 * offsets[m] * offsets[m];
+        for (int m = 0; m < actions; m++) t->wanted[m][r] = action[m] = clamp(action[m], p->proposal_low[m], p->proposal_high[m]);
         load(t->x, r, parent->values, t->window_size);
         t->progress[r] = parent->progress, t->violations[r] = parent->violation, t->severities[r] = parent->severity;
-        children[r] = beam_at(t, banks[step % 2], first + r), penalties[r] = q->penalties[draw];
+        children[r] = beam_at(t, banks[step % 2], first + r);
       }
       t->now = now;
       extend(t, parents, children, penalties, p->step_ticks[step], ticks_left);

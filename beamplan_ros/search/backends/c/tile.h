@@ -3,6 +3,9 @@
    Rows lie along the vectors, so all that is done to one row is done to a whole tile by a plain
    loop. The including file defines LANES, and SUMS: the outputs whose sums fit in registers. */
 
+#if LANES > 4
+#include <immintrin.h>
+#endif
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +16,7 @@ enum { TILE = 2 * LANES, MOST_ALLOCATIONS = 32 };
 #define EACH_ROW for (int r = 0; r < TILE; r++)
 
 typedef float Vector __attribute__((vector_size(4 * LANES), may_alias));
+typedef int32_t Indices __attribute__((vector_size(4 * LANES)));
 typedef float Column[TILE]; /* One value of every row. */
 typedef double Precise[TILE];
 
@@ -47,6 +51,22 @@ static inline float at_most(float a, float b) { return b < a ? b : a; }
 static inline float clamp(float a, float low, float high) { return at_most(at_least(a, low), high); }
 static inline int smaller(int a, int b) { return a < b ? a : b; }
 
+/* The same for vectors, and whether any bit is set. Compilers find no single instruction for these. */
+#if LANES == 16
+#define highest(a, b) _mm512_max_ps(b, a)
+#define lowest(a, b) _mm512_min_ps(b, a)
+#define any(bits) (_mm512_test_epi32_mask((__m512i)(bits), (__m512i)(bits)) != 0)
+#elif LANES == 8
+#define highest(a, b) _mm256_max_ps(b, a)
+#define lowest(a, b) _mm256_min_ps(b, a)
+#define any(bits) !_mm256_testz_si256((__m256i)(bits), (__m256i)(bits))
+#else
+static inline Vector chosen(Indices mask, Vector a, Vector b) { return (Vector)((mask & (Indices)a) | (~mask & (Indices)b)); }
+static inline Vector highest(Vector a, Vector b) { return chosen(b > a, b, a); }
+static inline Vector lowest(Vector a, Vector b) { return chosen(b < a, b, a); }
+static inline int any(Indices bits) { return (bits[0] | bits[1] | bits[2] | bits[3]) != 0; }
+#endif
+
 /* expf to 2e-7, in a form that vectorises. */
 static inline float exponential(float x) {
   float twos = clamp(x, -80, 80) * 1.44269504f;
@@ -56,31 +76,42 @@ static inline float exponential(float x) {
   return power.value * (1 + f * (1 + f * (1 / 2.f + f * (1 / 6.f + f * (1 / 24.f + f * (1 / 120.f + f * (1 / 720.f)))))));
 }
 
-static void apply(const Layer *layer, Column *restrict in, Column *restrict out) {
+/* Only the `count` inputs that are listed in `used` count; with no list, all do. */
+static inline void multiply(const Layer *layer, Column *restrict in, const int *used, int count, Column *restrict out) {
   for (int j = 0; j < layer->outputs; j += SUMS) {
-    const float *weights = layer->weights + (size_t)(j - j % BLOCK) * layer->inputs + j % BLOCK;
+    const float *block = layer->weights + (size_t)(j - j % BLOCK) * layer->inputs + j % BLOCK;
     Vector sums[SUMS][2];
     for (int k = 0; k < SUMS; k++) sums[k][0] = sums[k][1] = layer->bias[j + k] - (Vector){0};
-    for (int i = 0; i < layer->inputs; i++, weights += BLOCK) {
+    for (int at = 0; at < count; at++) {
+      size_t i = used ? used[at] : at;
       Vector first = ((Vector *)in[i])[0], second = ((Vector *)in[i])[1];
       for (int k = 0; k < SUMS; k++) {
-        sums[k][0] += first * weights[k];
-        sums[k][1] += second * weights[k];
+        sums[k][0] += first * block[i * BLOCK + k];
+        sums[k][1] += second * block[i * BLOCK + k];
       }
     }
+#pragma GCC unroll 8
     for (int k = 0; k < SUMS; k++)
-      for (int half = 0; half < 2; half++) ((Vector *)out[j + k])[half] = sums[k][half];
-    for (int k = j; k < j + SUMS; k++) {
-      float low = layer->low[k], high = layer->high[k];
-      EACH_ROW out[k][r] = clamp(out[k][r], low, high);
-    }
+      for (int half = 0; half < 2; half++)
+        ((Vector *)out[j + k])[half] = lowest(highest(sums[k][half], layer->low[j + k] - (Vector){0}), layer->high[j + k] - (Vector){0});
   }
+}
+
+static void apply(const Layer *layer, Column *restrict in, Column *restrict out) {
+  multiply(layer, in, NULL, layer->inputs, out);
+}
+
+/* A tile's rows are alike, so a ReLU leaves many units at zero in all of them. Those are skipped. */
+static void apply_to_active(const Layer *layer, Column *restrict in, Column *restrict out) {
+  int active[layer->inputs], count = 0;
+  for (int i = 0; i < layer->inputs; i++) active[count] = i, count += any((Indices)((Vector *)in[i])[0] | (Indices)((Vector *)in[i])[1]);
+  multiply(layer, in, active, count, out);
 }
 
 /* The result lasts until the next network runs. */
 static Column *run(Tile *t, Network network, Column *in) {
   for (int i = 0; i < network.count; in = t->scratch[i++ % 2])
-    apply(network.layers + i, in, t->scratch[i % 2]);
+    (i ? apply_to_active : apply)(network.layers + i, in, t->scratch[i % 2]);
   return in;
 }
 
