@@ -11,7 +11,7 @@ from beamplan_ros.tokens import Tokenizer
 
 
 class Block(nn.Module):
-    """A transformer layer, in two halves so that a decoder can attend in its own way between."""
+    """A transformer layer, with the norms first."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
@@ -32,11 +32,7 @@ class Block(nn.Module):
             for part in (self.query(normed), *self.key_value(normed).chunk(2, dim=2))
         )
         attended = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
-        return self.after_attention(hidden, attended.transpose(1, 2).flatten(2))
-
-    def after_attention(self, hidden: Tensor, attended: Tensor) -> Tensor:
-        """hidden, attended: [..., width]."""
-        hidden = hidden + self.attention_out(attended)
+        hidden = hidden + self.attention_out(attended.transpose(1, 2).flatten(2))
         return hidden + self.mlp(hidden)
 
 
@@ -75,6 +71,13 @@ class Gpt(TokenModel, kind="gpt"):
         index = positions % self.layout.size * embeddings.shape[1] + tokens
         hidden = functional.embedding(index, embeddings.flatten(0, 1))
         return hidden.float().add_(functional.embedding(positions, self.positions))
+
+    def embed_all(self, length: int) -> Tensor:
+        """Return every token's embedding at the first positions [length, V + 1, width]."""
+        positions, tokens = (
+            torch.arange(it, device=self.device) for it in (length, self.info.bins + 1)
+        )
+        return self.embed(self.embeddings(), tokens, positions[:, None]).detach()
 
     def losses(self, batch: Batch) -> Tensor:
         size, length = self.layout.size, len(self.positions)

@@ -5,7 +5,6 @@ control: they draw actions, step the model, and prune once a planned step.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -149,8 +148,8 @@ class SearchProgram:
         rewards = ticks[0, :, -1].reshape(-1, stride).sum(axis=1)
         violation, score = live[0, -2:].tolist()
         violation *= violation >= NEGLIGIBLE
-        plan = Plan(states[0], commands[::stride], rewards, score, states, commands, violation)
-        return replace(plan, cost_to_go=self.requests.cost_map)
+        best = states[0], commands[::stride], rewards, score
+        return Plan(*best, states, commands, violation, cost_to_go=self.requests.cost_map)
 
     def _by_likelihood(self, problem: Problem, progress: Tensor, forced: Tensor) -> Beams:
         layout, evaluate = self.model.layout, problem.evaluate

@@ -148,7 +148,11 @@ class RequestBuilder:
             path=(section_size(settings.horizon) * ("project" in uses), on_path + 1),
         )
         starts = np.cumsum([0, *map(np.prod, vars(self._shapes).values())]).tolist()[:-1]
-        self._ends = [*starts, None]
+        places = map(slice, starts, [*starts[1:], None])
+        self._parts = [
+            (name in _FLOAT64, place, shape)
+            for place, (name, shape) in zip(places, vars(self._shapes).items(), strict=True)
+        ]
         self.fixed_size: int = starts[-1]  # All but the window.
 
     def forget(self) -> None:
@@ -156,13 +160,8 @@ class RequestBuilder:
 
     def unpack(self, rounded: Array, flat: Array) -> Request[Array]:
         """Return views into a flat request, and into its copy that is rounded to float32."""
-        parts = zip(self._ends, self._ends[1:], vars(self._shapes).items(), strict=False)
-        return Request(
-            *(
-                (flat if name in _FLOAT64 else rounded)[start:end].reshape(shape)
-                for start, end, (name, shape) in parts
-            )
-        )
+        both = rounded, flat
+        return Request(*[both[is_exact][at].reshape(shape) for is_exact, at, shape in self._parts])
 
     def origin_for(self, state: np.ndarray) -> np.ndarray:
         """Return the origin [N] from which float32 still resolves a tick's travel at `state`."""

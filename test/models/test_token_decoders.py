@@ -2,29 +2,28 @@
 
 from functools import cache
 
-import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from toys import random_tokens, token_model
 
-from beamplan_ros.models.gpt_fixed_decoder import FixedShapeDecoder
+from beamplan_ros.models.gpt_decoder import FixedShapeDecoder
 from beamplan_ros.models.laplace import BinLaplace
 from beamplan_ros.models.rollouts import Options
 from beamplan_ros.search.backends.decoders import gpt_decoder
 from beamplan_ros.search.backends.library import instruction_sets
-from beamplan_ros.search.backends.native_gpt import NativeGptDecoder, distinct_prefixes
+from beamplan_ros.search.backends.native_gpt import NativeGptDecoder
 
 MAX_ROWS, STATES = 20, 4
 VARIANTS = ["compact", "compact with memory", "gpt"]
-VARIANTS += [f"gpt {width} {name}" for name in instruction_sets() for width in (12, 16, 144)]
+VARIANTS += [f"gpt {width} {name}" for name in instruction_sets() for width in (12, 16, 48)]
 
 
 @cache
 def model_of(variant):
     sizes = {"memory": 3} if "memory" in variant else {}
-    sizes["width"] = int(variant.split()[1]) if variant.startswith("gpt 1") else 16
+    sizes["width"] = int(variant.split()[1]) if variant.startswith("gpt ") else 16
     return token_model(variant.split()[0], STATES, 2, bins=7, context_size=4, **sizes)
 
 
@@ -121,13 +120,18 @@ def test_a_gpt_with_other_heads_never_reaches_the_c_layers():
         NativeGptDecoder(model, MAX_ROWS, 2, "baseline")
 
 
-@given(st.lists(st.tuples(*[st.integers(0, 2)] * 4), min_size=1), st.integers(0, 1))
-def test_rows_share_a_slot_for_exactly_as_long_as_they_agree(rows, shared):
-    found = distinct_prefixes(np.array(rows), shared)
-    prefixes = [[row[: end + 1] for end in range(shared, 4)] for row in rows]
-    depth_first = sorted({it for row in prefixes for it in row})
-    assert found.numbers.tolist() == [[*map(depth_first.index, row)] for row in prefixes]
-    assert [prefixes[row][at] for row, at in zip(*found[1:], strict=True)] == depth_first
+@pytest.mark.skipif(not instruction_sets(), reason="there was no C compiler")
+@settings(max_examples=25)
+@given(st.lists(st.tuples(*[st.integers(0, 2)] * 3), min_size=1, max_size=MAX_ROWS))
+@torch.no_grad()
+def test_rows_share_the_work_for_exactly_as_long_as_they_agree(rows):
+    decoder = decoder_of("gpt 16 baseline", 2)
+    decoder.start(torch.tensor([5]))
+    decoder.select(torch.zeros(len(rows), dtype=torch.long))
+    for tokens in torch.tensor(rows).T:
+        decoder.append(tokens)
+    decoder.logits()
+    assert decoder._rows.slots_in_use == len({row[:end] for row in rows for end in range(4)})
 
 
 @pytest.mark.skipif(not instruction_sets(), reason="there was no C compiler")

@@ -2,7 +2,7 @@
 
 from beamplan_ros.models.decoder import Decoder
 from beamplan_ros.models.gpt import Gpt
-from beamplan_ros.models.gpt_fixed_decoder import FixedShapeDecoder
+from beamplan_ros.models.gpt_decoder import FixedShapeDecoder
 from beamplan_ros.models.model import Model
 from beamplan_ros.models.rollouts import Options, Rollouts
 from beamplan_ros.models.token_model import TokenRollouts

@@ -2,61 +2,42 @@
 
 import ctypes
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from beamplan_ros.models.decoder import Decoder
 from beamplan_ros.models.gpt import Block, Gpt
-from beamplan_ros.models.gpt_decoder import GptDecoder
 from beamplan_ros.search.backends.layers import Affine
-from beamplan_ros.search.backends.library import Arrays, Layer, entry_point, record
+from beamplan_ros.search.backends.library import Arrays, Layer, entry_point, record, shared_function
+from beamplan_ros.tokens import window_start
 
 HEADS = 4  # C takes no other number.
 _MOST_LANES = 16
-_WORTH_A_THREAD = 1e7  # Multiplications. Fewer are done before another thread has woken.
+_WORTH_A_THREAD = 5e7  # Multiplications. Fewer may be done before another thread has woken.
 
 _Block = record((Layer, "key_value query out up down"), (ctypes.c_void_p, "keys values"))
 _Gpt = record(
     (ctypes.c_int, "width padded layers transition_size bins"),
     (ctypes.POINTER(_Block), "blocks"),
     (ctypes.POINTER(Layer), "heads"),
-    (ctypes.c_void_p, "embeddings"),
+    (ctypes.c_void_p, "embeddings hidden"),
+)
+_Rows = record(
+    (ctypes.c_int, "count room length seen slots_in_use capacity new_count last_count"),
+    (ctypes.c_void_p, "cells new last"),
 )
 _Pass = record(
-    (ctypes.c_int, "length count first_layer stop_layer likeliest taken"),
-    (ctypes.c_void_p, "hidden entries slots rows positions"),
+    (ctypes.c_void_p, "tokens"), (ctypes.c_int, "count first_layer stop_layer likeliest taken")
 )
 
 
-class Prefixes(NamedTuple):
-    """The distinct prefixes of some rows of tokens, each named by where it ends."""
-
-    numbers: np.ndarray  # [rows, length]: of the prefix that ends at each place.
-    rows: np.ndarray  # [count]
-    positions: np.ndarray  # [count]
-
-
-def distinct_prefixes(tokens: np.ndarray, shared: int = 0) -> Prefixes:
-    """Number them depth first, so that neighbours have most in common. tokens: [rows, length].
-
-    The first `shared` columns tell rows apart, and get no numbers.
-    """
-    order = np.lexsort(tokens.T[::-1])
-    in_order, differs = tokens[order], np.ones(tokens.shape, bool)
-    differs[1:] = in_order[1:] != in_order[:-1]
-    is_new = np.logical_or.accumulate(differs, axis=1)[:, shared:]
-    numbers = np.empty(is_new.shape, np.int64)
-    numbers[order] = np.maximum.accumulate(is_new.cumsum().reshape(is_new.shape) * is_new) - 1
-    rows, positions = is_new.nonzero()
-    return Prefixes(numbers, order[rows], positions)
-
-
-class NativeGptDecoder(GptDecoder):
-    """Keys and values lie in a pool of slots, written once. A row is only a list of slots, so
-    selecting rows copies none.
+class NativeGptDecoder(Decoder):
+    """Keys and values lie in a pool of slots, written once. A row is only a list of tokens and of
+    their slots, so selecting rows copies none. A token is run only when a prediction needs it.
 
     It has as many threads as torch had when it was made. They take tiles of tokens as they become
     free, and sleep in between, so one that shares its core holds up no other.
@@ -66,113 +47,136 @@ class NativeGptDecoder(GptDecoder):
     def __init__(self, model: Gpt, max_rows: int, context_size: int, instruction_set: str) -> None:
         if model.head_count != HEADS:
             raise ValueError("The C layers take four heads.")
-        super().__init__(model, context_size)
         self.instruction_set = instruction_set
-        self._entry = entry_point("gpt", instruction_set)
-        self._arrays = Arrays()
+        self._model = model
+        self._size = model.layout.size
+        self._sizes = self._size, context_size
+        self._layers = len(model.blocks)
+        self._through_layers = entry_point("gpt", instruction_set)
+        self._through_head = entry_point("gpt_head", instruction_set)
+        self._give_slots = shared_function("give_slots")
         self._helpers = torch.get_num_threads() - 1
         self._threads = ThreadPoolExecutor(max(self._helpers, 1))
-        self._capacity = max_rows * context_size * self._size
-        self._padded = -(-model.width // _MOST_LANES) * _MOST_LANES
-        embedded, starts = self._embed_all()
-        self._starts = starts.numpy()
-        self._record = self._describe(embedded.flatten(0, 1))
+        self._arrays = arrays = Arrays()
+        room = context_size * self._size
+        capacity = max_rows * room
+        new, last = (arrays.zeros(capacity, 2, dtype=np.int32).ctypes.data for _ in range(2))
+        self._rows: Any = _Rows(room=room, capacity=capacity, new=new, last=last)
+        described = _describe(model, model.embed_all(room), capacity, arrays)
+        self._given = ctypes.byref(described), ctypes.byref(self._rows)
+
+    def start(self, context: Tensor) -> None:
+        self._keep(np.zeros((1, 2, self._rows.room), np.int32))
+        self._begin_with(context.numpy()[None], window_start(len(context), *self._sizes))
+        self._catch_up()  # Now, while there is only one row.
+
+    def logits(self) -> Tensor:
+        return self._head(self._rows.length % self._size, self._model.info.bins)
+
+    def log_probs(self) -> Tensor:
+        return self._head(self._rows.length % self._size, self._model.info.bins, as_log_probs=True)
+
+    def end_probability(self) -> Tensor:
+        return self._head(self._size, 1)[:, 0].sigmoid()
 
     def append(self, tokens: Tensor) -> None:
-        if self._window.shape[1] % self._size == self._model.layout.value_slot:
-            # The network ignores it anyway. Blank, it lets the rows that differ in it share work.
-            tokens = torch.full_like(tokens, self._model.tokenizer.blank)
-        super().append(tokens)
+        rows = self._rows
+        # Positions are learned, so when the window slides all keys and values are stale.
+        if start := window_start(rows.length + 1, *self._sizes):
+            self._begin_with(self._cells[:, 0], start)
+        # The network ignores a reward-to-go. Blank, it lets the rows that differ in it share work.
+        is_value = rows.length % self._size == self._model.layout.value_slot
+        self._cells[:, 0, rows.length] = self._model.tokenizer.blank if is_value else tokens.numpy()
+        rows.length += 1
 
     def append_likeliest_state(self, state_dim: int) -> Tensor:
         """The first token may slide the window. After the second, each tile goes on by itself."""
         super().append_likeliest_state(min(state_dim, 2))
-        if state_dim > 2:
-            self._window = functional.pad(self._window, (0, state_dim - 2))
-            self._hidden = self._catch_up(likeliest=state_dim - 2)
-        return self._window[:, -state_dim:]
+        rows, more = self._rows, max(state_dim - 2, 0)
+        if more:
+            self._cells[:, 0, rows.length :] = 0
+            rows.length += more
+            self._catch_up(likeliest=more)
+            # Of equal rows, C has filled in the first.
+            _, firsts, groups = np.unique(self._cells[:, 1, rows.length - 1], True, True)
+            self._keep(self._cells[firsts[groups]])
+        return torch.tensor(self._cells[:, 0, rows.length - state_dim : rows.length]).long()
 
     def select(self, rows: Tensor) -> None:
-        super().select(rows)
-        self._slots = self._slots[rows.numpy()] if self._slots.size else self._slots
+        self._keep(self._cells.take(rows.numpy(), axis=0))
 
-    def _forget(self, slid: int) -> None:
-        self._slots: np.ndarray = np.zeros((0, 0), np.int64)  # [rows, positions seen]
-        self._slots_in_use = 0
+    def _keep(self, cells: np.ndarray) -> None:
+        self._cells = cells  # [rows, 2, room]: the tokens, and their slots.
+        self._rows.cells = cells.ctypes.data
+        self._rows.count = len(cells)
 
-    def _catch_up(self, likeliest: int = 0) -> Tensor:
-        """The last `likeliest` tokens of the window are zeros, and are chosen on the way."""
-        window, seen, layers = self._window.numpy(), self._slots.shape[1], len(self._blocks)
-        known = self._slots if seen else window[:, :0]
-        new = distinct_prefixes(np.hstack([known[:, -1:], window[:, seen:]]), shared=min(seen, 1))
-        self._slots = np.hstack([known, self._slots_in_use + new.numbers])
-        self._slots_in_use += len(new.rows)
-        if self._slots_in_use > self._capacity:
-            raise ValueError("The decoder has more rows than it was made for.")
-        starts = self._starts[: window.shape[1]]
-        entries, positions = window + starts, new.positions + seen
-        hidden = np.empty((len(positions), self._padded), np.float32)
+    def _begin_with(self, tokens: np.ndarray, start: int) -> None:
+        """Forget all slots, and keep the tokens [rows, length] from `start` on."""
+        rows = self._rows
+        rows.length = tokens.shape[1] - start
+        rows.seen = rows.slots_in_use = 0
+        self._cells[:, 0, : rows.length] = tokens[:, start:]
 
-        newest = window.shape[1] - 1 - likeliest
-        first_layer = 0 if newest == seen else layers - 1
+    def _head(self, head: int, size: int, as_log_probs: bool = False) -> Tensor:
+        self._catch_up()
+        outputs = torch.empty(len(self._cells), size)
+        given = head, size, as_log_probs, ctypes.c_void_p(outputs.data_ptr())
+        _check(self._through_head(*self._given, *given))
+        return outputs
+
+    def _catch_up(self, likeliest: int = 0) -> None:
+        """Run the new tokens. The last `likeliest` are zeros, and are chosen on the way."""
+        rows = self._rows
+        if not (waiting := rows.length - likeliest - rows.seen):
+            return
+        _check(self._give_slots(self._given[1], rows.seen + waiting - 1))
         # Tokens that read one another wait for one another at each layer. Of the last layer, they
         # read only the keys and values.
+        first_layer = 0 if waiting == 1 else self._layers - 1
         for layer in range(first_layer):
-            self._run(range(layer, layer + 1), hidden, entries, new.rows, positions)
-        last = np.flatnonzero(positions == newest)
-        hidden, tokens = hidden[last], (new.rows[last], positions[last])
-        self._run(range(first_layer, layers), hidden, entries, *tokens, likeliest=likeliest)
+            self._run(_Pass(rows.new, rows.new_count, layer, layer + 1))
+        self._run(_Pass(rows.last, rows.last_count, first_layer, self._layers, likeliest))
 
-        of_row = last.searchsorted(new.numbers[:, newest - seen])
-        if likeliest:
-            window[:] = entries[tokens[0][of_row]] - starts
-        return self._model.norm(torch.from_numpy(hidden[of_row, : self._model.width]))
-
-    def _run(
-        self,
-        layers: range,
-        hidden: np.ndarray,
-        entries: np.ndarray,
-        *tokens: np.ndarray,
-        likeliest: int = 0,
-    ) -> None:
-        """`tokens` are rows and positions [count], whose `hidden` states change in place."""
-        arrays = hidden, entries, self._slots, *tokens
-        sizes = entries.shape[1], len(hidden), layers.start, layers.stop, likeliest, 0
-        work = _Pass(*sizes, *(it.ctypes.data for it in arrays))
-        given = ctypes.byref(self._record), ctypes.byref(work)
-        multiplications = hidden.size * 12 * self._padded * len(layers) * (1 + likeliest)
-        wanted = min(self._helpers, int(multiplications / _WORTH_A_THREAD))
-        helpers = [self._threads.submit(self._entry, *given) for _ in range(wanted)]
+    def _run(self, work: Any) -> None:
+        given = *self._given, ctypes.byref(work)
+        blocks = work.count * (work.stop_layer - work.first_layer) * (1 + work.likeliest)
+        wanted = min(self._helpers, int(blocks * 12 * self._model.width**2 / _WORTH_A_THREAD))
+        helpers = [self._threads.submit(self._through_layers, *given) for _ in range(wanted)]
         try:
-            has_memory = self._entry(*given)
+            _check(self._through_layers(*given))
         finally:  # They must not outlive the arrays.
             for helper in helpers:
                 if not helper.cancel():
                     helper.result()
-        if not has_memory:
-            raise MemoryError("The search ran out of memory.")
 
-    def _describe(self, embedded: Tensor) -> Any:
-        """embedded: [entries, width], every token at every position."""
-        model, arrays, padded = self._model, self._arrays, self._padded
-        blocks = []
-        for block in self._blocks:
-            layers = _layers(block, padded)
-            if blocks:
-                pool = [arrays.zeros(self._capacity, padded).ctypes.data for _ in "kv"]
-            else:  # These depend on the entry alone.
-                normed = functional.layer_norm(embedded, [model.width])
-                table = layers[0].bias.addmm(normed, layers[0].weight)
-                pool = [arrays(it, len(embedded), padded) for it in table.chunk(2, dim=1)]
-            blocks.append(_Block(*(arrays.layer(len(it.weight), it) for it in layers), *pool))
-        heads = [arrays.layer(model.width, _affine(*it, model.norm)) for it in self._heads]
-        return _Gpt(
-            *(model.width, padded, len(blocks), self._size, model.info.bins),
-            (_Block * len(blocks))(*blocks),
-            (Layer * len(heads))(*heads),
-            arrays(functional.pad(embedded, (0, padded - model.width)), len(embedded), padded),
-        )
+
+def _check(has_memory: int) -> None:
+    if not has_memory:
+        raise MemoryError("The search ran out of memory. Choose a narrower beam.")
+
+
+def _describe(model: Gpt, embedded: Tensor, capacity: int, arrays: Arrays) -> Any:
+    """embedded: [positions, V + 1, width]."""
+    width, embedded, blocks = model.width, embedded.flatten(0, 1), list[Any]()
+    padded = -(-width // _MOST_LANES) * _MOST_LANES
+    for block in model.blocks:
+        assert isinstance(block, Block)
+        layers = _layers(block, padded)
+        if blocks:
+            pool = [arrays.zeros(capacity, padded).ctypes.data for _ in range(2)]
+        else:  # These depend on a token and its position alone.
+            table = layers[0].bias.addmm(functional.layer_norm(embedded, [width]), layers[0].weight)
+            pool = [arrays(it, len(embedded), padded) for it in table.chunk(2, dim=1)]
+        blocks.append(_Block(*(arrays.layer(len(it.weight), it) for it in layers), *pool))
+    linears = [*model.heads.frozen(), (model.end_head.weight, model.end_head.bias)]
+    heads = [arrays.layer(width, _affine(*it, model.norm)) for it in linears]
+    return _Gpt(
+        *(width, padded, len(blocks), model.layout.size, model.info.bins),
+        (_Block * len(blocks))(*blocks),
+        (Layer * len(heads))(*heads),
+        arrays(functional.pad(embedded, (0, padded - width)), len(embedded), padded),
+        arrays.zeros(capacity, padded).ctypes.data,
+    )
 
 
 def _layers(block: Block, padded: int) -> list[Affine]:

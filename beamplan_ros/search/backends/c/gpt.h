@@ -1,37 +1,37 @@
 /* models/gpt.py: new tokens through its layers. ../native_gpt.py declares the same records. */
 
+#include "prefixes.h"
+
 typedef struct {
   Layer key_value, query, out, up, down;
-  float *keys, *values; /* [slots, padded]. The first block's slots are the entries. */
+  float *keys, *values; /* [slots, padded]. The first block has them for each position and token instead. */
 } Block;
 
-/* An entry stands for one token at one position. */
 typedef struct {
   int width, padded, layers, transition_size, bins;
   const Block *blocks;
-  const Layer *heads;      /* For each token of a transition. */
-  const float *embeddings; /* [entries, padded] */
+  const Layer *heads;      /* For each token of a transition, and then for its ending. */
+  const float *embeddings; /* [positions, bins + 1, padded] */
+  float *hidden;           /* [slots, padded] */
 } Gpt;
 
 /* Some tokens, and the layers that they pass. Each thread takes the next tile that is left. */
 typedef struct {
-  int length, count, first_layer, stop_layer;
-  int likeliest;            /* So many times, the likeliest token follows each, and takes its place. */
+  const Token *tokens;
+  int count, first_layer, stop_layer;
+  int likeliest; /* So many times, the likeliest token follows each, and takes its place. */
   int taken;
-  float *hidden;            /* [count, padded] */
-  int64_t *entries, *slots; /* [rows, length] */
-  const int64_t *rows, *positions; /* [count] */
 } Pass;
 
 typedef float Quad __attribute__((vector_size(16), may_alias));
 
 /* One tile's tokens, and room for their activations. */
 typedef struct {
-  int count, lengths[TILE];
-  size_t starts[TILE]; /* Of each one's row, in `entries` and `slots`. */
+  int count, lengths[TILE], *tokens[TILE], *slots[TILE]; /* Of each one's row, up to it. */
   Column *hidden, *narrow, *wide;
-  float *rows;   /* [TILE, 2 * padded] */
+  float *rows;   /* As `wide`, transposed. */
   Quad *weights; /* [TILE, length] of the attention, one for each head. */
+  Tile memory;
 } Tokens;
 
 static Column *standardise(Column *restrict in, Column *restrict out, int width) {
@@ -103,15 +103,25 @@ static inline Vector repeated(const Quad *quad) {
 /* With room for `repeated` to read a whole vector from the last position. */
 static int room_for(int length) { return (length / AT_ONCE + 2) * AT_ONCE; }
 
-static inline void find(const Vector **found, const float *pool, const int64_t *path, int first, int length, int vectors) {
-  for (int k = 0; k < AT_ONCE; k++) found[k] = (const Vector *)pool + path[smaller(first + k, length - 1)] * vectors;
+/* Where a token reads: position k is at `places[k] + k * stride`. */
+typedef struct {
+  const int *places;
+  int stride, length, vectors;
+} Path;
+
+static inline void find(const Vector **found, const float *pool, Path path, int first) {
+  for (int k = 0; k < AT_ONCE; k++) {
+    size_t at = smaller(first + k, path.length - 1);
+    found[k] = (const Vector *)pool + (path.places[at] + at * path.stride) * path.vectors;
+  }
 }
 
-static void score(const Vector *query, const float *pool, const int64_t *path, int length, int vectors, Quad *scores) {
+static void score(const Vector *query, const float *pool, Path path, Quad *scores) {
+  int length = path.length, vectors = path.vectors;
   for (int first = 0; first < length; first += AT_ONCE) {
     const Vector *keys[AT_ONCE];
     Vector sums[AT_ONCE] = {{0}};
-    find(keys, pool, path, first, length, vectors);
+    find(keys, pool, path, first);
     for (int j = 0; j < vectors; j++)
       for (int k = 0; k < AT_ONCE; k++) sums[k] += query[j] * keys[k][j];
     for (int left = AT_ONCE; left > AT_ONCE / QUADS; left /= 2)
@@ -122,7 +132,8 @@ static void score(const Vector *query, const float *pool, const int64_t *path, i
 }
 
 /* The softmax of `scores` weighs the values. */
-static void average(Quad *scores, const float *pool, const int64_t *path, int length, int vectors, Vector *mean) {
+static void average(Quad *scores, const float *pool, Path path, Vector *mean) {
+  int length = path.length, vectors = path.vectors;
   Vector *whole = (Vector *)scores, top = whole[0], total = {0};
   int count = (length + AT_ONCE - 1) / AT_ONCE * (AT_ONCE / QUADS);
   for (int i = 1; i < count; i++) top = highest(top, whole[i]);
@@ -138,7 +149,7 @@ static void average(Quad *scores, const float *pool, const int64_t *path, int le
   for (int first = 0; first < length; first += AT_ONCE) {
     const Vector *values[AT_ONCE];
     Vector weights[AT_ONCE];
-    find(values, pool, path, first, length, vectors);
+    find(values, pool, path, first);
     for (int k = 0; k < AT_ONCE; k++) weights[k] = repeated(scores + first + k) * total;
     for (int j = 0; j < vectors; j++) {
       Vector sum = weights[0] * values[0][j];
@@ -150,25 +161,26 @@ static void average(Quad *scores, const float *pool, const int64_t *path, int le
 
 /* From the queries in `rows` to what they attend to. Neighbours share most of their slots, so all
    read their keys before any reads a value. */
-static void attend(const Gpt *model, int layer, const Pass *pass, Tokens *t) {
+static void attend(const Gpt *model, int layer, int room, Tokens *t) {
   const Block *block = model->blocks + layer;
-  const int64_t *paths = layer ? pass->slots : pass->entries;
-  int vectors = model->padded / LANES, room = room_for(pass->length);
+  int vectors = model->padded / LANES;
   Vector *rows = (Vector *)t->rows;
-  for (int r = 0; r < t->count; r++)
-    score(rows + r * vectors, block->keys, paths + t->starts[r], t->lengths[r], vectors, t->weights + r * room);
-  for (int r = 0; r < t->count; r++)
-    average(t->weights + r * room, block->values, paths + t->starts[r], t->lengths[r], vectors, rows + r * vectors);
+  Path paths[TILE];
+  for (int r = 0; r < t->count; r++) {
+    paths[r] = (Path){layer ? t->slots[r] : t->tokens[r], layer ? 0 : model->bins + 1, t->lengths[r], vectors};
+    score(rows + r * vectors, block->keys, paths[r], t->weights + r * room);
+  }
+  for (int r = 0; r < t->count; r++) average(t->weights + r * room, block->values, paths[r], rows + r * vectors);
 }
 
 /* Take the tokens through a block whose keys are all stored, and store their keys for the next. */
-static void through_block(const Gpt *model, int layer, const Pass *pass, Tokens *t) {
+static void through_block(const Gpt *model, int layer, int room, Tokens *t) {
   const Block *block = model->blocks + layer, *next = block + 1;
   int width = model->width, padded = model->padded;
   Column *restrict hidden = t->hidden, *restrict narrow = t->narrow, *restrict wide = t->wide;
   apply(&block->query, standardise(hidden, narrow, width), wide);
   transpose(*wide, t->rows, padded, TILE);
-  attend(model, layer, pass, t);
+  attend(model, layer, room, t);
   transpose(t->rows, *narrow, TILE, padded);
   apply(&block->out, narrow, wide);
   for (int i = 0; i < width; i++) EACH_ROW hidden[i][r] += wide[i][r];
@@ -180,50 +192,85 @@ static void through_block(const Gpt *model, int layer, const Pass *pass, Tokens 
   apply(&next->key_value, standardise(hidden, narrow, width), wide);
   transpose(*wide, t->rows, 2 * padded, TILE);
   for (int r = 0; r < t->count; r++) {
-    size_t place = pass->slots[t->starts[r] + t->lengths[r] - 1] * padded;
+    size_t place = (size_t)t->slots[r][t->lengths[r] - 1] * padded;
     memcpy(next->keys + place, t->rows + 2 * r * padded, padded * sizeof(float));
     memcpy(next->values + place, t->rows + (2 * r + 1) * padded, padded * sizeof(float));
   }
 }
 
-static void append_likeliest(const Gpt *model, const Pass *pass, Tokens *t) {
-  int position = t->lengths[0], best[TILE] = {0};
-  apply(model->heads + position % model->transition_size, standardise(t->hidden, t->narrow, model->width), t->wide);
+static void append_likeliest(const Gpt *model, Tokens *t) {
+  int best[TILE] = {0};
+  apply(model->heads + t->lengths[0] % model->transition_size, standardise(t->hidden, t->narrow, model->width), t->wide);
   float *restrict top = t->wide[0];
   for (int token = 1; token < model->bins; token++)
     EACH_ROW best[r] = t->wide[token][r] > top[r] ? token : best[r], top[r] = at_least(top[r], t->wide[token][r]);
-  for (int r = 0; r < t->count; r++) pass->entries[t->starts[r] + t->lengths[r]++] += best[r];
+  for (int r = 0; r < t->count; r++) t->tokens[r][t->lengths[r]++] = best[r];
 }
 
-/* Return 0 if memory ran out. */
-int ENTRY(gpt)(const Gpt *model, Pass *pass) {
-  int padded = model->padded, first;
-  Tile memory = {0};
-  Tokens tokens = {
-      .hidden = allocate(&memory, padded, sizeof(Column)),
-      .narrow = allocate(&memory, padded, sizeof(Column)),
-      .wide = allocate(&memory, 4 * padded + model->bins, sizeof(Column)),
-      .rows = allocate(&memory, TILE * 2 * padded, sizeof(float)),
-      .weights = allocate(&memory, TILE * room_for(pass->length), sizeof(Quad)),
-  }, *t = &tokens;
-  while (!memory.out_of_memory && (first = __atomic_fetch_add(&pass->taken, TILE, __ATOMIC_RELAXED)) < pass->count) {
-    float *own = pass->hidden + (size_t)first * padded;
-    t->count = smaller(TILE, pass->count - first);
-    for (int r = 0; r < t->count; r++)
-      t->starts[r] = pass->rows[first + r] * pass->length, t->lengths[r] = pass->positions[first + r] + 1;
-    for (int appended = 0; appended <= pass->likeliest; appended++) {
-      if (appended) append_likeliest(model, pass, t);
-      EACH_ROW {
-        int at = smaller(r, t->count - 1);
-        const float *embedding = model->embeddings + pass->entries[t->starts[at] + t->lengths[at] - 1] * padded;
-        memcpy(t->rows + r * padded, pass->first_layer ? own + at * padded : embedding, padded * sizeof(float));
-      }
-      transpose(t->rows, *t->hidden, TILE, padded);
-      for (int layer = pass->first_layer; layer < pass->stop_layer; layer++) through_block(model, layer, pass, t);
-    }
-    transpose(*t->hidden, t->rows, padded, TILE);
-    memcpy(own, t->rows, t->count * padded * sizeof(float));
+static int make_room(const Gpt *model, const Rows *rows, Tokens *t) {
+  int widest = 4 * model->padded + model->bins;
+  t->hidden = allocate(&t->memory, model->padded, sizeof(Column)), t->narrow = allocate(&t->memory, model->padded, sizeof(Column));
+  t->wide = allocate(&t->memory, widest, sizeof(Column)), t->rows = allocate(&t->memory, widest, sizeof(Column));
+  t->weights = allocate(&t->memory, TILE * room_for(rows->length), sizeof(Quad));
+  return !t->memory.out_of_memory;
+}
+
+static void take(const Rows *rows, Token token, Tokens *t, int r) {
+  t->tokens[r] = tokens_of(rows, token.row), t->slots[r] = slots_of(rows, token.row), t->lengths[r] = token.position + 1;
+}
+
+static float *hidden_of(const Gpt *model, const Tokens *t, int r) {
+  return model->hidden + (size_t)t->slots[r][t->lengths[r] - 1] * model->padded;
+}
+
+/* Take up the tokens' hidden states, or their embeddings. */
+static void load_hidden(const Gpt *model, Tokens *t, int are_new) {
+  EACH_ROW {
+    int at = smaller(r, t->count - 1), position = t->lengths[at] - 1;
+    size_t entry = position * (model->bins + 1) + t->tokens[at][position];
+    const float *from = are_new ? model->embeddings + entry * model->padded : hidden_of(model, t, at);
+    memcpy(t->rows + r * model->padded, from, model->padded * sizeof(float));
   }
-  while (memory.allocated) free(memory.allocations[--memory.allocated]);
-  return !memory.out_of_memory;
+  transpose(t->rows, *t->hidden, TILE, model->padded);
+}
+
+/* This and the next return 0 if memory ran out. */
+int ENTRY(gpt)(const Gpt *model, const Rows *rows, Pass *pass) {
+  Tokens tokens = {0}, *t = &tokens;
+  int first, has_room = make_room(model, rows, t);
+  while (has_room && (first = __atomic_fetch_add(&pass->taken, TILE, __ATOMIC_RELAXED)) < pass->count) {
+    t->count = smaller(TILE, pass->count - first);
+    for (int r = 0; r < t->count; r++) take(rows, pass->tokens[first + r], t, r);
+    for (int appended = 0; appended <= pass->likeliest; appended++) {
+      if (appended) append_likeliest(model, t);
+      load_hidden(model, t, pass->first_layer == 0);
+      for (int layer = pass->first_layer; layer < pass->stop_layer; layer++) through_block(model, layer, room_for(rows->length), t);
+    }
+    transpose(*t->hidden, t->rows, model->padded, TILE);
+    for (int r = 0; r < t->count; r++) memcpy(hidden_of(model, t, r), t->rows + r * model->padded, model->padded * sizeof(float));
+  }
+  return release(&t->memory);
+}
+
+/* Write the outputs [rows, size] of one head after each row's last token; if `as_log_probs`, normalised. */
+int ENTRY(gpt_head)(const Gpt *model, const Rows *rows, int head, int size, int as_log_probs, float *outputs) {
+  Tokens tokens = {0}, *t = &tokens;
+  int has_room = make_room(model, rows, t), padded = (size + LANES - 1) / LANES * LANES;
+  for (int first = 0; has_room && first < rows->count; first += TILE) {
+    t->count = smaller(TILE, rows->count - first);
+    for (int r = 0; r < t->count; r++) take(rows, (Token){first + r, rows->length - 1}, t, r);
+    load_hidden(model, t, 0);
+    apply(model->heads + head, standardise(t->hidden, t->narrow, model->width), t->wide);
+    if (as_log_probs) {
+      Column top, sum = {0}, *restrict logits = t->wide;
+      EACH_ROW top[r] = logits[0][r];
+      for (int i = 1; i < size; i++) EACH_ROW top[r] = at_least(top[r], logits[i][r]);
+      for (int i = 0; i < size; i++) EACH_ROW logits[i][r] -= top[r], sum[r] += exponential(logits[i][r]);
+      EACH_ROW sum[r] = logf(sum[r]);
+      for (int i = 0; i < size; i++) EACH_ROW logits[i][r] -= sum[r];
+    }
+    transpose(*t->wide, t->rows, padded, TILE);
+    for (int r = 0; r < t->count; r++) memcpy(outputs + (size_t)(first + r) * size, t->rows + r * padded, size * sizeof(float));
+  }
+  return release(&t->memory);
 }

@@ -106,6 +106,6 @@ int ENTRY(search)(const Program *p, const Request *request, float *answer, size_
     for (int first = 0; first < count; first += TILE)
       replay(t, shown + first, smaller(TILE, count - first), answer + first * stride, stride);
   }
-  while (t->allocated) free(t->allocations[--t->allocated]);
+  release(t);
   return count;
 }

@@ -39,6 +39,12 @@ static inline void enter(Ranking ranking, int64_t row, int64_t key) {
   ranking.entries[1] = (Entry){key, row};
 }
 
+/* Rank all the leaves at once. */
+static void play(Ranking ranking) {
+  for (size_t at = ranking.leaves - 1; at; at--)
+    ranking.entries[at] = ranking.entries[2 * at + (ranking.entries[2 * at + 1].key > ranking.entries[2 * at].key)];
+}
+
 static inline Entry winner(Ranking ranking) { return ranking.entries[1]; }
 
 /* A plan as a search leaves it, to be stepped through once more for its states and rewards. */

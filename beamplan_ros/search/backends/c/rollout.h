@@ -170,8 +170,9 @@ static int best_rollouts(Tile *t, Start start, Chosen *shown) {
       Beam *beam = beam_at(t, banks[step % 2], row);
       double demotion = beam->violation > 0 ? p->infeasible + p->per_violation * log1p(beam->violation) : 0;
       if (beam->severity > 0) demotion += p->per_severity * (log(beam->severity) - p->least_log);
-      enter(ranking, row, key_of(beam->score - demotion));
+      ranking.entries[ranking.leaves + row] = (Entry){key_of(beam->score - demotion), row};
     }
+    play(ranking);
     for (int place = 0; place < width; place++) {
       int row = place;
       if (place >= p->protected || !ticks_left) row = winner(ranking).row, enter(ranking, row, ABSENT);

@@ -45,6 +45,12 @@ static void *allocate(Tile *t, size_t count, size_t size) {
   return t->allocations[t->allocated++] = memory;
 }
 
+/* Free all that was allocated, and return whether there was enough. */
+static int release(Tile *t) {
+  while (t->allocated) free(t->allocations[--t->allocated]);
+  return !t->out_of_memory;
+}
+
 /* Unlike fminf and fmaxf, these are one instruction each. A NaN in `a` stays. */
 static inline float at_least(float a, float b) { return b > a ? b : a; }
 static inline float at_most(float a, float b) { return b < a ? b : a; }
