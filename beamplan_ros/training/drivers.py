@@ -21,7 +21,7 @@ _ALIKE = 4 * _CODE_NOISE  # The distance within which codes are one driver's.
 _STRETCH, _ONE_HELD_OUT_OF = 25, 5  # Ticks, and stretches.
 _TESTED_STEPS = 10_000
 _ERROR_RATIOS = 1.15, 1.3  # Under another's code: what chance gives, and what a driver does.
-_OTHERS = 0.05  # Their weight. They still teach the states to which only they went.
+_OTHERS = 0.01  # Their weight. They still teach the states to which only they went.
 
 
 class _Drivers(nn.Module):
@@ -53,20 +53,19 @@ class _Drivers(nn.Module):
 
 
 @torch.no_grad()
-def best_drivers_steps(
+def merits_for_one_driver(
     steps: Steps, actions: np.ndarray, merits: np.ndarray, updates: int
 ) -> np.ndarray:
-    """Return weights [S]: 1 for the driver whose steps have most of the `merits` [S] in all.
+    """Return `merits` [S] that favour the driver whose steps have most of them in all.
 
     That is seldom the driver of the best episode, who may have too few steps to learn from.
-    actions: [S, M]. With one driver, or a random one, every weight is about 1.
+    actions: [S, M]. With one driver, or a random one, they stay as they are.
     """
     rows = np.flatnonzero(steps.imitated)
     firsts, episodes = np.unique(steps.first[rows], return_inverse=True)
     is_held_out = np.arange(len(rows)) // _STRETCH % _ONE_HELD_OUT_OF == 1
-    weights = np.ones(len(steps), np.float32)
     if len(firsts) < 2 or not is_held_out.any():
-        return weights
+        return merits
     logged = standardized(steps.states[rows]), standardized(actions[rows]), torch.tensor(episodes)
     drivers = _Drivers(steps.states.shape[1], actions.shape[1], len(firsts))
     drivers.fit(*(it[~is_held_out] for it in logged), updates)
@@ -85,8 +84,10 @@ def best_drivers_steps(
         for it in (drivers.codes[numbers], torch.tensor(chosen).float())
     )
     differ = np.interp(as_chosen / (own or 1), _ERROR_RATIOS, (0, 1))
-    weights[rows] -= differ * (1 - _OTHERS) * strangeness
-    return weights
+    # What is left between one driver's episodes is largely luck, so they count more alike.
+    favoured = merits ** np.float32(1 - differ / 2)
+    favoured[rows] *= 1 - differ * (1 - _OTHERS) * strangeness
+    return favoured
 
 
 def _likeness(code: np.ndarray, codes: np.ndarray) -> np.ndarray:

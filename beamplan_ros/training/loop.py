@@ -100,7 +100,7 @@ class Training:
             before, spent = spent, self._settings.share_spent(progress.steps, progress.seconds)
             spent, stopped = self._agree(spent, not keep_going(spent))
             if int(spent * _VALIDATIONS) > int(before * _VALIDATIONS) or spent >= 1:
-                self._validate(torch.stack(recent).mean(dim=0))
+                self._validate(torch.stack(recent).mean(dim=0), is_last=spent >= 1)
                 recent.clear()
                 if spent >= 1 or progress.validations_since_best >= _PATIENCE:
                     self._finish()
@@ -148,7 +148,7 @@ class Training:
         return shared.tolist()
 
     @torch.no_grad()
-    def _validate(self, training_losses: Tensor) -> None:
+    def _validate(self, training_losses: Tensor, is_last: bool) -> None:
         random, progress = np.random.default_rng(0), self.progress
         draws = [
             self._held_out.draw(random, self.model.batch_size) for _ in range(_VALIDATION_BATCHES)
@@ -156,6 +156,7 @@ class Training:
         losses = torch.stack([self._losses(drawn, random) for drawn in draws]).mean(dim=0)
         self._processes.average([losses, training_losses])
         progress.history.append((progress.steps, training_losses.tolist(), losses.tolist()))
+        progress.is_annealed = is_last
         bests = {prefixes: progress.best_of(it) for prefixes, it in self.model.networks.items()}
         progress.best_loss = sum(loss for loss, _ in bests.values())
         progress.best_step = max(step for _, step in bests.values())

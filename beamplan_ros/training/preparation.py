@@ -21,7 +21,7 @@ from beamplan_ros.training.calibration import calibrate, command_inputs, refit_l
 from beamplan_ros.training.command_kinds import command_kinds
 from beamplan_ros.training.dependents import find_dependents
 from beamplan_ros.training.drift import fit_drift
-from beamplan_ros.training.drivers import best_drivers_steps
+from beamplan_ros.training.drivers import merits_for_one_driver
 from beamplan_ros.training.fine_tuning import CHANGED_TRUST, trust_in_logs, widened
 from beamplan_ros.training.history_probe import PAST_MATTERS, gain_from_past, probe_dynamics
 from beamplan_ros.training.pauses import opening_pauses, progress_labels
@@ -150,7 +150,7 @@ def _prepare_compact(
     model.update_profile(td_std=float(targets.td_std))
     merits = targets.imitation_weights()
     if logs.has_reward:
-        merits *= best_drivers_steps(steps, labels.actions, merits, settings.study_updates)
+        merits = merits_for_one_driver(steps, labels.actions, merits, settings.study_updates)
     transitions = Transitions(model, steps, kinds, labels, targets, merits)
     if start is None:
         calibrate(model, steps, kinds, targets.rewards_to_go, settings.study_updates)

@@ -11,6 +11,9 @@ from beamplan_ros.models.checkpoint import save_model, with_prefix
 from beamplan_ros.models.info import read_tensors, reading_model
 from beamplan_ros.models.model import LOSS_NAMES, Model
 
+# Nats. Weights from a high learning rate are noisy, and one validation in forty is lucky by so much.
+_BY_LUCK = 0.07
+
 
 @dataclass
 class Progress:
@@ -20,11 +23,14 @@ class Progress:
     history: list[tuple[int, list[float], list[float]]] = field(default_factory=list)
     best_step: int = 0  # The last at which some network did better than before.
     best_loss: float | None = None  # The sum of each network's best.
+    is_annealed: bool = False  # The last validation came after the learning rate had reached zero.
 
     def best_of(self, names: tuple[str, ...]) -> tuple[float, int]:
-        """Return the least held-out sum of these losses, and the first step that had it."""
+        """Return the held-out sum of these losses for the weights to keep, and their step."""
         columns = [LOSS_NAMES.index(name) for name in names]
-        return min((sum(held_out[i] for i in columns), step) for step, _, held_out in self.history)
+        sums = [(sum(held_out[i] for i in columns), step) for step, _, held_out in self.history]
+        is_as_good = self.is_annealed and sums[-1][0] < min(sums)[0] + _BY_LUCK
+        return sums[-1] if is_as_good else min(sums)
 
     @property
     def validations_since_best(self) -> int:
