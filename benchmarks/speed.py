@@ -1,8 +1,10 @@
 """Plan times through `Planner`, at the full settings and on one core. Run it on a quiet machine.
 
 python benchmarks/speed.py turns CHECKOUT   # In turns with another checkout of this project.
+python benchmarks/speed.py cores            # `gpt` on one core and on two.
 python benchmarks/speed.py scene            # With a scan's points, and with a map.
-python benchmarks/speed.py drive            # By laser to one goal after another, and then far away.
+python benchmarks/speed.py drive [CHECKOUT] # By laser, in turns with the other checkout's `scene`.
+python benchmarks/speed.py memory           # Along a kilometre of corridor.
 python benchmarks/speed.py adapt            # What learning while it runs adds to a plan.
 python benchmarks/speed.py panda [MODEL]    # A tip goal. It fails if p99 is over a 50 ms tick.
 python benchmarks/speed.py busy             # Beside one busy process.
@@ -12,6 +14,7 @@ python benchmarks/speed.py multiplies       # Needs: pip install pytorch-mppi
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -78,6 +81,15 @@ def turns(other):
             print(f"{name}: {ours:.2f} ms against {theirs:.1f} ms, {theirs / ours:.1f} times")
 
 
+def cores():
+    with tempfile.TemporaryDirectory() as folder:
+        for work in ("pendulum-gpt", "likelihood"), (untrained_gpt(folder), "reward"):
+            found = [[in_a_process(ROOT, *work, it) for it in (1, 2)] for _ in range(TURNS)]
+            one, two = np.median(found, axis=0)
+            name = f"{Path(work[0]).stem}, {work[1]}"
+            print(f"{name}: {one:.0f} ms on one, {two:.0f} ms on two, {one / two:.2f} times")
+
+
 def busy():
     with tempfile.TemporaryDirectory() as folder:
         for model in ("hopper", untrained_gpt(folder)):
@@ -124,18 +136,25 @@ def scene():
         print(f"{name}: p50 {np.median(found):.1f} ms, p99 {np.percentile(found, 99):.1f} ms")
 
 
-def drive():
+def laser(pose, ranges):
     from beamplan_ros.sim.base import Navigation
 
-    room, found = Navigation(), []
+    origin = pose[:2] + Navigation.laser_mount[0] * np.array([np.cos(pose[2]), np.sin(pose[2])])
+    angles = pose[2] + np.radians(np.arange(360))
+    return Scan(origin, angles, ranges, *Navigation.laser_range[::-1])
+
+
+def drive(other=None):
+    from beamplan_ros.sim.base import Navigation
+
+    room, found, theirs = Navigation(), [], []
     state, _ = room.reset(seed=0)
     planner = Planner.from_config(ROOT / "config/navigation.yaml")
-
-    def laser(pose, ranges):
-        origin = pose[:2] + room.laser_mount[0] * np.array([np.cos(pose[2]), np.sin(pose[2])])
-        return Scan(origin, pose[2] + np.radians(np.arange(360)), ranges, *room.laser_range[::-1])
-
-    for tick in range(1000):
+    for tick in range(1500):
+        if other and tick % 300 == 0:
+            script = [sys.executable, Path(other, "benchmarks/speed.py"), "scene"]
+            printed = subprocess.check_output(script, env={**os.environ, "PYTHONPATH": other})
+            theirs.append(float(re.search(rb"p50 (\S+)", printed)[1]))
         scan, began = laser(room.pose, room.ranges()), time.perf_counter()
         plan = planner.step(state, goal=[*room.goal[:2], *[None] * 6], scan=scan)
         found.append(1e3 * (time.perf_counter() - began))
@@ -144,7 +163,11 @@ def drive():
             room.reset(seed=tick)
     p50, p99, worst = np.percentile(found, [50, 99, 100])
     print(f"a scan of 360 beams: p50 {p50:.1f} ms, p99 {p99:.1f} ms, worst {worst:.1f} ms")
+    if other:
+        print(f"{p50 / np.median(theirs):.2f} times their scene's {np.median(theirs):.1f} ms")
 
+
+def memory():
     planner = Planner.load("turtlebot", SearchSettings(16, footprint=0.105))
     corridor = 1 / np.abs(np.sin(np.radians(np.arange(360)))).clip(min=0.01)
     tracemalloc.start()
@@ -241,7 +264,8 @@ def next_windows(model, windows, commands):
 
 
 def main():
-    works = {it.__name__: it for it in (turns, scene, drive, adapt, panda, busy, multiplies)}
+    works = {it.__name__: it for it in (turns, cores, scene, drive, memory)}
+    works |= {it.__name__: it for it in (adapt, panda, busy, multiplies)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("what", choices=[*works, "one"])
     parser.add_argument("arguments", nargs="*")

@@ -11,6 +11,7 @@ import pytest
 
 from beamplan_ros import Planner, SearchSettings
 from beamplan_ros.evaluation.closed_loop import run_episode
+from beamplan_ros.models.info import find_model
 from beamplan_ros.sim.arm import Arm
 from beamplan_ros.sim.base import Turtlebot
 
@@ -30,6 +31,13 @@ def test_a_pendulum_swings_up(model, objective):
     task = gymnasium.make("Pendulum-v1")
     # About -120 and -240. With no search, pendulum-random earns -970.
     assert median_return(planner_for(model, objective), task, episodes=5) > -500
+
+
+def test_the_transformer_swings_the_pendulum_up_and_is_small():
+    task = gymnasium.make("Pendulum-v1", max_episode_steps=100)
+    # About -240. With no torque, it would be -590.
+    assert run_episode(planner_for("pendulum-gpt", "likelihood"), task, 2).total_reward > -400
+    assert find_model("pendulum-gpt").stat().st_size < 1e6
 
 
 def test_the_pendulum_of_random_logs_swings_up_from_every_start():

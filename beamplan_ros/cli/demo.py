@@ -64,7 +64,7 @@ def run(arguments: argparse.Namespace, console: Console) -> dict[str, Any]:
     from beamplan_ros.ros.local_launch import export_line, private_domain
 
     if task.is_costly and not (arguments.lockstep or flags.keys() & {"beam_width", "horizon"}):
-        values |= _size_that_fits(values, console)
+        values |= size_that_fits(values, console)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the nodes end with us.
     with private_domain(), PlannerClient() as client, _watching(client, arguments, values) as watch:
         pace = "in lockstep" if arguments.lockstep else "in real time"
@@ -86,7 +86,7 @@ def run(arguments: argparse.Namespace, console: Console) -> dict[str, Any]:
     return result
 
 
-def _size_that_fits(values: dict[str, Any], console: Console) -> dict[str, int]:
+def size_that_fits(values: dict[str, Any], console: Console) -> dict[str, int]:
     from beamplan_ros.control.configuration import Configuration
     from beamplan_ros.models.checkpoint import load_model
     from beamplan_ros.search.benchmark import largest_up_to

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
-import numpy as np
-
 from beamplan_ros.control.command_tracker import QUIET_NS
 from beamplan_ros.control.controller import NO_FOOTPRINT, Controller
 from beamplan_ros.control.frames import TransformError
 from beamplan_ros.control.obstacles import NOT_ON_FREE_SPACE, UNPLACED_MAP
+from beamplan_ros.control.paths import read_path
 from beamplan_ros.control.state_monitor import FROZEN, STALE
 from beamplan_ros.errors import InputError, as_clause
 from beamplan_ros.search.plan import heading_of
@@ -46,9 +45,7 @@ YIELDED = Outcome(Code.INVALID_CONTROLLER, "another controller has taken over")
 
 @dataclass(frozen=True, eq=False)
 class PathGoal:
-    frame: str
-    points: np.ndarray  # [K, 2]
-    end_heading: float
+    serialized: bytes  # A nav_msgs/Path, and whatever follows it.
     report: Callable[[float, float], None]  # Takes the distance that is left, and the speed.
     finish: Callable[[Outcome], None]
 
@@ -78,12 +75,11 @@ class PathGoals:
         self.failure = None
         keeps_heading = controller.configuration.parameters.yaw_goal_tolerance < math.pi
         try:
-            if len(goal.points) == 0:
+            frame, points, heading = read_path(goal.serialized)
+            if len(points) == 0:
                 raise InputError("The path is empty.")
-            if not math.isfinite(goal.end_heading):
-                raise InputError("The orientation of a path's last pose must be finite.")
-            end_heading = goal.end_heading if keeps_heading else None
-            controller.task.set_path(goal.points, goal.frame, end_heading)
+            # To Nav2, an orientation that is left at its default is a heading of zero.
+            controller.task.set_path(points, frame, (heading or 0.0) if keeps_heading else None)
         except TransformError as error:
             self.end(Outcome(Code.TF_ERROR, as_clause(error)))
         except InputError as error:

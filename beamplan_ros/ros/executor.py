@@ -1,7 +1,7 @@
 """A round of waiting and calling back, at a fraction of the cost of rclpy's executors.
 
-Those wrap every callback in a task and wait twice for it. This is the one file that uses rclpy's
-private interface. Where that is absent, the stock executor runs.
+Those wrap every callback in a task and wait twice for it. This uses rclpy's private interface.
+Where that is absent, the stock executor runs.
 """
 
 import time

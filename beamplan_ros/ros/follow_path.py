@@ -1,10 +1,5 @@
-"""The FollowPath action server, on a thread of its own.
+"""The FollowPath action server, on a thread of its own, since the node's executor serves none."""
 
-rclpy makes an object of every pose, which for a long path takes more than a tick. That is Python
-code, so the control thread can interrupt it.
-"""
-
-import math
 import sys
 import threading
 from collections import deque
@@ -12,20 +7,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
 from rclpy.action import ActionServer, CancelResponse
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.task import Future
 
-from beamplan_ros.control.geometry import Transform
 from beamplan_ros.control.path_goals import CANCELLED, SUCCEEDED, Outcome, PathGoal
 from beamplan_ros.errors import InputError
 from beamplan_ros.ros.node_utils import resolved
+from beamplan_ros.ros.raw_goals import with_raw_goals
 
-ACTION = (
-    "~/follow_path"  # Nav2's own controller server keeps `follow_path`, for its costmap's sake.
-)
+# Nav2's own controller server keeps `follow_path`, for its costmap's sake.
+ACTION = "~/follow_path"
 _SWITCH_S = 1e-4  # For so long this thread can hold up the control thread, each time.
 _RESULT_KEPT_S = 10  # A goal comes every second, and each status message lists all that are kept.
 
@@ -77,7 +70,7 @@ class FollowPathServer:
         # Every goal is accepted: after a rejection, the tree would act on its last error code.
         self._server = ActionServer(
             self._node,
-            self._type,
+            with_raw_goals(self._type),
             resolved(planner, ACTION),
             self._execute,
             handle_accepted_callback=self._on_goal,
@@ -107,14 +100,8 @@ class FollowPathServer:
             self._executor.spin_once()
 
     def _on_goal(self, handle: Any) -> None:
-        path = handle.request.path
-        poses = [it.pose for it in path.poses]
-        path.poses = []  # The handle is kept for as long as its result.
-        points = np.array([(it.position.x, it.position.y) for it in poses]).reshape(-1, 2)
-        heading = Transform.of(poses[-1].position, poses[-1].orientation).yaw if poses else math.nan
         ended: Future = Future(executor=self._executor)
-        report = partial(self._report, handle)
-        goal = PathGoal(path.header.frame_id, points, heading, report, partial(self._finish, ended))
+        goal = PathGoal(handle.request, partial(self._report, handle), partial(self._finish, ended))
         self._goals[bytes(handle.goal_id.uuid)] = goal, ended
         handle.execute()
         self._requests.append((goal, False))

@@ -11,7 +11,7 @@ from beamplan_ros.models.checkpoint import save_model, with_prefix
 from beamplan_ros.models.info import read_tensors, reading_model
 from beamplan_ros.models.model import LOSS_NAMES, Model
 
-# Nats. Weights from a high learning rate are noisy, and one validation in forty is lucky by so much.
+# Nats. Weights are noisy at a high learning rate, and the best validation is lucky by so much.
 _BY_LUCK = 0.07
 
 

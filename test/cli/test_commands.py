@@ -132,8 +132,8 @@ def test_overfitting_stops_early_and_each_network_keeps_its_best_weights(run, mo
     monkeypatch.setattr(training, "_PATIENCE", 2)
     validate, seen = training.Training._validate, {}
 
-    def watched(self, losses):
-        validate(self, losses)
+    def watched(self, losses, is_last):
+        validate(self, losses, is_last)
         seen.update(progress=self.progress)
         seen[self.progress.steps] = copy.deepcopy(self.model.state_dict())
 

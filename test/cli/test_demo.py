@@ -2,10 +2,15 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+from rich.console import Console
 
+from beamplan_ros.cli.demo import size_that_fits
 from beamplan_ros.cli.main import main
 from beamplan_ros.ros.client import PlannerClient
+from beamplan_ros.ros.demo_tasks import parameter_values
+from beamplan_ros.search.benchmark import Timing
 
 SMALL_SEARCH = ["--beam-width", "8", "--horizon", "5"]
 
@@ -52,6 +57,21 @@ def test_the_robot_starts_only_once_the_planner_is_heard(monkeypatch, capsys):
     small = ["--episodes", "1", "--lockstep", "--beam-width", "2", "--horizon", "2", "--json"]
     assert main(["demo", *small]) == 0
     assert not any(reports[:5]) and json.loads(capsys.readouterr().out)["ticks"] >= 200
+
+
+@pytest.mark.parametrize(("fastest", "chosen"), [(1e3, (256, 10)), (500, (128, 10)), (0, (8, 1))])
+def test_a_costly_demo_takes_the_largest_search_that_fits(monkeypatch, capsys, fastest, chosen):
+    """`fastest` is the machine's speed, in rows and steps of the search in 15 ms."""
+
+    def time_plans(search, *_, **__):
+        work = search.settings.beam_width * search.settings.horizon
+        return Timing(np.array([15 * work / (fastest + 1)]), np.zeros(1))
+
+    monkeypatch.setattr("beamplan_ros.search.benchmark.time_plans", time_plans)
+    size = size_that_fits(parameter_values("pendulum-gpt", {}, lockstep=False), Console(width=200))
+    assert (size["beam_width"], size["horizon"]) == chosen
+    says_so = f"takes beam {chosen[0]} and horizon {chosen[1]}" in capsys.readouterr().out
+    assert says_so == (chosen != (256, 10))
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from base_rig import TICK_NS, BaseRig, grid, transform
-from geometry_msgs.msg import Point32, PolygonStamped
+from geometry_msgs.msg import Point, Point32, PolygonStamped, Pose, PoseStamped, Quaternion
+from nav_msgs.msg import Path
+from rclpy.serialization import serialize_message
 from rclpy.time import Time
+from std_msgs.msg import Header
 
 from beamplan_ros import Planner
 from beamplan_ros.config.parameter_file import read_parameters
@@ -46,8 +49,13 @@ class Nav2Rig(BaseRig):
             self.controller.receive_map(grid(self.cells, 0.05, self.position - 1.5, "odom"))
 
     def send(self, *corners, heading=0.0):
-        points = np.vstack([self.position, *corners])
-        self.goals.begin(PathGoal("map", points, heading, lambda *_: None, self.outcomes.append))
+        path = Path(header=Header(frame_id="map"))
+        for x, y in np.vstack([self.position, *corners]).tolist():
+            path.poses.append(PoseStamped(pose=Pose(position=Point(x=x, y=y))))
+        path.poses[-1].pose.orientation = Quaternion(
+            z=math.sin(heading / 2), w=math.cos(heading / 2)
+        )
+        self.goals.begin(PathGoal(serialize_message(path), lambda *_: None, self.outcomes.append))
         return self
 
     def outcome(self, seconds):

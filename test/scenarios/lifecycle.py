@@ -48,6 +48,23 @@ def the_closed_loop_equals_the_library_and_takes_a_parameter_change(robot):
     assert first_return == pytest.approx(return_without_ros(robot.folder))
 
 
+@scenario(
+    simulate=True,
+    model="pendulum-gpt",
+    objective="likelihood",
+    beam_width=256,
+    lockstep=True,
+    use_sim_time=True,
+)
+def the_papers_model_swings_the_pendulum_up_at_the_papers_settings(robot):
+    plans = robot.listen(Float64MultiArray, "beamplan/plan/states")
+    robot.until(lambda: plans and plans[-1].data[0] < 0.9)  # Its cosine: the first start is aslant.
+    robot.until(lambda: sum(it.data[0] > 0.98 for it in plans[-20:]) == 20)
+    assert plans[-1].layout.dim[0].size == 10
+    assert (robot.value_of("beam_width"), robot.value_of("context_size")) == (256, 5)
+    assert robot.planner["search_restarts"] == 0
+
+
 @scenario(autostart=False, action_rate_limit=1.0, action_min=-0.5, action_max=0.75)
 def the_lifecycle_is_the_one_switch(robot):
     plans = robot.listen(Float64MultiArray, "beamplan/plan/actions")

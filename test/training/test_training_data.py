@@ -59,9 +59,9 @@ def test_the_reward_to_go_does_not_fade_before_a_time_out():
     np.testing.assert_allclose(targets.rewards_to_go, [10] * 20 + [30] * 20, rtol=0.15)
 
 
-def test_all_steps_of_the_best_driver_are_imitated_and_the_better_steps_of_the_others():
+def test_all_steps_of_the_best_episodes_are_imitated_and_the_better_steps_of_the_others():
     luck, is_best = np.random.default_rng(0).normal(size=5000), np.arange(5000) < 500
-    weights = ValueTargets(10 * is_best + luck, None, luck, 1.0, 0).imitation_weights()
+    weights = ValueTargets(10 * is_best + luck, None, luck, 1.0, 10 * is_best).imitation_weights()
     assert weights.mean() == pytest.approx(1)
     assert weights[is_best].min() > weights[~is_best].max()
     assert weights[~is_best & (luck > 1)].mean() > 10 * weights[~is_best & (luck < 0)].mean()
