@@ -43,9 +43,10 @@ def times_ms(work, seconds=3.0, clock=time.perf_counter):
     return found
 
 
-def plan_ms(model, objective):
+def plan_ms(model, objective, precision="fp32"):
     """The median, along the model's own predictions, with a full window."""
-    info, planner = load_model(model).info, Planner.load(model, SearchSettings(objective=objective))
+    planner = Planner.load(model, SearchSettings(objective=objective, precision=precision))
+    info = load_model(model).info
     states = [np.add(info.state_min, info.state_max) / 2]
 
     def step():
@@ -56,9 +57,9 @@ def plan_ms(model, objective):
     return np.median(times_ms(step))
 
 
-def in_a_process(checkout, model, objective, threads=1):
+def in_a_process(checkout, model, objective, threads=1, precision="fp32"):
     done = subprocess.run(
-        [sys.executable, __file__, "one", str(model), objective],
+        [sys.executable, __file__, "one", str(model), objective, precision],
         env={**os.environ, "PYTHONPATH": str(checkout), "OMP_NUM_THREADS": str(threads)},
         stdout=subprocess.PIPE,
         check=True,
@@ -78,7 +79,9 @@ def turns(other):
             found = [[in_a_process(it, *work) for it in (other, ROOT)] for _ in range(TURNS)]
             theirs, ours = np.median(found, axis=0)
             name = f"{Path(work[0]).stem}, {work[1]}"
-            print(f"{name}: {ours:.2f} ms against {theirs:.1f} ms, {theirs / ours:.1f} times")
+            print(f"{name}: {ours:.2f} ms against {theirs:.1f} ms, {theirs / ours:.2f} times")
+        found = np.median([in_a_process(ROOT, *work, precision="bf16") for _ in range(TURNS)])
+        print(f"The same in bf16: {found:.0f} ms, {theirs / found:.2f} times")
 
 
 def cores():

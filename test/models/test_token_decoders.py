@@ -11,7 +11,7 @@ from toys import random_tokens, token_model
 from beamplan_ros.models.gpt_decoder import FixedShapeDecoder
 from beamplan_ros.models.laplace import BinLaplace
 from beamplan_ros.models.rollouts import Options
-from beamplan_ros.search.backends.decoders import gpt_decoder
+from beamplan_ros.search.backends.decoders import fastest_rollouts
 from beamplan_ros.search.backends.library import instruction_sets
 from beamplan_ros.search.backends.native_gpt import NativeGptDecoder
 
@@ -115,7 +115,7 @@ def test_the_closed_form_equals_a_softmax(peak, sharpness):
 
 def test_a_gpt_with_other_heads_never_reaches_the_c_layers():
     model = token_model("gpt", 2, 2, bins=7, width=16, heads=2)
-    assert type(gpt_decoder(model, Options(MAX_ROWS, 2))) is FixedShapeDecoder
+    assert type(fastest_rollouts(model, Options(MAX_ROWS, 2)).tokens) is FixedShapeDecoder
     with pytest.raises(ValueError, match="four heads"):
         NativeGptDecoder(model, MAX_ROWS, 2, "baseline")
 

@@ -175,7 +175,10 @@ def test_surprise_is_the_states_negative_log_probability(kind):
 
 
 @kinds
-def test_bf16_is_close_and_off_by_default(kind):
+@pytest.mark.parametrize("in_c", [True, False], ids=["fastest", "on torch"])
+def test_bf16_is_close_and_off_by_default(kind, in_c, monkeypatch):
+    if not in_c:
+        monkeypatch.setattr("beamplan_ros.search.backends.decoders.instruction_sets", lambda _: [])
     rounded = search_of(kind, "reward", precision="bf16")
     assert 1e-4 < log_prob_error(rounded, rounded.model) < 0.2
     exact = Search(model_of(kind), SearchSettings(2, 2, context_size=3), "cpu")

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from beamplan_ros.search.backends.layers import Affine
 
+BF16 = "avx512bf16"
 _BLOCK = 8
 _CACHE_LINE = 64  # Bytes.
 
@@ -32,14 +33,16 @@ def _library() -> ctypes.CDLL | None:
     return ctypes.CDLL(built.origin) if built else None
 
 
-def instruction_sets() -> list[str]:
+def instruction_sets(precision: str = "fp32") -> list[str]:
     """Those that this processor runs, the fastest first; none if there was no compiler."""
     library = _library()
+    if precision == "bf16":  # It has only `gpt`.
+        return [BF16] if library and library.has_bf16() else []
     return ["baseline", "avx2", "avx512"][: library.instruction_sets() if library else 0][::-1]
 
 
 def entry_point(name: str, instruction_set: str) -> Any:
-    if instruction_set not in instruction_sets():
+    if instruction_set not in instruction_sets() + instruction_sets("bf16"):
         raise ValueError(f"This processor has no {instruction_set}.")
     return getattr(_library(), f"{name}_{instruction_set}")
 

@@ -12,7 +12,14 @@ from torch.nn import functional
 from beamplan_ros.models.decoder import Decoder
 from beamplan_ros.models.gpt import Block, Gpt
 from beamplan_ros.search.backends.layers import Affine
-from beamplan_ros.search.backends.library import Arrays, Layer, entry_point, record, shared_function
+from beamplan_ros.search.backends.library import (
+    BF16,
+    Arrays,
+    Layer,
+    entry_point,
+    record,
+    shared_function,
+)
 from beamplan_ros.tokens import window_start
 
 HEADS = 4  # C takes no other number.
@@ -62,7 +69,7 @@ class NativeGptDecoder(Decoder):
         capacity = max_rows * room
         new, last = (arrays.zeros(capacity, 2, dtype=np.int32).ctypes.data for _ in range(2))
         self._rows: Any = _Rows(room=room, capacity=capacity, new=new, last=last)
-        described = _describe(model, model.embed_all(room), capacity, arrays)
+        described = _describe(model, room, capacity, arrays, instruction_set == BF16)
         self._given = ctypes.byref(described), ctypes.byref(self._rows)
 
     def start(self, context: Tensor) -> None:
@@ -155,9 +162,15 @@ def _check(has_memory: int) -> None:
         raise MemoryError("The search ran out of memory. Choose a narrower beam.")
 
 
-def _describe(model: Gpt, embedded: Tensor, capacity: int, arrays: Arrays) -> Any:
-    """embedded: [positions, V + 1, width]."""
-    width, embedded, blocks = model.width, embedded.flatten(0, 1), list[Any]()
+def _describe(model: Gpt, positions: int, capacity: int, arrays: Arrays, in_bf16: bool) -> Any:
+    def for_c(layer: Affine) -> Any:
+        if in_bf16:
+            layer = layer._replace(
+                weight=layer.weight.T.bfloat16().contiguous().view(torch.float).T
+            )
+        return arrays.layer(len(layer.weight), layer)
+
+    width, embedded, blocks = model.width, model.embed_all(positions).flatten(0, 1), list[Any]()
     padded = -(-width // _MOST_LANES) * _MOST_LANES
     for block in model.blocks:
         assert isinstance(block, Block)
@@ -167,9 +180,9 @@ def _describe(model: Gpt, embedded: Tensor, capacity: int, arrays: Arrays) -> An
         else:  # These depend on a token and its position alone.
             table = layers[0].bias.addmm(functional.layer_norm(embedded, [width]), layers[0].weight)
             pool = [arrays(it, len(embedded), padded) for it in table.chunk(2, dim=1)]
-        blocks.append(_Block(*(arrays.layer(len(it.weight), it) for it in layers), *pool))
+        blocks.append(_Block(*map(for_c, layers), *pool))
     linears = [*model.heads.frozen(), (model.end_head.weight, model.end_head.bias)]
-    heads = [arrays.layer(width, _affine(*it, model.norm)) for it in linears]
+    heads = [for_c(_affine(*it, model.norm)) for it in linears]
     return _Gpt(
         *(width, padded, len(blocks), model.layout.size, model.info.bins),
         (_Block * len(blocks))(*blocks),

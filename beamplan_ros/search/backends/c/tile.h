@@ -3,7 +3,7 @@
    Rows lie along the vectors, so all that is done to one row is done to a whole tile by a plain
    loop. The including file defines LANES, and SUMS: the outputs whose sums fit in registers. */
 
-#if LANES > 4
+#ifdef __AVX2__
 #include <immintrin.h>
 #endif
 #include <math.h>
@@ -58,11 +58,11 @@ static inline float clamp(float a, float low, float high) { return at_most(at_le
 static inline int smaller(int a, int b) { return a < b ? a : b; }
 
 /* The same for vectors, and whether any bit is set. Compilers find no single instruction for these. */
-#if LANES == 16
+#if LANES == 16 && defined __AVX512F__
 #define highest(a, b) _mm512_max_ps(b, a)
 #define lowest(a, b) _mm512_min_ps(b, a)
 #define any(bits) (_mm512_test_epi32_mask((__m512i)(bits), (__m512i)(bits)) != 0)
-#elif LANES == 8
+#elif LANES == 8 && defined __AVX2__
 #define highest(a, b) _mm256_max_ps(b, a)
 #define lowest(a, b) _mm256_min_ps(b, a)
 #define any(bits) !_mm256_testz_si256((__m256i)(bits), (__m256i)(bits))
@@ -70,7 +70,10 @@ static inline int smaller(int a, int b) { return a < b ? a : b; }
 static inline Vector chosen(Indices mask, Vector a, Vector b) { return (Vector)((mask & (Indices)a) | (~mask & (Indices)b)); }
 static inline Vector highest(Vector a, Vector b) { return chosen(b > a, b, a); }
 static inline Vector lowest(Vector a, Vector b) { return chosen(b < a, b, a); }
-static inline int any(Indices bits) { return (bits[0] | bits[1] | bits[2] | bits[3]) != 0; }
+static inline int any(Indices bits) {
+  for (int i = 1; i < LANES; i++) bits[0] |= bits[i];
+  return bits[0] != 0;
+}
 #endif
 
 /* expf to 2e-7, in a form that vectorises. */
@@ -82,6 +85,10 @@ static inline float exponential(float x) {
   return power.value * (1 + f * (1 + f * (1 / 2.f + f * (1 / 6.f + f * (1 / 24.f + f * (1 / 120.f + f * (1 / 720.f)))))));
 }
 
+#ifndef MULTIPLY_ADD
+#define MULTIPLY_ADD(sums, inputs, weight) ((sums) + (inputs) * (weight))
+#endif
+
 /* Only the `count` inputs that are listed in `used` count; with no list, all do. */
 static inline void multiply(const Layer *layer, Column *restrict in, const int *used, int count, Column *restrict out) {
   for (int j = 0; j < layer->outputs; j += SUMS) {
@@ -92,8 +99,8 @@ static inline void multiply(const Layer *layer, Column *restrict in, const int *
       size_t i = used ? used[at] : at;
       Vector first = ((Vector *)in[i])[0], second = ((Vector *)in[i])[1];
       for (int k = 0; k < SUMS; k++) {
-        sums[k][0] += first * block[i * BLOCK + k];
-        sums[k][1] += second * block[i * BLOCK + k];
+        sums[k][0] = MULTIPLY_ADD(sums[k][0], first, block[i * BLOCK + k]);
+        sums[k][1] = MULTIPLY_ADD(sums[k][1], second, block[i * BLOCK + k]);
       }
     }
 #pragma GCC unroll 8
