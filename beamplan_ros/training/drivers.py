@@ -39,8 +39,8 @@ class _Drivers(nn.Module):
     @torch.enable_grad()
     def fit(self, states: Tensor, actions: Tensor, episodes: Tensor, updates: int) -> None:
         """states: [S, N]. actions: [S, M]. episodes: [S], the number of each step's."""
-        groups = [{"params": self.net.parameters()}, {"params": [self.codes], "lr": 5e-2}]
-        optimizer = torch.optim.Adam(groups, 8e-3, fused=True)
+        optimizer = torch.optim.Adam(self.net.parameters(), 8e-3, fused=True)
+        optimizer.add_param_group({"params": [self.codes], "lr": 5e-2})
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, updates)
         for rows in torch.randint(len(states), (updates, _BATCH_SIZE)):
             codes = self.codes.index_select(0, episodes[rows])
@@ -68,7 +68,8 @@ def merits_for_one_driver(
         return merits
     logged = standardized(steps.states[rows]), standardized(actions[rows]), torch.tensor(episodes)
     drivers = _Drivers(steps.states.shape[1], actions.shape[1], len(firsts))
-    drivers.fit(*(it[~is_held_out] for it in logged), updates)
+    states, targets, numbers = (it[~is_held_out] for it in logged)
+    drivers.fit(states, targets, numbers, updates)
 
     codes, totals = drivers.codes.numpy(), np.bincount(episodes, merits[rows])
     likeness = _likeness(codes[(-totals).argsort()[:_CANDIDATES], None], codes)  # [candidates, E]
