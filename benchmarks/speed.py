@@ -14,7 +14,6 @@ python benchmarks/speed.py multiplies       # Needs: pip install pytorch-mppi
 import argparse
 import json
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -22,11 +21,12 @@ import time
 import tracemalloc
 from functools import partial
 from pathlib import Path
+from timeit import timeit
 
 import numpy as np
 import torch
 
-from beamplan_ros import Planner, Scan, SearchSettings
+from beamplan_ros import Planner, SearchSettings  # What older checkouts lack is imported later.
 from beamplan_ros.models.checkpoint import load_model, save_model
 from beamplan_ros.models.synthetic import random_model
 
@@ -67,43 +67,40 @@ def in_a_process(checkout, model, objective, threads=1, precision="fp32"):
     return json.loads(done.stdout)
 
 
-def untrained_gpt(folder):
-    save_model(random_model("gpt", 11, 3), path := Path(folder) / "gpt.safetensors")
-    return path
+def one(model, *settings):
+    """Each checkout makes its own untrained `gpt`, since it may not read another's files."""
+    with tempfile.TemporaryDirectory() as folder:
+        if model == "gpt":
+            save_model(random_model("gpt", 11, 3), model := Path(folder) / "gpt.safetensors")
+        print(plan_ms(model, *settings))
 
 
 def turns(other):
-    with tempfile.TemporaryDirectory() as folder:
-        works = ("hopper", "reward"), ("pendulum", "likelihood"), (untrained_gpt(folder), "reward")
-        for work in works:
-            found = [[in_a_process(it, *work) for it in (other, ROOT)] for _ in range(TURNS)]
-            theirs, ours = np.median(found, axis=0)
-            name = f"{Path(work[0]).stem}, {work[1]}"
-            print(f"{name}: {ours:.2f} ms against {theirs:.1f} ms, {theirs / ours:.2f} times")
-        found = np.median([in_a_process(ROOT, *work, precision="bf16") for _ in range(TURNS)])
-        print(f"The same in bf16: {found:.0f} ms, {theirs / found:.2f} times")
+    for work in ("hopper", "reward"), ("pendulum", "likelihood"), ("gpt", "reward"):
+        found = [[in_a_process(it, *work) for it in (other, ROOT)] for _ in range(TURNS)]
+        theirs, ours = np.median(found, axis=0)
+        print(f"{', '.join(work)}: {ours:.2f} ms against {theirs:.1f}, {theirs / ours:.2f} times")
+    ours = np.median([in_a_process(ROOT, *work, precision="bf16") for _ in range(TURNS)])
+    print(f"The same in bf16: {ours:.0f} ms, {theirs / ours:.2f} times")
 
 
 def cores():
-    with tempfile.TemporaryDirectory() as folder:
-        for work in ("pendulum-gpt", "likelihood"), (untrained_gpt(folder), "reward"):
-            found = [[in_a_process(ROOT, *work, it) for it in (1, 2)] for _ in range(TURNS)]
-            one, two = np.median(found, axis=0)
-            name = f"{Path(work[0]).stem}, {work[1]}"
-            print(f"{name}: {one:.0f} ms on one, {two:.0f} ms on two, {one / two:.2f} times")
+    for work in ("pendulum-gpt", "likelihood"), ("gpt", "reward"):
+        found = [[in_a_process(ROOT, *work, it) for it in (1, 2)] for _ in range(TURNS)]
+        single, both = np.median(found, axis=0)
+        print(f"{', '.join(work)}: {single:.0f} ms on one, {both:.0f} on two, {single / both:.2f}")
 
 
 def busy():
-    with tempfile.TemporaryDirectory() as folder:
-        for model in ("hopper", untrained_gpt(folder)):
-            alone = in_a_process(ROOT, model, "reward")
-            neighbour = subprocess.Popen([sys.executable, "-c", "while True: pass"])
-            try:
-                beside = in_a_process(ROOT, model, "reward", threads=os.cpu_count())
-            finally:
-                neighbour.kill()
-                neighbour.wait()
-            print(f"{Path(model).stem}: {alone:.1f} ms alone, {beside:.1f} ms beside it")
+    for model in ("hopper", "gpt"):
+        alone = in_a_process(ROOT, model, "reward")
+        neighbour = subprocess.Popen([sys.executable, "-c", "while True: pass"])
+        try:
+            beside = in_a_process(ROOT, model, "reward", threads=os.cpu_count())
+        finally:
+            neighbour.kill()
+            neighbour.wait()
+        print(f"{model}: {alone:.1f} ms alone, {beside:.1f} ms beside it")
 
 
 def scene():
@@ -115,8 +112,7 @@ def scene():
     room, random = Navigation(), np.random.default_rng(0)
     state, _ = room.reset(seed=0)
     planner = Planner.from_config(ROOT / "config/navigation.yaml")
-    angles = np.radians(np.arange(360))
-    scan = room.ranges().clip(0, 3.5)[:, None] * np.c_[np.cos(angles), np.sin(angles)] + state[:2]
+    scan = points_of(room, state)
     grid = OccupancyGrid()
     grid.info.width, grid.info.height, grid.info.resolution = 400, 400, 0.05
     grid.info.origin.position.x = grid.info.origin.position.y = -10.0
@@ -140,6 +136,7 @@ def scene():
 
 
 def laser(pose, ranges):
+    from beamplan_ros import Scan
     from beamplan_ros.sim.base import Navigation
 
     origin = pose[:2] + Navigation.laser_mount[0] * np.array([np.cos(pose[2]), np.sin(pose[2])])
@@ -147,17 +144,39 @@ def laser(pose, ranges):
     return Scan(origin, angles, ranges, *Navigation.laser_range[::-1])
 
 
-def drive(other=None):
+def standing(checkout):
+    """`scene`'s first plan in another checkout, ten times for each line that comes in."""
+    state, points = json.loads(input())
+    planner = Planner.from_config(Path(checkout, "config/navigation.yaml"))
+    step = partial(planner.step, state, goal=[1.5, 0, *[None] * 6], obstacles=np.array(points))
+    for _ in sys.stdin:
+        print([1e3 * timeit(step, "gc.enable()", number=1) for _ in range(10)], flush=True)
+
+
+def points_of(room, state):
+    angles = np.radians(np.arange(360))
+    return room.ranges().clip(0, 3.5)[:, None] * np.c_[np.cos(angles), np.sin(angles)] + state[:2]
+
+
+def drive(other=ROOT):
+    """Turns are short, since a shared machine's speed changes within seconds."""
     from beamplan_ros.sim.base import Navigation
 
     room, found, theirs = Navigation(), [], []
     state, _ = room.reset(seed=0)
     planner = Planner.from_config(ROOT / "config/navigation.yaml")
-    for tick in range(1500):
-        if other and tick % 300 == 0:
-            script = [sys.executable, Path(other, "benchmarks/speed.py"), "scene"]
-            printed = subprocess.check_output(script, env={**os.environ, "PYTHONPATH": other})
-            theirs.append(float(re.search(rb"p50 (\S+)", printed)[1]))
+    beside = subprocess.Popen(
+        [sys.executable, __file__, "standing", other],
+        env={**os.environ, "PYTHONPATH": other},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    print(json.dumps([state.tolist(), points_of(room, state).tolist()]), file=beside.stdin)
+    for tick in range(1000):
+        if tick % 10 == 0:
+            print(file=beside.stdin, flush=True)
+            theirs += json.loads(beside.stdout.readline())
         scan, began = laser(room.pose, room.ranges()), time.perf_counter()
         plan = planner.step(state, goal=[*room.goal[:2], *[None] * 6], scan=scan)
         found.append(1e3 * (time.perf_counter() - began))
@@ -166,8 +185,8 @@ def drive(other=None):
             room.reset(seed=tick)
     p50, p99, worst = np.percentile(found, [50, 99, 100])
     print(f"a scan of 360 beams: p50 {p50:.1f} ms, p99 {p99:.1f} ms, worst {worst:.1f} ms")
-    if other:
-        print(f"{p50 / np.median(theirs):.2f} times their scene's {np.median(theirs):.1f} ms")
+    print(f"{p50 / np.median(theirs):.2f} times their scene's {np.median(theirs):.1f} ms")
+    beside.communicate()
 
 
 def memory():
@@ -267,17 +286,15 @@ def next_windows(model, windows, commands):
 
 
 def main():
-    works = {it.__name__: it for it in (turns, cores, scene, drive, memory)}
-    works |= {it.__name__: it for it in (adapt, panda, busy, multiplies)}
+    works = one, turns, cores, busy, scene, standing, drive, memory, adapt, panda, multiplies
+    by_name = {it.__name__: it for it in works}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("what", choices=[*works, "one"])
+    parser.add_argument("what", choices=by_name)
     parser.add_argument("arguments", nargs="*")
     given = parser.parse_args()
-    if given.what == "one":
-        print(plan_ms(*given.arguments))
-    else:
+    if given.what != "one":  # Its caller chooses the threads.
         torch.set_num_threads(1)
-        works[given.what](*given.arguments)
+    by_name[given.what](*given.arguments)
 
 
 if __name__ == "__main__":

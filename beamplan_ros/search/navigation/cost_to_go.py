@@ -115,7 +115,7 @@ class CostToGo:
         action_bounds: np.ndarray,
         rules: _Rules,
     ) -> Iterator[_Made | None]:
-        """Yield None after each stage but the last. A renewal takes one a tick, and misses none."""
+        """Yield None halfway. A renewal takes one half a tick, and so misses none."""
         variables = rules[1]
         radius = self._margins.radius(variables)
         cell = max((radius or constants.USUAL_RADIUS) / 2, self._least_cell)
@@ -123,7 +123,6 @@ class CostToGo:
         margins = self._margins.on(grid, self.headings, walls, variables) / cell
         weights = _weights(margins)
         margins = margins.max(axis=0)
-        yield None
         if target.path is None:
             floor, ends = _for_goal(grid, place, target.end, walls, radius)
         else:
