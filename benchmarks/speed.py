@@ -162,9 +162,7 @@ def drive(other=ROOT):
     """Turns are short, since a shared machine's speed changes within seconds."""
     from beamplan_ros.sim.base import Navigation
 
-    room, found, theirs = Navigation(), [], []
-    state, _ = room.reset(seed=0)
-    planner = Planner.from_config(ROOT / "config/navigation.yaml")
+    state, _ = (room := Navigation()).reset(seed=0)
     beside = subprocess.Popen(
         [sys.executable, __file__, "standing", other],
         env={**os.environ, "PYTHONPATH": other},
@@ -173,19 +171,22 @@ def drive(other=ROOT):
         text=True,
     )
     print(json.dumps([state.tolist(), points_of(room, state).tolist()]), file=beside.stdin)
-    for tick in range(1000):
-        if tick % 10 == 0:
-            print(file=beside.stdin, flush=True)
-            theirs += json.loads(beside.stdout.readline())
-        scan, began = laser(room.pose, room.ranges()), time.perf_counter()
-        plan = planner.step(state, goal=[*room.goal[:2], *[None] * 6], scan=scan)
-        found.append(1e3 * (time.perf_counter() - began))
-        state, *_ = room.step(plan.action)
-        if plan.reached:
-            room.reset(seed=tick)
-    p50, p99, worst = np.percentile(found, [50, 99, 100])
-    print(f"a scan of 360 beams: p50 {p50:.1f} ms, p99 {p99:.1f} ms, worst {worst:.1f} ms")
-    print(f"{p50 / np.median(theirs):.2f} times their scene's {np.median(theirs):.1f} ms")
+    for name, ticks in ("in the same scene", 300), ("driving", 1000):
+        planner, found, theirs = Planner.from_config(ROOT / "config/navigation.yaml"), [], []
+        for tick in range(ticks):
+            if tick % 10 == 0:
+                print(file=beside.stdin, flush=True)
+                theirs += json.loads(beside.stdout.readline())
+            goal = [*(room.goal[:2] if name == "driving" else (1.5, 0)), *[None] * 6]
+            scan, began = laser(room.pose, room.ranges()), time.perf_counter()
+            plan = planner.step(state, goal=goal, scan=scan)
+            found.append(1e3 * (time.perf_counter() - began))
+            if name == "driving":
+                state, *_ = room.step(plan.action)
+            if plan.reached:
+                room.reset(seed=tick)
+        (p50, p99), usual = np.percentile(found, [50, 99]), np.median(theirs)
+        print(f"{name}: p50 {p50:.1f} ms, p99 {p99:.1f} ms; {p50 / usual:.2f} times {usual:.1f} ms")
     beside.communicate()
 
 

@@ -124,7 +124,7 @@ static void apply_to_active(const Layer *layer, Column *restrict in, Column *res
 /* The result lasts until the next network runs. */
 static Column *run(Tile *t, Network network, Column *in) {
   for (int i = 0; i < network.count; in = t->scratch[i++ % 2])
-    (i ? apply_to_active : apply)(network.layers + i, in, t->scratch[i % 2]);
+    apply_to_active(network.layers + i, in, t->scratch[i % 2]);
   return in;
 }
 
