@@ -61,11 +61,11 @@ def test_the_robot_starts_only_once_the_planner_is_heard(monkeypatch, capsys):
 
 @pytest.mark.parametrize(("fastest", "chosen"), [(1e3, (256, 10)), (500, (128, 10)), (0, (8, 1))])
 def test_a_costly_demo_takes_the_largest_search_that_fits(monkeypatch, capsys, fastest, chosen):
-    """`fastest` is the machine's speed, in rows and steps of the search in 15 ms."""
+    """`fastest` is the machine's speed, in rows and steps of the search in 9 ms."""
 
     def time_plans(search, *_, **__):
         work = search.settings.beam_width * search.settings.horizon
-        return Timing(np.array([15 * work / (fastest + 1)]), np.zeros(1))
+        return Timing(np.array([9 * work / (fastest + 1)]), np.zeros(1))
 
     monkeypatch.setattr("beamplan_ros.search.benchmark.time_plans", time_plans)
     size = size_that_fits(parameter_values("pendulum-gpt", {}, lockstep=False), Console(width=200))
