@@ -273,6 +273,17 @@ class RequestBuilder:
         travel = np.append(model.profile.typical_step, model.typical_action_change.cpu())
         return 1 / (float(np.linalg.norm(travel[formula.signals_of(formula.cost)])) or 1.0)
 
+    def _share_of_speed(self, situation: Situation) -> float:
+        """Under a speed limit a tick gains less, and unscaled it would not pay for turning."""
+        if situation.command_bounds is None:
+            return 1.0
+        info = self._model.info
+        logged = np.array([info.action_min, info.action_max])
+        allowed, whole = (
+            np.ptp(it, axis=0) for it in (situation.command_bounds.clip(*logged), logged)
+        )
+        return max((allowed[whole > 0] / whole[whole > 0]).min(initial=1), 1 / STEEPEST_COST)
+
     def _fill_scene(
         self, request: Request[np.ndarray], situation: Situation, formula: Formula
     ) -> None:
@@ -285,6 +296,7 @@ class RequestBuilder:
             request.cost_now[:] = np.nan_to_num(now.value(formula.cost), posinf=0, neginf=0)
             steepness = now.travel(formula.cost) * self._cost_scale
             request.cost_scale[:] = self._cost_scale / max(steepness / STEEPEST_COST, 1)
+            request.cost_scale[:] /= self._share_of_speed(situation)
         if len(request.obstacles):
             request.known_circle[:], request.obstacles[:] = scene.known_circle, NOWHERE
             request.obstacles[: len(scene.obstacles)] = scene.obstacles - request.known_circle[:-1]
