@@ -82,7 +82,8 @@ setup(
         "sim": ["gymnasium>=1.0"],
         "mujoco": ["gymnasium[mujoco]>=1.0"],
         "standalone": [*ROS_WHEELS, "gymnasium>=1.0"],
-        "test": ["pytest<9", "hypothesis", "gymnasium>=1.0"],  # launch_testing needs pytest < 9.
+        # launch_testing needs pytest < 9. A torch for CUDA brings Triton itself.
+        "test": ["pytest<9", "hypothesis", "gymnasium>=1.0", "triton; sys_platform == 'linux'"],
         "generators": MESSAGE_GENERATORS,
         "lint": ["mypy", "ruff", "types-psutil", "types-PyYAML"],
     },

@@ -40,10 +40,6 @@ class Bf16Decoder(Decoder):
         with self._in_bf16:
             return self._decoder.end_probability()
 
-    def expect_blanks(self, count: int) -> None:
-        with self._in_bf16:
-            self._decoder.expect_blanks(count)
-
     def append_likeliest_state(self, state_dim: int) -> Tensor:
         with self._in_bf16:
             return self._decoder.append_likeliest_state(state_dim)

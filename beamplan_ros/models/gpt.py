@@ -1,5 +1,7 @@
 """The `gpt` model of the paper: one position a token, and an output head for each dimension."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -8,6 +10,14 @@ from beamplan_ros.models.bin_table import BinHeads, BinTable
 from beamplan_ros.models.info import ModelInfo
 from beamplan_ros.models.token_model import Batch, TokenModel
 from beamplan_ros.tokens import Tokenizer
+
+NORM_EPSILON = 1e-5  # torch's default.
+Linear = tuple[Tensor, Tensor]  # A weight [outputs, inputs] and a bias [outputs].
+
+
+def _after(norm: nn.LayerNorm, weight: Tensor, bias: Tensor) -> Linear:
+    """Return the layer with the norm's scale and shift folded in."""
+    return weight * norm.weight, bias + weight @ norm.bias
 
 
 class Block(nn.Module):
@@ -34,6 +44,21 @@ class Block(nn.Module):
         attended = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
         hidden = hidden + self.attention_out(attended.transpose(1, 2).flatten(2))
         return hidden + self.mlp(hidden)
+
+    def folded(self) -> tuple[Linear, Linear, Linear, Linear]:
+        """Return its layers for norms without weights: that of the scaled query, the key and the
+        value together, the attention's output, and the MLP's two."""
+        layers: Any = self.mlp
+        (norm, up, _, down), query, out = layers, self.query, self.attention_out
+        scale = (self.heads / query.in_features) ** 0.5
+        weight = torch.cat([query.weight * scale, self.key_value.weight])
+        bias = torch.cat([query.bias * scale, self.key_value.bias])
+        return (
+            _after(self.attention_norm, weight, bias),
+            (out.weight, out.bias),
+            _after(norm, up.weight, up.bias),
+            (down.weight, down.bias),
+        )
 
 
 class Gpt(TokenModel, kind="gpt"):
@@ -79,6 +104,12 @@ class Gpt(TokenModel, kind="gpt"):
         )
         return self.embed(self.embeddings(), tokens, positions[:, None]).detach()
 
+    def folded_heads(self) -> list[Linear]:
+        """Return each token's head and then the ending's, for a norm without weights."""
+        heads = zip(self.heads.table(), self.heads.bias, strict=True)
+        ending = self.end_head.weight, self.end_head.bias
+        return [_after(self.norm, *it) for it in (*heads, ending)]
+
     def losses(self, batch: Batch) -> Tensor:
         size, length = self.layout.size, len(self.positions)
         hidden = self(batch.inputs.flatten(1)[:, :length]).unflatten(1, (-1, size))
@@ -109,8 +140,7 @@ class Gpt(TokenModel, kind="gpt"):
 
     def decoder_bytes(self, max_rows: int, context_size: int) -> int:
         length = context_size * self.layout.size
-        # For each token: its keys and values, one layer's activations, and the attention's indices.
-        per_layer = 2 if self.device.type == "cpu" else 6  # A GPU has queries too, and copies all.
-        floats = self.width * (per_layer * len(self.blocks) + 12) + 3 * self.head_count * length
-        tables = 4 * self.width * (self.info.bins + 1)  # Of what a token and its position decide.
+        # For each token: its queries, keys and values, and one layer's activations.
+        floats = self.width * (3 * len(self.blocks) + 12) + self.head_count * length
+        tables = 6 * self.width * (self.info.bins + 1)  # Of what a token and its position decide.
         return 4 * length * (max_rows * floats + tables)

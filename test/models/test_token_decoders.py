@@ -29,7 +29,7 @@ def model_of(variant):
 
 def decoder_of(variant, context_size):
     if variant == "gpt":
-        return FixedShapeDecoder(model_of(variant), context_size)
+        return FixedShapeDecoder(model_of(variant), MAX_ROWS, context_size)
     if variant.startswith("gpt"):
         return NativeGptDecoder(model_of(variant), MAX_ROWS, context_size, variant.split()[2])
     return model_of(variant).new_decoder(context_size)

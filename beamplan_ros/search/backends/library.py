@@ -52,6 +52,12 @@ def shared_function(name: str) -> Any:
     return getattr(_library(), name)
 
 
+def check_memory(returned: int) -> None:
+    """Raise if a function has returned zero, as each does when it runs out."""
+    if not returned:
+        raise MemoryError("The search ran out of memory. Choose a narrower beam.")
+
+
 class Arrays:
     """Copies of what C reads, each checked for its shape, and kept for as long as C may."""
 

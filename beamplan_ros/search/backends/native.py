@@ -14,7 +14,14 @@ from beamplan_ros.models.policy import ACTION_WIDTH
 from beamplan_ros.models.softmax_policy import SoftmaxDecoder
 from beamplan_ros.search import constants
 from beamplan_ros.search.backends.layers import Affine, Layers
-from beamplan_ros.search.backends.library import Arrays, Layer, Network, entry_point, record
+from beamplan_ros.search.backends.library import (
+    Arrays,
+    Layer,
+    Network,
+    check_memory,
+    entry_point,
+    record,
+)
 from beamplan_ros.search.costs import scene
 from beamplan_ros.search.program import SearchProgram
 from beamplan_ros.search.ranking import SHOWN_BEAMS, shown_every
@@ -85,8 +92,7 @@ class NativeBackend:
             ctypes.c_void_p(answer.ctypes.data),
             ctypes.c_size_t(self._stride),
         )
-        if count == 0:
-            raise MemoryError("The search ran out of memory. Choose a narrower beam.")
+        check_memory(count)
         return answer[:count]
 
 

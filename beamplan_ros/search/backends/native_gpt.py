@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from beamplan_ros.models.decoder import Decoder
@@ -16,6 +16,7 @@ from beamplan_ros.search.backends.library import (
     BF16,
     Arrays,
     Layer,
+    check_memory,
     entry_point,
     record,
     shared_function,
@@ -128,7 +129,7 @@ class NativeGptDecoder(Decoder):
         self._catch_up()
         outputs = torch.empty(len(self._cells), size)
         given = head, size, as_log_probs, ctypes.c_void_p(outputs.data_ptr())
-        _check(self._through_head(*self._given, *given))
+        check_memory(self._through_head(*self._given, *given))
         return outputs
 
     def _catch_up(self, likeliest: int = 0) -> None:
@@ -136,7 +137,7 @@ class NativeGptDecoder(Decoder):
         rows = self._rows
         if not (waiting := rows.length - likeliest - rows.seen):
             return
-        _check(self._give_slots(self._given[1], rows.seen + waiting - 1))
+        check_memory(self._give_slots(self._given[1], rows.seen + waiting - 1))
         # Tokens that read one another wait for one another at each layer. Of the last layer, they
         # read only the keys and values.
         first_layer = 0 if waiting == 1 else self._layers - 1
@@ -150,16 +151,11 @@ class NativeGptDecoder(Decoder):
         wanted = min(self._helpers, int(blocks * 12 * self._model.width**2 / _WORTH_A_THREAD))
         helpers = [self._threads.submit(self._through_layers, *given) for _ in range(wanted)]
         try:
-            _check(self._through_layers(*given))
+            check_memory(self._through_layers(*given))
         finally:  # They must not outlive the arrays.
             for helper in helpers:
                 if not helper.cancel():
                     helper.result()
-
-
-def _check(has_memory: int) -> None:
-    if not has_memory:
-        raise MemoryError("The search ran out of memory. Choose a narrower beam.")
 
 
 def _describe(model: Gpt, positions: int, capacity: int, arrays: Arrays, in_bf16: bool) -> Any:
@@ -181,8 +177,7 @@ def _describe(model: Gpt, positions: int, capacity: int, arrays: Arrays, in_bf16
             table = layers[0].bias.addmm(functional.layer_norm(embedded, [width]), layers[0].weight)
             pool = [arrays(it, len(embedded), padded) for it in table.chunk(2, dim=1)]
         blocks.append(_Block(*map(for_c, layers), *pool))
-    linears = [*model.heads.frozen(), (model.end_head.weight, model.end_head.bias)]
-    heads = [for_c(_affine(*it, model.norm)) for it in linears]
+    heads = [for_c(Affine.of(*it)) for it in model.folded_heads()]
     return _Gpt(
         *(width, padded, len(blocks), model.layout.size, model.info.bins),
         (_Block * len(blocks))(*blocks),
@@ -194,20 +189,14 @@ def _describe(model: Gpt, positions: int, capacity: int, arrays: Arrays, in_bf16
 
 def _layers(block: Block, padded: int) -> list[Affine]:
     """Return those of a `_Block`. Queries, keys and values hold their heads in turns."""
-    layers: Any = block.mlp
-    (norm, up, _, down), width = layers, block.query.in_features
+    (weight, bias), out, up, down = block.folded()
+    width = weight.shape[1]
     in_turns = torch.eye(padded, width)[:, torch.arange(width).view(-1, HEADS).T.flatten()]
-    query, key_value, out = block.query, block.key_value, block.attention_out
-    both, scaled = torch.block_diag(in_turns, in_turns), in_turns * (HEADS / width) ** 0.5
+    both = torch.block_diag(in_turns, in_turns)
     return [
-        _affine(both @ key_value.weight, both @ key_value.bias, block.attention_norm),
-        _affine(scaled @ query.weight, scaled @ query.bias, block.attention_norm),
-        Affine.of(out.weight @ in_turns.T, out.bias),
-        _affine(up.weight, up.bias, norm),
-        Affine.of(down.weight, down.bias),
+        Affine.of(both @ weight[width:], both @ bias[width:]),
+        Affine.of(in_turns @ weight[:width], in_turns @ bias[:width]),
+        Affine.of(out[0] @ in_turns.T, out[1]),
+        Affine.of(*up),
+        Affine.of(*down),
     ]
-
-
-def _affine(weight: Tensor, bias: Tensor, norm: nn.LayerNorm) -> Affine:
-    """Fold in the scale and the shift of the norm before it."""
-    return Affine.of(weight * norm.weight, bias + weight @ norm.bias)
