@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 
 REFRESH_S = 0.25
 VIEW_REFRESH_S = 0.02
-SLOWER_IN_THE_LOOP = 1.7  # Beside the nodes and after a sleep, a plan takes so many times as long.
 TIMING_S = 1.0  # For each size of search that is tried.
 
 # Flags that set the node parameter of the same name.
@@ -96,7 +95,7 @@ def size_that_fits(values: dict[str, Any], console: Console) -> dict[str, int]:
     use_threads()
     configuration, model = Configuration.from_values(values), load_model(values["model"])
     full, device = configuration.settings, configuration.parameters.device
-    rate = SLOWER_IN_THE_LOOP * 1e9 / configuration.period_ns
+    rate = 1e9 / configuration.period_ns
     chosen = largest_up_to(model, full, device, rate, TIMING_S).settings
     if chosen != full:
         console.print(

@@ -32,7 +32,8 @@ from beamplan_ros.tokens import Tokenizer, Transition
 
 _DEEP_LEARNING_RATE = 2e-2  # At the usual rate, three layers are far from fitted after minutes.
 _LARGEST = 1e15  # No robot's signal comes near this, and beyond it float32 would overflow.
-_HOTTEST = 1.5  # The widest draw from the policy, in its own standard deviations.
+QUANTILES = 1024
+HOTTEST = 1.5  # The widest draw from the policy, in its own standard deviations.
 # Of the way from the policy's mean to its heaviest mode, where the draws centre. The mean of
 # several drivers is none of their gaits, and the mode jumps between them. A random one has no mode.
 _MODE_SHARE = 0.5
@@ -220,14 +221,6 @@ class Compact(Model, kind="compact"):
         return 4 * max_rows * (8 * self.window.size + 4 * max(self.info.architecture.values()))
 
 
-def normal_offsets(noise: Tensor) -> Tensor:
-    """Map uniform noise [..., rows, M] to standard deviations, at temperatures from zero up."""
-    rows, size = noise.shape[-2:]
-    temperatures = torch.linspace(0, _HOTTEST * 2**0.5, rows, device=noise.device)
-    offsets = (2 * noise).sub_(1).clamp_(-0.999, 0.999).erfinv_()
-    return offsets.mul_(temperatures[:, None].expand(-1, size).contiguous())
-
-
 class CompactRollouts(Rollouts):
     def __init__(self, model: Compact, options: Options) -> None:
         self.model = model
@@ -236,6 +229,9 @@ class CompactRollouts(Rollouts):
         parts = model.dynamics, model.policy, model.outcome
         # [D, V, V]: log-probabilities for each slot and peak.
         self.tables = torch.cat([it.bins.tables() for it in parts]).detach()
+        # Uniform noise picks a quantile of the normal distribution, and each row has a temperature.
+        shares = (torch.arange(QUANTILES, device=model.device) + 0.5) / QUANTILES
+        self.quantiles = torch.special.ndtri(shares)
 
     def start(self, window: Tensor, limit: Limit) -> None:
         """It also takes a window for each of several rows [rows, W]."""
@@ -265,7 +261,8 @@ class CompactRollouts(Rollouts):
         unusual = std.log().mean(dim=1) - model.profile.typical_log_std
         costs = unusual.clamp_(-LOG_STD_BOUND, LOG_STD_BOUND).mul_(caution.std)
         mean, std, costs = (it.index_select(0, parents) for it in (mean, std, costs))
-        offsets = normal_offsets(noise)
+        temperatures = torch.linspace(0, HOTTEST, len(noise), device=noise.device)
+        offsets = self.quantiles[(noise * QUANTILES).long()] * temperatures[:, None]
         costs.add_(offsets.square().sum(dim=1), alpha=caution.action / 2)
         self.select(parents)
         return mean.addcmul_(offsets, std), costs

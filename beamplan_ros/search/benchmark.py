@@ -20,7 +20,8 @@ from beamplan_ros.tokens import Transition
 
 _MATMUL_SHAPE = (256, 128, 512)
 _MOST_PLANS = 2000
-SHARE_OF_PERIOD = 0.8  # The rest is for the messages, and for a bad moment.
+# Beside the nodes and after a sleep, a plan takes up to 1.7 times as long.
+SHARE_OF_PERIOD = 0.5
 # Each costs more than the last. Depth comes first, since it buys more return than width.
 _SIZES = (
     *((8, horizon) for horizon in (1, 2, 3, 4, 5)),
@@ -209,9 +210,8 @@ def time_sizes(
 ) -> list[TimedSize]:
     """Time ever larger searches for `seconds` each, up to the first that does not fit."""
     sizes = []
-    for beam_width, horizon in _SIZES:
-        tried = replace(settings, beam_width=beam_width, horizon=horizon)
-        sizes.append(_time_size(model, tried, device, rate, seconds))
+    for size in _SIZES:
+        sizes.append(_time_size(model, settings, size, device, rate, seconds))
         if not sizes[-1].fits:
             break
     return sizes
@@ -221,17 +221,22 @@ def largest_up_to(
     model: Model, settings: SearchSettings, device: str, rate: float, seconds: float
 ) -> TimedSize:
     """Time ever smaller searches from `settings` on. Return the first that fits, or the last."""
-    size = settings.beam_width, settings.horizon
-    for beam_width, horizon in [size, *(it for it in _SIZES[::-1] if it < size)]:
-        tried = replace(settings, beam_width=beam_width, horizon=horizon)
-        if (timed := _time_size(model, tried, device, rate, seconds)).fits:
+    largest = settings.beam_width, settings.horizon
+    for size in [largest, *(it for it in _SIZES[::-1] if it < largest)]:
+        if (timed := _time_size(model, settings, size, device, rate, seconds)).fits:
             break
     return timed
 
 
 def _time_size(
-    model: Model, settings: SearchSettings, device: str, rate: float, seconds: float
+    model: Model,
+    settings: SearchSettings,
+    size: tuple[int, int],
+    device: str,
+    rate: float,
+    seconds: float,
 ) -> TimedSize:
+    settings = replace(settings, beam_width=size[0], horizon=size[1])
     timing = time_plans(fastest_search(model, settings, device), seconds, yardstick=False)
     p99 = float(np.percentile(timing.plan_ms, 99))
     return TimedSize(settings, p99, p99 <= SHARE_OF_PERIOD * 1e3 / rate)

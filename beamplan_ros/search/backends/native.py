@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from beamplan_ros.expressions import OPERATIONS
-from beamplan_ros.models.compact import LOG_STD_BOUND, CompactRollouts, normal_offsets
+from beamplan_ros.models.compact import HOTTEST, LOG_STD_BOUND, QUANTILES, CompactRollouts
 from beamplan_ros.models.model import PROPOSAL_POOL
 from beamplan_ros.models.policy import ACTION_WIDTH
 from beamplan_ros.models.softmax_policy import SoftmaxDecoder
@@ -37,19 +37,19 @@ _Program = record(
     (ctypes.c_int, "modes source_count dependent_count obstacle_dimensions path_dimensions"),
     (ctypes.c_int, "instruction_count cost margin_count projection path_size segments"),
     (ctypes.c_int, "path_remaining path_distance corner_count pose_size headings grid_size"),
-    (ctypes.c_int, "pool_size"),
+    (ctypes.c_int, "pool_size quantile_count"),
     (Network, "features line residual jacobian policy outcome error heads"),
     (ctypes.c_void_p, "sources dependents"),
     (ctypes.c_void_p, "relative step_ticks instructions margins pose"),
     (ctypes.c_void_p, "pairing action_low action_high"),
     (ctypes.c_void_p, "proposal_low proposal_high pool effort roughness"),
-    (ctypes.c_void_p, "edges centres tables token_inputs polygon"),
+    (ctypes.c_void_p, "edges centres tables token_inputs polygon quantiles"),
     (ctypes.c_double, "discount td_lambda nearness_cost ticks_after_plan ending_cost"),
     (ctypes.c_double, "unlikely_ending infeasible per_violation largest_cost free_space"),
     (ctypes.c_double, "later_segment value_weight mode_share error_cost std_cost typical_log_std"),
     (ctypes.c_double, "action_cost log_std_bound per_severity least_log deepest"),
     (ctypes.c_double, "headway_ticks polygon_radius polygon_reach"),
-    (ctypes.c_double, "pool_share zero_share switch_share log_finest"),
+    (ctypes.c_double, "pool_share zero_share switch_share log_finest hottest"),
 )
 _Request = record(
     (ctypes.c_void_p, " ".join(field.name for field in fields(Request))),
@@ -80,8 +80,7 @@ class NativeBackend:
         self._flat[:] = request.numpy()
         with np.errstate(over="ignore"):  # A huge limit becomes infinite, as it was meant.
             self._rounded[:] = self._flat
-        is_reward = program.settings.objective == "reward"
-        draws = (normal_offsets(noise) if is_reward else noise).float().contiguous()
+        draws = noise.float().contiguous()
         lists = self._request.obstacles, self._request.moving
         counts = (np.count_nonzero(it[:, 0] != scene.NOWHERE) for it in lists)
         given = _Request(*self._pointers, draws.data_ptr(), *counts)
@@ -171,6 +170,9 @@ def _describe(program: SearchProgram, rollouts: CompactRollouts, arrays: Arrays)
         edges=arrays(model.tokenizer.edges, size, bins - 1),
         centres=arrays(model.centres, size, bins),
         tables=arrays(rollouts.tables, size, bins, bins),
+        quantiles=arrays(rollouts.quantiles, QUANTILES),
+        quantile_count=QUANTILES,
+        hottest=HOTTEST,
         discount=model.info.discount,
         value_weight=model.profile.value_weight,
         mode_share=model.mode_share,

@@ -74,16 +74,18 @@ class CostToGo:
         """Return that round a base at `place`. walls: [K, 2]. action_bounds: [2, M]."""
         rules = action_bounds.tobytes(), variables, target.path_weight, target.heading is None
         self._age += 1
-        made = self._made
-        if made and (made.rules != rules or self._is_wrong(made, place, target)):
-            made = None
-        if not made or (not self._renewal and self._is_due(made, place, target, walls)):
-            self._renewal = self._compute(place, target, walls, action_bounds.copy(), rules)
-            self._age = 0
-        if self._renewal and (new := next(self._renewal if made else filter(None, self._renewal))):
-            self._made = made = new
+        made, given = self._made, (place, target, walls, action_bounds.copy(), rules)
+        if made is None or made.rules != rules or self._is_wrong(made, place, target):
+            made = next(filter(None, self._compute(*given)))
             self._renewal = None
-        assert made
+            self._age = 0
+        elif not self._renewal and self._is_due(made, place, target, walls):
+            self._renewal = self._compute(*given)
+            self._age = 0
+        if self._renewal and (renewed := next(self._renewal)):
+            made = renewed
+            self._renewal = None
+        self._made = made
         # A goal in another frame drifts, and the least value must stay exactly on it.
         grid = made.table.grid
         moved = target.end - made.target.end if target.path is None else 0

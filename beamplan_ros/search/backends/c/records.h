@@ -32,19 +32,19 @@ typedef struct {
   int objective, beam_width, protected, shown_every, delay_steps, steps, stop_ticks;
   int modes, source_count, dependent_count, obstacle_dimensions, path_dimensions;
   int instruction_count, cost, margin_count, projection, path_size, segments;
-  int path_remaining, path_distance, corner_count, pose_size, headings, grid_size, pool_size;
+  int path_remaining, path_distance, corner_count, pose_size, headings, grid_size, pool_size, quantile_count;
   Network features, line, residual, jacobian, policy, outcome, error;
   Network heads; /* With no modes, a layer for each action token: its logits, or a relative one's peak. */
   const int *sources, *dependents;
   const int *relative, *step_ticks, *instructions, *margins, *pose;
   const float *pairing, *action_low, *action_high;
   const float *proposal_low, *proposal_high, *pool, *effort, *roughness;
-  const float *edges, *centres, *tables, *token_inputs, *polygon;
+  const float *edges, *centres, *tables, *token_inputs, *polygon, *quantiles;
   double discount, td_lambda, nearness_cost, ticks_after_plan, ending_cost, unlikely_ending;
   double infeasible, per_violation, largest_cost, free_space, later_segment;
   double value_weight, mode_share, error_cost, std_cost, typical_log_std, action_cost, log_std_bound;
   double per_severity, least_log, deepest, headway_ticks, polygon_radius, polygon_reach;
-  double pool_share, zero_share, switch_share, log_finest;
+  double pool_share, zero_share, switch_share, log_finest, hottest;
 } Program;
 
 typedef struct {
@@ -58,6 +58,6 @@ typedef struct {
   const double *known_circle, *path_origin;
   const GridFrame *grid;
   const float *cost_to_go, *rarity, *far_sight, *correction, *window;
-  const float *draws; /* For `reward`, offsets in standard deviations; otherwise the noise itself. */
+  const float *draws; /* The noise, uniform in [0, 1). */
   int obstacle_count, moving_count;
 } Request;

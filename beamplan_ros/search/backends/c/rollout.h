@@ -126,6 +126,7 @@ static int best_rollouts(Tile *t, Start start, Chosen *shown) {
   const Program *p = t->program;
   const Request *q = t->request;
   int width = p->beam_width, rows = 2 * width, actions = p->actions, ticks_left = 0;
+  float warmer = p->hottest / (rows - 1);
   size_t bank_size = (size_t)beam_at(t, NULL, rows + TILE);
   void *banks[2] = {allocate(t, 1, bank_size), allocate(t, 1, bank_size)};
   Beam **beams = allocate(t, width, sizeof *beams);
@@ -151,11 +152,12 @@ static int best_rollouts(Tile *t, Start start, Chosen *shown) {
         size_t draw = (size_t)step * rows + row;
         Beam *parent = parents[r] = beams[parent_of(p, step, row)];
         const float *centre = parent->values + t->row_size, *std = centre + actions;
-        const float *offsets = q->draws + draw * actions;
-        float *action = wanted + draw * actions;
+        float *action = wanted + draw * actions, temperature = row * warmer;
         if (p->objective != REWARD) propose_widely(t, step, row, centre, action);
-        else for (int m = 0; m < actions; m++)
-          action[m] = centre[m] + offsets[m] * std[m], penalties[r] += (float)p->action_cost / 2 * offsets[m] * offsets[m];
+        else for (int m = 0; m < actions; m++) {
+          float offset = temperature * p->quantiles[(int)(q->draws[draw * actions + m] * p->quantile_count)];
+          action[m] = centre[m] + offset * std[m], penalties[r] += (float)p->action_cost / 2 * offset * offset;
+        }
         for (int m = 0; m < actions; m++) t->wanted[m][r] = action[m] = clamp(action[m], p->proposal_low[m], p->proposal_high[m]);
         load(t->x, r, parent->values, t->window_size);
         t->progress[r] = parent->progress, t->violations[r] = parent->violation, t->severities[r] = parent->severity;
