@@ -19,6 +19,7 @@ import sys
 import tempfile
 import time
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from timeit import timeit
@@ -86,9 +87,18 @@ def turns(other):
 
 def cores():
     for work in ("pendulum-gpt", "likelihood"), ("gpt", "reward"):
-        found = [[in_a_process(ROOT, *work, it) for it in (1, 2)] for _ in range(TURNS)]
-        single, both = np.median(found, axis=0)
+        found = [
+            [*(in_a_process(ROOT, *work, it) for it in (1, 2)), side_by_side(*work)]
+            for _ in range(TURNS)
+        ]
+        single, both, each = np.median(found, axis=0)
         print(f"{', '.join(work)}: {single:.0f} ms on one, {both:.0f} on two, {single / both:.2f}")
+        print(f"  Two plans side by side: {each:.0f} ms, so two cores give {2 * single / each:.2f}")
+
+
+def side_by_side(*work):
+    with ThreadPoolExecutor() as threads:
+        return np.mean([*threads.map(lambda _: in_a_process(ROOT, *work), range(2))])
 
 
 def busy():

@@ -159,23 +159,25 @@ class NativeGptDecoder(Decoder):
 
 
 def _describe(model: Gpt, positions: int, capacity: int, arrays: Arrays, in_bf16: bool) -> Any:
+    def packed(values: Tensor) -> Tensor:
+        """In bf16, two neighbours of the last dimension lie in one float."""
+        return values.bfloat16().contiguous().view(torch.float) if in_bf16 else values
+
     def for_c(layer: Affine) -> Any:
-        if in_bf16:
-            layer = layer._replace(
-                weight=layer.weight.T.bfloat16().contiguous().view(torch.float).T
-            )
-        return arrays.layer(len(layer.weight), layer)
+        weight = packed(layer.weight.T).T
+        return arrays.layer(len(weight), layer._replace(weight=weight))
 
     width, embedded, blocks = model.width, model.embed_all(positions).flatten(0, 1), list[Any]()
     padded = -(-width // _MOST_LANES) * _MOST_LANES
+    stored = padded // 2 if in_bf16 else padded
     for block in model.blocks:
         assert isinstance(block, Block)
         layers = _layers(block, padded)
         if blocks:
-            pool = [arrays.zeros(capacity, padded).ctypes.data for _ in range(2)]
+            pool = [arrays.zeros(capacity, stored).ctypes.data for _ in range(2)]
         else:  # These depend on a token and its position alone.
             table = layers[0].bias.addmm(functional.layer_norm(embedded, [width]), layers[0].weight)
-            pool = [arrays(it, len(embedded), padded) for it in table.chunk(2, dim=1)]
+            pool = [arrays(packed(it), len(embedded), stored) for it in table.chunk(2, dim=1)]
         blocks.append(_Block(*map(for_c, layers), *pool))
     heads = [for_c(Affine.of(*it)) for it in model.folded_heads()]
     return _Gpt(

@@ -23,6 +23,10 @@ static void apply_to_pairs(const Layer *layer, Column *in, Column *out) {
 }
 
 #define apply apply_to_pairs
+/* Attention waits for memory, so keys and values are in bf16 too. */
+#define STORED __m256i
+#define TO_STORED(vector) (__m256i) _mm512_cvtneps_pbh(vector)
+#define FROM_STORED(stored) (Vector) _mm512_slli_epi32(_mm512_cvtepu16_epi32(stored), 16)
 #include "gpt.h"
 #else
 int has_bf16(void) { return 0; }

@@ -2,9 +2,16 @@
 
 #include "prefixes.h"
 
+/* A vector of keys or values as it lies in memory. */
+#ifndef STORED
+#define STORED Vector
+#define TO_STORED(vector) (vector)
+#define FROM_STORED(stored) (stored)
+#endif
+
 typedef struct {
   Layer key_value, query, out, up, down;
-  float *keys, *values; /* [slots, padded]. The first block has them for each position and token instead. */
+  STORED *keys, *values; /* [slots, padded]. The first block has them for each position and token instead. */
 } Block;
 
 typedef struct {
@@ -109,21 +116,21 @@ typedef struct {
   int stride, length, vectors;
 } Path;
 
-static inline void find(const Vector **found, const float *pool, Path path, int first) {
+static inline void find(const STORED **found, const STORED *pool, Path path, int first) {
   for (int k = 0; k < AT_ONCE; k++) {
     size_t at = smaller(first + k, path.length - 1);
-    found[k] = (const Vector *)pool + (path.places[at] + at * path.stride) * path.vectors;
+    found[k] = pool + (path.places[at] + at * path.stride) * path.vectors;
   }
 }
 
-static void score(const Vector *query, const float *pool, Path path, Quad *scores) {
+static void score(const Vector *query, const STORED *pool, Path path, Quad *scores) {
   int length = path.length, vectors = path.vectors;
   for (int first = 0; first < length; first += AT_ONCE) {
-    const Vector *keys[AT_ONCE];
+    const STORED *keys[AT_ONCE];
     Vector sums[AT_ONCE] = {{0}};
     find(keys, pool, path, first);
     for (int j = 0; j < vectors; j++)
-      for (int k = 0; k < AT_ONCE; k++) sums[k] += query[j] * keys[k][j];
+      for (int k = 0; k < AT_ONCE; k++) sums[k] += query[j] * FROM_STORED(keys[k][j]);
     for (int left = AT_ONCE; left > AT_ONCE / QUADS; left /= 2)
       for (int k = 0; k < left / 2; k++) sums[k] = sum_pairs(sums[2 * k], sums[2 * k + 1]);
     for (int k = 0; k < AT_ONCE / QUADS; k++) ((Vector *)(scores + first))[k] = sums[k];
@@ -132,7 +139,7 @@ static void score(const Vector *query, const float *pool, Path path, Quad *score
 }
 
 /* The softmax of `scores` weighs the values. */
-static void average(Quad *scores, const float *pool, Path path, Vector *mean) {
+static void average(Quad *scores, const STORED *pool, Path path, Vector *mean) {
   int length = path.length, vectors = path.vectors;
   Vector *whole = (Vector *)scores, top = whole[0], total = {0};
   int count = (length + AT_ONCE - 1) / AT_ONCE * (AT_ONCE / QUADS);
@@ -147,13 +154,13 @@ static void average(Quad *scores, const float *pool, Path path, Vector *mean) {
 
   for (int j = 0; j < vectors; j++) mean[j] = (Vector){0};
   for (int first = 0; first < length; first += AT_ONCE) {
-    const Vector *values[AT_ONCE];
+    const STORED *values[AT_ONCE];
     Vector weights[AT_ONCE];
     find(values, pool, path, first);
     for (int k = 0; k < AT_ONCE; k++) weights[k] = repeated(scores + first + k) * total;
     for (int j = 0; j < vectors; j++) {
-      Vector sum = weights[0] * values[0][j];
-      for (int k = 1; k < AT_ONCE; k++) sum += weights[k] * values[k][j];
+      Vector sum = weights[0] * FROM_STORED(values[0][j]);
+      for (int k = 1; k < AT_ONCE; k++) sum += weights[k] * FROM_STORED(values[k][j]);
       mean[j] += sum;
     }
   }
@@ -192,9 +199,9 @@ static void through_block(const Gpt *model, int layer, int room, Tokens *t) {
   apply(&next->key_value, standardise(hidden, narrow, width), wide);
   transpose(*wide, t->rows, 2 * padded, TILE);
   for (int r = 0; r < t->count; r++) {
-    size_t place = (size_t)t->slots[r][t->lengths[r] - 1] * padded;
-    memcpy(next->keys + place, t->rows + 2 * r * padded, padded * sizeof(float));
-    memcpy(next->values + place, t->rows + (2 * r + 1) * padded, padded * sizeof(float));
+    size_t vectors = padded / LANES, place = t->slots[r][t->lengths[r] - 1] * vectors;
+    const Vector *key = (Vector *)t->rows + 2 * r * vectors, *value = key + vectors;
+    for (size_t j = 0; j < vectors; j++) next->keys[place + j] = TO_STORED(key[j]), next->values[place + j] = TO_STORED(value[j]);
   }
 }
 
