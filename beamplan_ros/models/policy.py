@@ -15,6 +15,7 @@ ACTION_WIDTH = 64
 LOG_STDS = (-4.0, 1.0)  # The bounds of an action's, at unit scale.
 # In standard deviations of the action. It is fixed and wide, so that noise makes no second mode.
 _MODE_SCALE = 0.5
+_LOG_WEIGHT = 0.1  # Of a logarithm's squared change, beside an action's.
 
 
 class ActionDecoder(ABC):
@@ -59,8 +60,12 @@ class Policy(nn.Module, ABC):
 
     def hidden(self, windows: Tensor, noise: Tensor | None = None) -> Tensor:
         """Map windows [rows, W] to the hidden state [rows, 64]. `noise` joins the features."""
+        return self.net(self.whitened(windows, noise))
+
+    def whitened(self, windows: Tensor, noise: Tensor | None = None) -> Tensor:
+        """Map windows [rows, W] to what its network reads [rows, features]."""
         features = self.features(windows[:, : len(self.features.weight)])
-        return self.net((features if noise is None else features + noise) @ self.whitening)
+        return (features if noise is None else features + noise) @ self.whitening
 
     def normal(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         """Map the hidden state [rows, 64] to the actions' mean and standard deviation [rows, M]."""
@@ -116,6 +121,20 @@ class MixturePolicy(Policy):
         heaviest = modes.take_along_dim(logits.argmax(dim=1)[:, None, None], dim=1)[:, 0]
         mean, std = self.normal(hidden)
         return mean.lerp(heaviest, mode_share), std
+
+    def distance(self, hidden: Tensor, other: "MixturePolicy", others_hidden: Tensor) -> Tensor:
+        """Return the mean square [rows] by which its outputs differ, at unit scale."""
+        (mean, log_std), (logits, modes) = (
+            (head(hidden.relu()) - others(others_hidden.relu())).tensor_split([size], dim=1)
+            for head, others, size in (
+                (self.normal_head, other.normal_head, len(self.action_scale)),
+                (self.head, other.head, self.count),
+            )
+        )
+        weights = other.modes(others_hidden)[0].softmax(dim=1)
+        of_modes = modes.unflatten(1, (self.count, -1)).square().mean(dim=2)
+        of_modes = (weights * (of_modes + _LOG_WEIGHT * logits.square())).sum(dim=1)
+        return (of_modes + (mean.square() + _LOG_WEIGHT * log_std.square()).mean(dim=1)) / 2
 
     def forward(
         self, hidden: Tensor, actions: Tensor, tokens: Tensor, asked: Tensor

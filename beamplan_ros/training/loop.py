@@ -16,9 +16,11 @@ from beamplan_ros.errors import InputError
 from beamplan_ros.models.checkpoint import load_model, save_model
 from beamplan_ros.models.compact import Compact
 from beamplan_ros.models.model import Model
+from beamplan_ros.models.policy import MixturePolicy
 from beamplan_ros.search.device import without_denormals
 from beamplan_ros.training.calibration import measure_trained
 from beamplan_ros.training.distributed import Processes
+from beamplan_ros.training.policy_improvement import improve_policy
 from beamplan_ros.training.preparation import prepare
 from beamplan_ros.training.progress import Progress, restore_progress, resume_path, save_progress
 from beamplan_ros.training.settings import TrainingSettings
@@ -27,9 +29,12 @@ from beamplan_ros.training.transitions import Transitions
 WEIGHT_DECAY = 0.1
 _VALIDATIONS = 40
 _VALIDATION_BATCHES = 8
-_PATIENCE = 16  # Validations without a better loss.
 _WARM_UP_STEPS = 100
 _SAVE_EVERY_S = 30.0
+_UPDATES_AN_IMPROVEMENT = 16  # So many of imitation, for each update of the policy in its model.
+_MOST_IMPROVEMENTS = 1200
+_IMPROVEMENT_TIME = 0.2  # Of imitation's.
+_IMPROVEMENT_BATCHES = 128  # Of logged steps.
 
 
 class Training:
@@ -66,6 +71,11 @@ class Training:
             [weight for name, weight in self.model.named_parameters() if name.startswith(prefixes)]
             for prefixes in self.model.networks
         ]
+        self._improves = (
+            isinstance(self._batches, Transitions)
+            and self._batches.can_fail
+            and isinstance(self.model.policy, MixturePolicy)
+        )
         self._best: dict[str, Tensor] = {}
         self.progress = Progress(seconds=time.monotonic() - began)
 
@@ -92,25 +102,30 @@ class Training:
         """
         progress, recent = self.progress, []
         began = saved = time.monotonic() - progress.seconds
-        spent, stopped = self._settings.share_spent(progress.steps, progress.seconds), 0.0
-        while not stopped:
+        spent, stopped = self._share_spent(), 0.0
+        while not progress.has_converged:
+            if self._processes.rank == 0 and (stopped or time.monotonic() - saved > _SAVE_EVERY_S):
+                self._put_aside()
+                saved = time.monotonic()
+            if stopped:
+                return False
             recent.append(self._update(min(spent, 1.0)))
             progress.steps += 1
             progress.seconds = time.monotonic() - began
-            before, spent = spent, self._settings.share_spent(progress.steps, progress.seconds)
+            before, spent = spent, self._share_spent()
             spent, stopped = self._agree(spent, not keep_going(spent))
             if int(spent * _VALIDATIONS) > int(before * _VALIDATIONS) or spent >= 1:
                 self._validate(torch.stack(recent).mean(dim=0), is_last=spent >= 1)
                 recent.clear()
-                if spent >= 1 or progress.validations_since_best >= _PATIENCE:
-                    self._finish()
-                    return True
-            if self._processes.rank == 0 and (stopped or time.monotonic() - saved > _SAVE_EVERY_S):
-                save_progress(
-                    resume_path(self._out), self.model, self._optimizer, self._best, progress
-                )
-                saved = time.monotonic()
-        return False
+        return self._finish(keep_going)
+
+    def _share_spent(self) -> float:
+        seconds = self.progress.seconds * (1 + _IMPROVEMENT_TIME * self._improves)
+        return self._settings.share_spent(self.progress.steps, seconds)
+
+    def _put_aside(self) -> None:
+        path = resume_path(self._out)
+        save_progress(path, self.model, self._optimizer, self._best, self.progress)
 
     @without_denormals()
     def _update(self, spent: float) -> Tensor:
@@ -166,15 +181,36 @@ class Training:
             if not name.startswith(past_best):
                 self._best[name] = weight.clone()
 
-    def _finish(self) -> None:
-        model = self.model
+    def _finish(self, keep_going: Callable[[float], bool]) -> bool:
+        """Return whether the model is complete, and written."""
+        if self._processes.rank > 0:
+            return True
+        model, batches, progress = self.model, self._batches, self.progress
+        began = time.monotonic() - progress.seconds
+        if self._improves:  # That takes a while, and starts again if it is interrupted.
+            self._put_aside()
         model.load_state_dict(self._best)
-        if isinstance(model, Compact) and isinstance(self._batches, Transitions):
+        if isinstance(model, Compact) and isinstance(batches, Transitions):
             random = np.random.default_rng(0)
             drawn = self._held_out.draw(random, 4 * model.batch_size)
-            measure_trained(model, self._batches.batch(drawn, random), self._batches.kinds.rates)
-        record = {"steps": self.progress.best_step, "held_out_loss": self.progress.best_loss}
+            measure_trained(model, batches.batch(drawn, random), batches.kinds.rates)
+            if self._improves and not self._improve(model, batches, keep_going):
+                return False
+        progress.seconds = time.monotonic() - began
+        record = {"steps": progress.best_step, "held_out_loss": progress.best_loss}
         model.info = replace(model.info, training={**model.info.training, **record})
-        if self._processes.rank == 0:
-            save_model(model, self._out)
-            resume_path(self._out).unlink(missing_ok=True)
+        save_model(model, self._out)
+        resume_path(self._out).unlink(missing_ok=True)
+        return True
+
+    @without_denormals()
+    def _improve(
+        self, model: Compact, batches: Transitions, keep_going: Callable[[float], bool]
+    ) -> bool:
+        torch.manual_seed(self._settings.seed)
+        random, rows = np.random.default_rng(self._settings.seed), self._training_rows
+        count = _IMPROVEMENT_BATCHES * model.batch_size
+        imitated = batches.batch(batches.draw_imitated(rows, random, count), random)
+        logged = batches.batch(rows.draw(random, count), random)
+        updates = min(self.progress.steps // _UPDATES_AN_IMPROVEMENT + 1, _MOST_IMPROVEMENTS)
+        return all(keep_going(1.0) for _ in improve_policy(model, imitated, logged, updates))

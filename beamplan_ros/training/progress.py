@@ -13,6 +13,7 @@ from beamplan_ros.models.model import LOSS_NAMES, Model
 
 # Nats. Weights are noisy at a high learning rate, and the best validation is lucky by so much.
 _BY_LUCK = 0.07
+_PATIENCE = 16  # Validations without a better loss.
 
 
 @dataclass
@@ -33,8 +34,9 @@ class Progress:
         return sums[-1] if is_as_good else min(sums)
 
     @property
-    def validations_since_best(self) -> int:
-        return sum(step > self.best_step for step, _, _ in self.history)
+    def has_converged(self) -> bool:
+        since_best = sum(step > self.best_step for step, _, _ in self.history)
+        return self.is_annealed or since_best >= _PATIENCE
 
 
 def resume_path(out: Path) -> Path:

@@ -12,7 +12,7 @@ from beamplan_ros.training.command_kinds import CommandKinds
 from beamplan_ros.training.pauses import Labels
 from beamplan_ros.training.split import Rows
 from beamplan_ros.training.steps import Steps
-from beamplan_ros.training.value_targets import ValueTargets
+from beamplan_ros.training.value_targets import ValueTargets, ends_in_failure
 
 # Of a feature's standard deviation. Given its exact speed, a policy would only copy that.
 _RATE_NOISE = 0.3
@@ -69,6 +69,7 @@ class Transitions:
         taught = whole if 2 * whole.sum() > len(steps) else steps.has_next
         self._teaches_dynamics = taught.astype(np.float32)
         self.merits = merits
+        self.can_fail = ends_in_failure(steps, targets.returns)
         self._imitation = labels.weights * self.merits * steps.imitated
         self._importance = np.ones(len(steps), np.float32)
         self._noise = policy_noise(kinds, model.window.observed)
@@ -90,6 +91,12 @@ class Transitions:
         repeats = np.ceil(merits / (merits.mean() or 1)).clip(min=1).astype(int)
         self._importance[rows.logged] = repeats.mean() / repeats
         return rows._replace(logged=rows.logged.repeat(repeats))
+
+    def draw_imitated(self, rows: Rows, random: np.random.Generator, count: int) -> np.ndarray:
+        """Return `count` of the `rows`, each as often as it is imitated."""
+        every = np.union1d(*rows)
+        weights = self._imitation[every].astype(float)
+        return random.choice(every, count, p=weights / weights.sum() if weights.any() else None)
 
     def batch(self, drawn: np.ndarray, random: np.random.Generator) -> Batch:
         """Return the transitions of the steps `drawn` [rows], on the model's device."""

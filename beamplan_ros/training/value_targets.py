@@ -16,6 +16,7 @@ _SWEEPS = 6
 _MOST_WEIGHT = 20.0
 _GREED = 3.0
 _RETURN_SHARE = 0.7  # Of all imitation; the rest goes by the advantage.
+_SUCCESS = 2 / 3  # The quantile of the rewards above which an episode's last is that of a success.
 
 
 def discounted_sums(steps: Steps, terms: np.ndarray, discount: float) -> np.ndarray:
@@ -43,6 +44,18 @@ def rewards_to_go(steps: Steps, returns: np.ndarray, discount: float) -> np.ndar
     """Return what follows each step [S], given returns [S] that include the step's own reward."""
     after_cut = np.where(steps.ends, 0.0, (returns - steps.rewards) / discount)
     return np.where(steps.has_next, np.roll(returns, -1), after_cut)
+
+
+def ends_in_failure(steps: Steps, returns: np.ndarray) -> bool:
+    """Return whether episodes end as a fall does, and not as a task that is done.
+
+    Where rewards are positive, either cuts the returns [S] short, but a success ends on a high one.
+    """
+    return bool(
+        steps.ends.any()
+        and returns[steps.ends].mean() < returns.mean()
+        and np.median(steps.rewards[steps.ends]) <= np.quantile(steps.rewards, _SUCCESS)
+    )
 
 
 class ValueTargets(NamedTuple):

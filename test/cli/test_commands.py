@@ -129,7 +129,7 @@ def test_the_plot_takes_another_name_than_a_users_file(run, folder, content, fla
 
 def test_overfitting_stops_early_and_each_network_keeps_its_best_weights(run, monkeypatch):
     monkeypatch.setattr(training, "_VALIDATIONS", 20)
-    monkeypatch.setattr(training, "_PATIENCE", 2)
+    monkeypatch.setattr("beamplan_ros.training.progress._PATIENCE", 2)
     validate, seen = training.Training._validate, {}
 
     def watched(self, losses, is_last):
