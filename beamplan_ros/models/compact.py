@@ -32,7 +32,8 @@ from beamplan_ros.tokens import Tokenizer, Transition
 
 _DEEP_LEARNING_RATE = 2e-2  # At the usual rate, three layers are far from fitted after minutes.
 _LARGEST = 1e15  # No robot's signal comes near this, and beyond it float32 would overflow.
-QUANTILES = 1024
+QUANTILES = 2**14  # Fine enough that a plan is that of exact normal draws, to 1e-3.
+_TAIL = 0.0005  # The share at each end of the distribution that is not drawn.
 HOTTEST = 1.5  # The widest draw from the policy, in its own standard deviations.
 # Of the way from the policy's mean to its heaviest mode, where the draws centre. The mean of
 # several drivers is none of their gaits, and the mode jumps between them. A random one has no mode.
@@ -231,7 +232,7 @@ class CompactRollouts(Rollouts):
         self.tables = torch.cat([it.bins.tables() for it in parts]).detach()
         # Uniform noise picks a quantile of the normal distribution, and each row has a temperature.
         shares = (torch.arange(QUANTILES, device=model.device) + 0.5) / QUANTILES
-        self.quantiles = torch.special.ndtri(shares)
+        self.quantiles = torch.special.ndtri(shares.clamp(_TAIL, 1 - _TAIL))
 
     def start(self, window: Tensor, limit: Limit) -> None:
         """It also takes a window for each of several rows [rows, W]."""

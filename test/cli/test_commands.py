@@ -245,10 +245,10 @@ def test_bench_prints_the_largest_search_that_fits_as_yaml(monkeypatch, capsys):
     assert main(["bench", "pendulum", "--rate", "20"]) == 0
     printed = capsys.readouterr().out
     parameters = yaml.safe_load(printed[printed.index("/**") :])["/**"]["ros__parameters"]
-    assert parameters == {
+    assert parameters == {  # It takes 22.4 of the 25 ms that are half a period.
         "objective": "reward",
         "beam_width": 32,
-        "horizon": 10,
+        "horizon": 7,
         "control_rate": 20,
     }
 
