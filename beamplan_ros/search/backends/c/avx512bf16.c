@@ -6,7 +6,7 @@ int has_bf16(void) { return __builtin_cpu_supports("avx512bf16"); }
 #pragma GCC target("avx512f,avx512vl,avx512dq,avx512bw,avx512bf16,fma,prefer-vector-width=512")
 #pragma GCC diagnostic ignored "-Wunused-function"
 #define LANES 16
-#define SUMS 8
+#define REGISTERS 32
 #define ENTRY(name) name##_avx512bf16
 #define MULTIPLY_ADD(sums, inputs, weight) _mm512_dpbf16_ps(sums, (__m512bh)(inputs), (__m512bh)_mm512_set1_ps(weight))
 #include "tile.h"

@@ -2,9 +2,9 @@
 
 #define LANES 4
 #ifdef __aarch64__
-#define SUMS 8
+#define REGISTERS 32
 #else
-#define SUMS 4
+#define REGISTERS 16
 #endif
 #define ENTRY(name) name##_baseline
 #include "program.h"

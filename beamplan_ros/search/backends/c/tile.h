@@ -1,7 +1,7 @@
 /* A tile of rows, which passes through all of a network's layers while it is in the L1 cache.
 
    Rows lie along the vectors, so all that is done to one row is done to a whole tile by a plain
-   loop. The including file defines LANES, and SUMS: the outputs whose sums fit in registers. */
+   loop. The including file defines LANES, and how many vector REGISTERS there are. */
 
 #ifdef __AVX2__
 #include <immintrin.h>
@@ -89,36 +89,55 @@ static inline float exponential(float x) {
 #define MULTIPLY_ADD(sums, inputs, weight) ((sums) + (inputs) * (weight))
 #endif
 
-/* Only the `count` inputs that are listed in `used` count; with no list, all do. */
-static inline void multiply(const Layer *layer, Column *restrict in, const int *used, int count, Column *restrict out) {
-  for (int j = 0; j < layer->outputs; j += SUMS) {
-    const float *block = layer->weights + (size_t)(j - j % BLOCK) * layer->inputs + j % BLOCK;
-    Vector sums[SUMS][2];
-    for (int k = 0; k < SUMS; k++) sums[k][0] = sums[k][1] = layer->bias[j + k] - (Vector){0};
-    for (int at = 0; at < count; at++) {
-      size_t i = used ? used[at] : at;
-      Vector first = ((Vector *)in[i])[0], second = ((Vector *)in[i])[1];
-      for (int k = 0; k < SUMS; k++) {
-        sums[k][0] = MULTIPLY_ADD(sums[k][0], first, block[i * BLOCK + k]);
-        sums[k][1] = MULTIPLY_ADD(sums[k][1], second, block[i * BLOCK + k]);
-      }
+#define INLINE static inline __attribute__((always_inline))
+
+typedef struct {
+  Column *columns;
+  const int *used; /* Only the `count` columns that are listed here count; with no list, all do. */
+  int count;
+} Inputs;
+
+/* Compute `size` outputs from `start + first` on, where a block begins at `start`.
+   `first` and `size` must be constants, so that the sums stay in registers. */
+INLINE void sum_up(const Layer *layer, Inputs in, Column *restrict out, int start, int first, int size) {
+  const float *block = layer->weights + (size_t)start * layer->inputs, *next = block + BLOCK * layer->inputs;
+  int j = start + first;
+  Vector sums[BLOCK][2];
+  for (int k = 0; k < size; k++) sums[k][0] = sums[k][1] = layer->bias[j + k] - (Vector){0};
+  for (int at = 0; at < in.count; at++) {
+    size_t i = in.used ? in.used[at] : at;
+    Vector left = ((Vector *)in.columns[i])[0], right = ((Vector *)in.columns[i])[1];
+    for (int k = 0; k < size; k++) {
+      float weight = (first + k < BLOCK ? block : next)[i * BLOCK + (first + k) % BLOCK];
+      sums[k][0] = MULTIPLY_ADD(sums[k][0], left, weight), sums[k][1] = MULTIPLY_ADD(sums[k][1], right, weight);
     }
-#pragma GCC unroll 8
-    for (int k = 0; k < SUMS; k++)
-      for (int half = 0; half < 2; half++)
-        ((Vector *)out[j + k])[half] = lowest(highest(sums[k][half], layer->low[j + k] - (Vector){0}), layer->high[j + k] - (Vector){0});
   }
+#pragma GCC unroll 8
+  for (int k = 0; k < size; k++)
+    for (int half = 0; half < 2; half++)
+      ((Vector *)out[j + k])[half] = lowest(highest(sums[k][half], layer->low[j + k] - (Vector){0}), layer->high[j + k] - (Vector){0});
+}
+
+INLINE void multiply(const Layer *layer, Inputs in, Column *restrict out) {
+  int j = 0;
+#if REGISTERS < 32 /* A block's sums do not fit, and half of them are too few to keep the multipliers busy. */
+  for (; j + 2 * BLOCK <= layer->outputs; j += 2 * BLOCK)
+    sum_up(layer, in, out, j, 0, 6), sum_up(layer, in, out, j, 6, 5), sum_up(layer, in, out, j, 11, 5);
+  if (j < layer->outputs) sum_up(layer, in, out, j, 0, 4), sum_up(layer, in, out, j, 4, 4);
+#else
+  for (; j < layer->outputs; j += BLOCK) sum_up(layer, in, out, j, 0, BLOCK);
+#endif
 }
 
 static void apply(const Layer *layer, Column *restrict in, Column *restrict out) {
-  multiply(layer, in, NULL, layer->inputs, out);
+  multiply(layer, (Inputs){in, NULL, layer->inputs}, out);
 }
 
 /* A tile's rows are alike, so a ReLU leaves many units at zero in all of them. Those are skipped. */
 static void apply_to_active(const Layer *layer, Column *restrict in, Column *restrict out) {
   int active[layer->inputs], count = 0;
   for (int i = 0; i < layer->inputs; i++) active[count] = i, count += any((Indices)((Vector *)in[i])[0] | (Indices)((Vector *)in[i])[1]);
-  multiply(layer, in, active, count, out);
+  multiply(layer, (Inputs){in, active, count}, out);
 }
 
 /* The result lasts until the next network runs. */
