@@ -35,8 +35,8 @@ _LARGEST = 1e15  # No robot's signal comes near this, and beyond it float32 woul
 QUANTILES = 2**14  # Fine enough that a plan is that of exact normal draws, to 1e-3.
 _TAIL = 0.0005  # The share at each end of the distribution that is not drawn.
 HOTTEST = 1.5  # The widest draw from the policy, in its own standard deviations.
-# Of the way from the policy's mean to its heaviest mode, where the draws centre. The mean of
-# several drivers is none of their gaits, and the mode jumps between them. A random one has no mode.
+# The draws centre on the policy's heaviest mode, which is more accurate than its mean. But a jump
+# between two modes can topple a robot, so where episodes end they go only this share of the way.
 _MODE_SHARE = 0.5
 _STD_COST, _ERROR_COST = 2.0, 1.0  # Each relative to an action's negative log-probability.
 # A policy at rest is very sure, and without this bound rest would be worth more than any reward.
@@ -143,7 +143,8 @@ class Compact(Model, kind="compact"):
 
     @property
     def mode_share(self) -> float:
-        return _MODE_SHARE * self.profile.deliberate
+        """A random driver has no mode."""
+        return self.profile.deliberate * (_MODE_SHARE if self.profile.has_ends else 1)
 
     def caution(self, setting: float | None) -> Caution:
         action = super().caution(setting).action
@@ -151,6 +152,7 @@ class Compact(Model, kind="compact"):
         capped = min(action, super().caution(None).action)
         has_error = self.error_net is not None
         has_std = has_error or self.profile.typical_log_std != 0
+        action *= self.profile.action_weight
         return Caution(action, _STD_COST * capped * has_std, _ERROR_COST * capped * has_error)
 
     def for_planning(self, device: torch.device) -> "Compact":

@@ -28,6 +28,7 @@ class RobotProfile:
     stop_ticks: int = 0  # In which it comes to rest once it is told to; 0 if it never does.
     typical_errors: list[float] | None = None  # [N]: the `error_sizes` on held-out logs.
     value_weight: float = 1.0  # How much `reward` counts the reward-to-go.
+    action_weight: float = 1.0  # How much it counts an unusual action, within `caution`.
     deliberate: float = 1.0  # 0 if the logs' driver acted at random, and 1 if the state decided.
     typical_log_std: float = 0.0  # The policy's, as a mean over moves and held-out logs.
     largest_change: list[float] | None = None  # [M]: of each command in a tick, outliers aside.
@@ -78,7 +79,7 @@ class RobotProfile:
         whole = isinstance(self.stride, int) and 1 <= self.stride <= MAX_STRIDE
         whole &= isinstance(self.stop_ticks, int) and 0 <= self.stop_ticks <= MAX_STOP_TICKS
         weights = self.td_std, self.caution, self.value_weight, abs(self.typical_log_std)
-        whole &= 0 <= self.deliberate <= 1
+        whole &= 0 <= self.deliberate <= 1 and 0 < self.action_weight <= 1
         sizes = np.array([*self.pairing_error, *weights, *(self.periods or [])])
         if not (
             whole

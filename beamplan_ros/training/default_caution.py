@@ -10,9 +10,9 @@ from beamplan_ros.models.compact import Compact
 from beamplan_ros.models.compact_networks import Batch
 
 _CAUTION = 1.5  # At a third of it, the search can hurry a gait until it falls.
-_REWARD_STDS = (
-    0.4  # They stand in for a standard deviation of the TD error where only rewards are counted.
-)
+# Where only rewards are counted, so many of their standard deviations stand in for the TD error's,
+_REWARD_STDS = 0.4
+_ACTION_WEIGHT = 1 / 3  # and an action may stray further, since rewards are predicted well.
 _DELIBERATE = 0.2  # A share of the actions' variance.
 _COVERING_TICKS = 4000
 _BY_CHANCE = 0.3, 0.8  # Shares of the reward-to-go's variance: too little, and enough.
@@ -34,6 +34,7 @@ def choose_caution(model: Compact, batch: Batch) -> None:
     model.update_profile(
         caution=float(f"{caution:.2g}"),
         value_weight=value_weight,
+        action_weight=float(np.interp(value_weight, (0, 1), (_ACTION_WEIGHT, 1))),
         deliberate=deliberate,
         typical_log_std=float(std.log().mean().nan_to_num()),
     )

@@ -24,10 +24,12 @@ def score_of(model, caution=None):
     return search.plan(search.example(4)).score
 
 
-@pytest.mark.parametrize(("deliberate", "share"), [(1, 0.5), (0, 0)])
-def test_it_draws_between_the_mean_and_the_heaviest_mode_of_a_deliberate_driver(deliberate, share):
+@pytest.mark.parametrize(
+    ("deliberate", "has_ends", "share"), [(1, False, 1), (1, True, 0.5), (0, False, 0)]
+)
+def test_it_draws_towards_the_heaviest_mode_of_a_deliberate_driver(deliberate, has_ends, share):
     model = indifferent_model()
-    model.update_profile(deliberate=deliberate)
+    model.update_profile(deliberate=deliberate, has_ends=has_ends)
     policy = model.policy
     policy.head.weight.zero_()
     policy.head.bias.copy_(torch.tensor([0, 2, 1, 0, -1, 0.8, -1, -1]))  # Logits, then actions.
@@ -43,6 +45,13 @@ def test_only_the_cost_of_a_move_grows_beyond_the_trained_caution():
     assert min(auto) > 0
     assert half == pytest.approx(np.divide(auto, 2))
     assert much == pytest.approx((1000 * auto.action, auto.std, auto.error))
+
+
+def test_the_actions_weight_leaves_the_other_costs_alone():
+    model = random_model(width=12)
+    whole = model.caution(None)
+    model.update_profile(action_weight=0.25)
+    assert model.caution(None) == pytest.approx((whole.action / 4, whole.std, whole.error))
 
 
 def test_a_file_with_no_error_net_pays_for_its_moves_alone():

@@ -78,6 +78,7 @@ def test_the_reward_to_go_fades_if_untried_or_noisy_unless_the_robot_can_fall(
     assert model.profile.value_weight == value_weight
     # Without the reward-to-go, a caution of a TD error's size would leave the rewards no say.
     assert model.profile.caution * td_std == pytest.approx(1.5 * td_std if value_weight else 0.6)
+    assert model.profile.action_weight == pytest.approx(1 if value_weight else 1 / 3)
 
 
 def test_the_policys_mean_is_fitted_where_its_spread_is_wide_too():
