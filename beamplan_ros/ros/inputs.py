@@ -11,7 +11,7 @@ from beamplan_ros.control.clocks import ReceiptClock
 from beamplan_ros.errors import InputError
 from beamplan_ros.ros.executor import Received, subscribe
 from beamplan_ros.ros.node_utils import best_effort
-from beamplan_ros.ros.topic_checks import OnceLogger, mismatches
+from beamplan_ros.ros.topic_checks import OnceLogger
 
 NEWEST = best_effort(1)
 
@@ -59,8 +59,7 @@ class Inputs:
 
     def check_topics(self) -> None:
         node = self._node
-        for text in mismatches(node, "planner"):
-            self.log.warning(text)
+        self.log.warn_of_mismatches("planner")
         for subscription, if_silent in self._subscriptions.items():
             if if_silent and not node.count_publishers(subscription.topic_name):
                 self.log.warning(f"Nobody publishes {subscription.topic_name}. {if_silent}")

@@ -10,6 +10,7 @@ from rclpy.qos import DurabilityPolicy, LivelinessPolicy, QoSProfile, Reliabilit
 CHECK_INTERVAL_S = 3.0  # Also how long other nodes get to appear before their absence is logged.
 MOST_COMPLAINTS = 50  # Different ones, so that a broken publisher cannot flood the log.
 _FOR_EVER_NS = 10**18
+_NAMELESS = "_NODE_NAME_UNKNOWN_"
 _ROS_OWN = ("/parameter_events", "/rosout")
 
 
@@ -17,18 +18,27 @@ class OnceLogger:
     def __init__(self, node: Node) -> None:
         self._node = node
         self._said: set[str] = set()
+        self._last_mismatches: list[str] = []
 
     def warning(self, text: str) -> None:
         if text not in self._said and len(self._said) < MOST_COMPLAINTS:
             self._said.add(text)
             self._node.get_logger().warning(text)
 
+    def warn_of_mismatches(self, role: str) -> None:
+        found = [*_mismatches(self._node, role)]
+        for text in found:
+            # DDS finds an endpoint before its node's name, which may be known by the next check.
+            if _NAMELESS not in text or text in self._last_mismatches:
+                self.warning(text)
+        self._last_mismatches = found
+
 
 def type_name(kind: Any) -> str:
     return f"{kind.__module__.partition('.')[0]}/msg/{kind.__name__}"
 
 
-def mismatches(node: Node, role: str) -> Iterator[str]:
+def _mismatches(node: Node, role: str) -> Iterator[str]:
     """Name each other node whose type or QoS keeps it from hearing us, or from being heard."""
     for ours, look_up, we_write in (
         (node.publishers, node.get_subscriptions_info_by_topic, True),

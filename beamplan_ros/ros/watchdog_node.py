@@ -18,7 +18,7 @@ from beamplan_ros.ros.node_utils import (
     resolved,
 )
 from beamplan_ros.ros.parameters import declare
-from beamplan_ros.ros.topic_checks import CHECK_INTERVAL_S, OnceLogger, mismatches
+from beamplan_ros.ros.topic_checks import CHECK_INTERVAL_S, OnceLogger
 
 INTERVAL_S = 0.05
 LEAST_TICKS = 3
@@ -63,8 +63,7 @@ class WatchdogNode(StandaloneNode):
         super().destroy_node()
 
     def _check_topics(self) -> None:
-        for text in mismatches(self, "watchdog"):
-            self._log.warning(text)
+        self._log.warn_of_mismatches("watchdog")
 
     def _on_heartbeat(self, message: String) -> None:
         try:
