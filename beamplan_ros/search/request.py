@@ -35,13 +35,14 @@ class GridFrame(NamedTuple):
     y: Any
     yaw: Any
     cell: Any
+    pivot: Any  # As in `Table`.
     offset: Any  # Added to a value, which makes it a distance.
     gain: Any  # Turns a distance into the cost. With 0, there is no cost-to-go.
     path_weight: Any  # Of the distance from the path, against the length that remains.
     near_path_weight: Any  # What is left of it within a cell, where the cost-to-go decides.
 
 
-NO_GRID = GridFrame(0, 0, 0, 1, 0, 0, 0, 0)
+NO_GRID = GridFrame(0, 0, 0, 1, 0, 0, 0, 0, 0)
 
 
 @dataclass(frozen=True)
@@ -177,6 +178,7 @@ class RequestBuilder:
             request.origin[:] = origin
             if situation.correction is not None:
                 request.correction[:] = situation.correction
+            request.correction[-1:] -= self.guide.creep(situation.state)
             request.action_bounds[:] = self.guide.action_bounds(situation, origin)
             request.lead_bounds[:] = self._model.lead_bounds(window, situation.correction)
             request.grid[:] = NO_GRID
@@ -256,6 +258,7 @@ class RequestBuilder:
             *corner,
             yaw,
             table.grid.cell,
+            table.pivot,
             table.offset - beyond,
             gain,
             target.path_weight,

@@ -17,6 +17,7 @@ from beamplan_ros.search import constants, program
 from beamplan_ros.search.backends.library import instruction_sets
 from beamplan_ros.search.backends.native import NativeBackend
 from beamplan_ros.search.costs.surroundings import Surroundings
+from beamplan_ros.search.navigation.motion import Primitives
 from beamplan_ros.search.plan import Limits, Situation
 from beamplan_ros.search.ranking import best_entries
 from beamplan_ros.search.search import Search
@@ -117,7 +118,8 @@ def test_it_finds_the_references_best_plan_for_a_base_among_obstacles(random):
     assert len(scene.moving)
     goal = [1, -1, *random.choice([(None, None), (0, 1)]), *[None] * 4]
     search = Search(model, chosen, "cpu")
-    assert_agree(search, Situation(state, goal=goal, scene=scene))
+    with patch.object(Primitives, "pivot", random.choice([0.0, 0.2, -0.3])):
+        assert_agree(search, Situation(state, goal=goal, scene=scene))
     assert search.program.requests.cost_map
 
 

@@ -7,6 +7,9 @@ import pytest
 from walls import box, disc, points_on, scan_of
 
 from beamplan_ros import Planner, SearchSettings
+from beamplan_ros.models.checkpoint import load_model
+from beamplan_ros.search.plan import Situation
+from beamplan_ros.search.search import Search
 from beamplan_ros.sim.base import RADIUS, Base
 
 POSE = {"path_x": "pos_x", "path_y": "pos_y", "path_heading": "heading"}
@@ -74,6 +77,19 @@ def test_it_stays_at_rest_a_little_beside_its_goal():
     for _ in range(10):
         plan = drive.planner.step(drive.state, goal=goal(0, 0.008), applied_action=[0, 0])
     assert plan.reached and (np.abs(plan.commands) < 0.05 * drive.base.top_speeds).all()
+
+
+@pytest.mark.parametrize("heading", [0, 1, 2.5, -2])
+@pytest.mark.parametrize("creep", [0.01, 0.1], ids=["within its error", "beyond it"])
+def test_a_plan_leaves_out_only_that_creep_at_rest_which_is_the_models_error(creep, heading):
+    model = load_model("turtlebot")
+    step, error = model.profile.typical_step[0], model.profile.typical_errors[0]
+    model.dynamics.intercept[0] += creep * step
+    state = np.array([0, 0, math.cos(heading), math.sin(heading), 0, 0, 0, 0])
+    at_rest = Situation(state, goal=goal(0, 0), command_bounds=np.zeros((2, 2)))
+    plan = Search(model, SearchSettings(4, objective="goal", stride=5, **POSE)).plan(at_rest)
+    found = (plan.states[-1, 0] - plan.states[-2, 0]) / plan.stride / step
+    assert found == pytest.approx(max(creep - error, 0), abs=0.003 + 0.1 * creep)
 
 
 @pytest.mark.parametrize(

@@ -154,12 +154,9 @@ def cost_to_go(request: Request[Tensor], poses: Tensor) -> Tensor:
     headings, size, _ = table.shape
     x, y, *heading = poses.double().nan_to_num(0, 0, 0).unbind(dim=1)
     angle = heading[1].atan2(heading[0]) if len(heading) == 2 else sum(heading, x * 0)
-    dx, dy, cos, sin = (
-        (x - grid.x) / grid.cell,
-        (y - grid.y) / grid.cell,
-        grid.yaw.cos(),
-        grid.yaw.sin(),
-    )
+    cos, sin = grid.yaw.cos(), grid.yaw.sin()
+    dx = (x - grid.pivot * (angle.cos() - cos) - grid.x) / grid.cell
+    dy = (y - grid.pivot * (angle.sin() - sin) - grid.y) / grid.cell
     turned = ((angle - grid.yaw) / math.tau).remainder(1) * headings
     places = (
         turned,

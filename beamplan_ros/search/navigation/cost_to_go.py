@@ -4,6 +4,9 @@ A plan's cost is a distance in a straight line or along the path. That has local
 end, before a box, or beside the goal. The cost-to-go is that cost with the minima filled up, so
 that some motion primitive lowers it from every pose. The search takes the greater of the two.
 Where nothing is in the way, the exact cost therefore still decides.
+
+Near an end with a heading, the nodes are places of the base's pivot. Otherwise a turn on the spot
+would run diagonally between them, and interpolation would put a local minimum beside the goal.
 """
 
 import cmath
@@ -38,6 +41,14 @@ class Table(NamedTuple):
     values: np.ndarray  # [headings, S, S], less `offset`, in the position's unit.
     offset: float
     is_free: np.ndarray  # [S, S]: at some heading, the base meets its constraints there.
+    pivot: float  # How far a node lies behind the position. At the grid's yaw, the two coincide.
+
+    def at(self, place: complex, heading: float) -> float:
+        """Return the value at the nearest node."""
+        grid, headings = self.grid, len(self.values)
+        node = grid.node_of(place - self.pivot * (cmath.rect(1, heading) - cmath.rect(1, grid.yaw)))
+        turned = round((heading - grid.yaw) / math.tau * headings) % headings
+        return self.offset + float(self.values[turned][node or (0, 0)])
 
 
 class _Made(NamedTuple):
@@ -55,7 +66,7 @@ class CostToGo:
         self.headings = HEADINGS if primitives.heading else 1
         self._margins = margins
         self._least_cell = primitives.top_speed * max(stop_ticks / constants.BRAKING_CELLS, 1)
-        self._edges: tuple[tuple[bytes, float], Edges] | None = None
+        self._edges: tuple[tuple[bytes, float, float], Edges] | None = None
         self.forget()
 
     def forget(self) -> None:
@@ -131,7 +142,9 @@ class CostToGo:
             floor, ends, off_path = _for_path(grid, target, target.path, margins)
             weights *= 1 + constants.OFF_PATH * off_path.clip(max=constants.FAR_OFF_PATH)
         ends = _attainable(ends, floor, margins, grid, place, target.end)
-        edges = self._edges_for(action_bounds, cell)
+        parks = target.heading is not None and grid.node_of(target.end)
+        pivot = self.primitives.pivot if parks else 0.0
+        edges = self._edges_for(action_bounds, cell, pivot)
         ends = np.tile(ends, (self.headings, 1, 1))
         if target.heading is not None and (at := grid.node_of(target.end)):
             ends[1:, at[0], at[1]] = np.inf
@@ -140,20 +153,23 @@ class CostToGo:
             is_near = np.abs(grid.points() - target.end) < constants.AT_GOAL * cell
             ends[:, is_near] = floor[is_near]
         offset = float(floor.min())
-        weights = np.broadcast_to(weights, ends.shape)
+        floor, weights = (np.broadcast_to(it, ends.shape) for it in (floor, weights))
+        floor, weights, moved = (_at_pivot(it, pivot / cell) for it in (floor, weights, ends))
+        ends = np.minimum(ends, moved)  # Those on the grid's edge must not be moved off it.
         yield None
         values = fill(ends - offset, floor - offset, weights, edges)
         is_finite = np.isfinite(values)
         values[~is_finite] = values.max(initial=0, where=is_finite) + cell
-        yield _Made(Table(grid, values, offset, margins > 0), target, walls, rules)
+        yield _Made(Table(grid, values, offset, margins > 0, pivot), target, walls, rules)
 
-    def _edges_for(self, action_bounds: np.ndarray, cell: float) -> Edges:
-        key = action_bounds.tobytes(), cell
+    def _edges_for(self, action_bounds: np.ndarray, cell: float, pivot: float) -> Edges:
+        key = action_bounds.tobytes(), cell, pivot
         if self._edges is None or self._edges[0] != key:
             primitives, (low, high) = self.primitives, action_bounds
             allowed = ((low <= primitives.actions) & (primitives.actions <= high)).all(axis=1)
             prices = primitives.prices * constants.DESCENT * primitives.top_speed
-            twists = primitives.twists / [cell, cell, 1]
+            twists = primitives.twists - primitives.twists[:, 2:] * [0, pivot, 0]
+            twists /= [cell, cell, 1]
             self._edges = key, edges_of(twists[allowed], prices[allowed], self.headings)
         return self._edges[1]
 
@@ -161,6 +177,17 @@ class CostToGo:
 def _off_centre(grid: Grid, place: complex) -> float:
     """As a share of the grid's side."""
     return abs(grid.index_of(place) / grid.size - (0.5 + 0.5j))
+
+
+def _at_pivot(values: np.ndarray, pivot: float) -> np.ndarray:
+    """Move values [headings, S, S] from the base's position to its pivot, so many cells behind."""
+    headings, size, _ = values.shape
+    order = np.arange(headings)[:, None]
+    shifts = np.round(pivot * (np.exp(1j * math.tau / headings * order) - 1))
+    if not shifts.any():
+        return values
+    x, y = (np.arange(size) + np.array([shifts.real, shifts.imag], int)).clip(0, size - 1)
+    return values[order[:, None], x[:, :, None], y[:, None]]
 
 
 def _weights(margins: np.ndarray) -> np.ndarray:
@@ -207,7 +234,7 @@ def _for_goal(
     steps, costs = planar_edges()
     edges = Edges(steps, costs * np.float32(constants.DESCENT * grid.cell))
     offset = floor.min()
-    values = fill(ends[None] - offset, floor - offset, _weights(margins)[None], edges)
+    values = fill(ends[None] - offset, floor[None] - offset, _weights(margins)[None], edges)
     inner = np.s_[rim:-rim, rim:-rim]
     inner_ends = offset + values[0][inner].astype(float)
     inner_ends[1:-1, 1:-1] = ends[inner][1:-1, 1:-1]

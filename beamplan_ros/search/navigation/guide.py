@@ -31,15 +31,15 @@ class Guide:
         self._motion = None
         if position and (has_end or self._avoids):
             self._motion = Motion(model, position, action_range)
-        primitives = (
-            has_end and self._motion and self._motion.primitives(settings.heading_for(info))
-        )
 
         self._cost_to_go: CostToGo | None = None
         self.heading: list[int] = []
         self.pose: list[int] = []  # The state values that the cost-to-go is a function of.
         self.shape = 0, GRID_SIZE, GRID_SIZE
-        if primitives:
+        self._creep = np.zeros((1, model.layout.state_dim))
+        motion = self._motion
+        if has_end and motion and (primitives := motion.primitives(settings.heading_for(info))):
+            self._creep = motion.creep(primitives.heading)
             self.heading = primitives.heading
             self._top_speed = primitives.top_speed
             self.pose = [*position, *self.heading]
@@ -58,6 +58,14 @@ class Guide:
         if self._motion and self._avoids and len(sectors := situation.scene.blind_sectors):
             return self._motion.action_bounds(situation.state - origin, sectors)
         return np.outer([-1, 1], np.full(self._model.layout.action_dim, np.inf))
+
+    def creep(self, state: np.ndarray) -> np.ndarray:
+        """Return by how much [N] the model would move a base that rests at `state`, in a tick.
+
+        Left in the plan, that would have the base wait beside its goal, to be carried there.
+        """
+        turns = heading_of(state, self.heading) / math.tau
+        return self._creep[round(turns * len(self._creep)) % len(self._creep)]
 
     def goal_target(self, goal: np.ndarray) -> Target | None:
         """goal: [N], with NaN where a value is free."""
@@ -103,12 +111,10 @@ class Guide:
         place = complex(*state[self.position])
         variables = {**self._variables, **scene.variables}
         table = self._cost_to_go.table(place, target, scene.walls, action_bounds, variables)
-        grid, values = table.grid, table.values
-        turns = (heading_of(state, self.heading) - grid.yaw) / math.tau
-        here = values[round(turns * len(values)) % len(values)][grid.node_of(place) or (0, 0)]
+        grid = table.grid
         pose = grid.corner.real, grid.corner.imag, grid.yaw
-        cells = (table.offset + float(here)) / grid.cell
-        return table, CostMap(cells, pose, grid.cell, values, table.is_free)
+        cells = table.at(place, float(heading_of(state, self.heading))) / grid.cell
+        return table, CostMap(cells, pose, grid.cell, table.values, table.is_free)
 
     def _is_drawn_along_path(self) -> bool:
         """Whether the cost reads the length that remains from the base's own position."""

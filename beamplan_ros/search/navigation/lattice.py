@@ -81,14 +81,14 @@ def fill(ends: np.ndarray, floor: np.ndarray, weights: np.ndarray, edges: Edges)
     """Return the least values [H, S, S] that fall along some edge, by its cost, to an end.
 
     ends: [H, S, S], the value where a way may end, and elsewhere infinity.
-    floor: [S, S]. No value is less, so the result is a cost with its local minima filled up.
+    floor: [H, S, S]. No value is less, so the result is a cost with its local minima filled up.
     weights: [H, S, S]. An edge's cost counts by the greater of those at its end and its middle.
     """
     values = np.array(np.maximum(ends, floor), np.float32, order="C")
     floor, weights = (np.ascontiguousarray(it, np.float32) for it in (floor, weights))
     if not instruction_sets():
         return fill_plainly(values, floor, weights, edges)
-    if (weights.shape, floor.shape) != (values.shape, (values.shape[1],) * 2):
+    if {weights.shape, floor.shape} != {(*values.shape[:2], values.shape[1])}:
         raise ValueError("The lattice's arrays differ in shape.")
     pointers = (it.ctypes.data_as(ctypes.c_void_p) for it in (values, floor, weights, *edges))
     if not shared_function("fill_lattice")(*pointers, len(edges.costs), *values.shape[:2]):
@@ -100,7 +100,7 @@ def fill_plainly(
     values: np.ndarray, floor: np.ndarray, weights: np.ndarray, edges: Edges
 ) -> np.ndarray:
     """Value iteration, which is the reference for Dijkstra's algorithm in c/lattice.c."""
-    size = len(floor)
+    size = floor.shape[1]
     values, before = values.copy(), None
     while not np.array_equal(values, before):  # type: ignore[arg-type]
         before = values.copy()
@@ -113,6 +113,6 @@ def fill_plainly(
                 for share in (0, 0.5, 1)
             )
             weight = np.maximum(weights[to][end], weights[to][middle])
-            through = np.maximum(values[to][end] + cost * weight, floor[start])
+            through = np.maximum(values[to][end] + cost * weight, floor[heading][start])
             np.minimum(values[heading][start], through, out=values[heading][start])
     return values

@@ -17,6 +17,7 @@ _LOGGED = 8  # Logged actions that are tried too, since a car turns only while i
 _UNMOVED = 0.002  # Of a value's range. The actions have nothing to do with one that they move less.
 _MEASURED_TICKS = 3  # The last of a held action, over which its velocity is taken.
 _TRIED_HEADINGS = (0.0, 1.3, 2.6, -2.4, -1.1)
+_CREEP_HEADINGS = 64
 
 
 class Primitives(NamedTuple):
@@ -30,6 +31,12 @@ class Primitives(NamedTuple):
     @property
     def top_speed(self) -> float:
         return float(np.hypot(*self.twists[:, :2].T).max())
+
+    @property
+    def pivot(self) -> float:
+        """How far behind its position the base turns. A skid-steered one or a car may."""
+        _, sideways, turns = self.twists.T
+        return float(sideways @ turns / max(turns @ turns, 1e-18))
 
     @property
     def prices(self) -> np.ndarray:
@@ -102,6 +109,24 @@ class Motion:
                 return found
         return None
 
+    @torch.no_grad()
+    def creep(self, heading: list[int]) -> np.ndarray:
+        """Return the change [headings, N] in a tick that the model predicts for a base at rest.
+
+        Only so much of it is returned as lies within the model's error, since more may be real.
+        """
+        profile, size = self._model.profile, self._pool.shape[1]
+        angles = np.linspace(0, math.tau, _CREEP_HEADINGS, endpoint=False)
+        starts = np.array([self._at_rest(heading, it) for it in angles])
+        states = self._hold(starts, np.zeros((len(starts), size)), 2 * profile.stop_ticks)
+        error = np.multiply(profile.typical_errors or 0, profile.typical_step) * ~self._settles
+        return (states[-1] - states[-2]).clip(-error, error)
+
+    def _at_rest(self, heading: list[int], angle: float) -> np.ndarray:
+        state = self._rest + self._model.profile.origin
+        state[heading] = ([], [angle], [math.cos(angle), math.sin(angle)])[len(heading)]
+        return state - self._model.profile.origin
+
     def _held_actions(self) -> np.ndarray:
         """The logged ones [P, M], and each of them with one value at zero or with one alone."""
         unit = np.eye(self._pool.shape[1])
@@ -111,11 +136,9 @@ class Motion:
 
     def _twists(self, heading: list[int], angle: float, actions: np.ndarray) -> np.ndarray:
         profile = self._model.profile
-        origin = np.zeros_like(self._rest) + profile.origin
-        start = self._rest + origin
-        start[heading] = ([], [angle], [math.cos(angle), math.sin(angle)])[len(heading)]
         ticks = int(np.clip(profile.stop_ticks, *constants.HELD_TICKS))
-        states = self._hold(start - origin, actions, ticks)[-_MEASURED_TICKS - 1 :] + origin
+        states = self._hold(self._at_rest(heading, angle), actions, ticks)
+        states = states[-_MEASURED_TICKS - 1 :] + np.array(profile.origin)
         angles = np.unwrap(heading_of(states, heading), axis=0)
         steps = np.diff(states[..., self._position] @ np.array([1, 1j]), axis=0)
         own = (steps * np.exp(-0.5j * (angles[1:] + angles[:-1]))).mean(axis=0)
@@ -132,13 +155,20 @@ class Motion:
     def _hold(
         self, state: np.ndarray, actions: np.ndarray, ticks: int, resting: int = 0
     ) -> np.ndarray:
-        """Return the states [ticks + resting, rows, N] as actions [rows, M] are held, then not."""
+        """Return the states [ticks + resting, rows, N] as actions [rows, M] are held, then not.
+
+        state: [N]. `compact` also takes one for each row.
+        """
         model, rollouts, profile = self._model, self._rollouts, self._model.profile
-        rest = profile.paired_command(state + profile.origin) * profile.relative
-        window = model.window_of(state, (), rest, model.info.context_size)
+        starts = np.atleast_2d(state)
+        rests = profile.paired_command(starts + profile.origin) * profile.relative
+        windows = [
+            model.window_of(start, (), rest, model.info.context_size)
+            for start, rest in zip(starts, rests, strict=True)
+        ]
         held = model.logged_actions.new_tensor(actions)
-        rollouts.start(held.new_tensor(window), model.unlimited)
-        rollouts.select(held.new_zeros(len(held), dtype=torch.long))
+        rollouts.start(held.new_tensor(np.squeeze(windows)), model.unlimited)
+        rollouts.select(torch.arange(len(held), device=held.device) % len(starts))
         states = []
         for tick in range(ticks + resting):
             rollouts.act(model.commands_of(rollouts.commands, held * (tick < ticks)))

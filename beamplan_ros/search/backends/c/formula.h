@@ -26,7 +26,8 @@ static double cost_to_go(Tile *t, int r, double cos, double sin) {
   const GridFrame *grid = t->request->grid;
   double pose[4] = {0};
   for (int k = 0; k < p->pose_size; k++) pose[k] = finite_or(t->x[p->pose[k]][r], 0);
-  double turns = ((p->pose_size == 4 ? atan2f(pose[3], pose[2]) : pose[2]) - grid->yaw) / (2 * M_PI);
+  double angle = p->pose_size == 4 ? atan2f(pose[3], pose[2]) : pose[2], turns = (angle - grid->yaw) / (2 * M_PI);
+  if (grid->pivot) pose[0] -= grid->pivot * (cosf(angle) - cos), pose[1] -= grid->pivot * (sinf(angle) - sin);
   double dx = (pose[0] - grid->x) / grid->cell, dy = (pose[1] - grid->y) / grid->cell;
   int size = p->grid_size;
   float turned = (turns - floor(turns)) * p->headings, at_heading[2];

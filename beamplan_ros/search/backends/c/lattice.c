@@ -48,7 +48,7 @@ static inline int pop(Queue *queue) {
   return -1;
 }
 
-/* values, weights: [headings, size, size]. floor: [size, size]. steps: [edges], in the order of `to`.
+/* values, floor, weights: [headings, size, size]. steps: [edges], in the order of `to`.
    Return 0 if memory ran out. */
 int fill_lattice(float *values, const float *floor, const float *weights, const Step *steps, const float *costs,
                  int edges, int headings, int size) {
@@ -70,7 +70,7 @@ int fill_lattice(float *values, const float *floor, const float *weights, const 
       if ((unsigned)x >= (unsigned)size || (unsigned)y >= (unsigned)size) continue;
       float middle = weights[to * plane + cell + step.x / 2 * size + step.y / 2], last = weights[end];
       float value = at_end + costs[e] * (middle > last ? middle : last);
-      value = value > floor[cell] ? value : floor[cell];
+      value = value > floor[node] ? value : floor[node];
       if (value < values[node]) lower(&queue, node, values[node] = value);
     }
   }

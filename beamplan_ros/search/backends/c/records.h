@@ -48,7 +48,7 @@ typedef struct {
 } Program;
 
 typedef struct {
-  double x, y, yaw, cell, offset, gain, path_weight, near_path_weight;
+  double x, y, yaw, cell, pivot, offset, gain, path_weight, near_path_weight;
 } GridFrame;
 
 typedef struct {
