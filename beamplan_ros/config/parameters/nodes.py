@@ -50,8 +50,6 @@ class PlannerParameters(Table):
         "Activate as soon as that is possible, and resume after a fault. Without it, a fault "
         "deactivates the planner until a person activates it. auto is false once the command "
         "topic is mapped or remapped.",
-        kind=bool,
-        words=(AUTO,),
     )
 
     objective: str = parameter(
@@ -88,34 +86,26 @@ class PlannerParameters(Table):
     stride: int | str = parameter(
         AUTO,
         "Ticks in a planned step of `goal` and `cost`; auto is chosen from the logs.",
-        kind=int,
         within=(1, MAX_STRIDE),
-        words=(AUTO,),
         live=True,
     )
     smoothness: float | str = parameter(
         AUTO,
         "What it costs those two to change a command. auto is 1, which suits the logs' own pace.",
-        kind=float,
         within=(0.0, MAX_WEIGHT),
-        words=(AUTO,),
         live=True,
     )
     goal_tolerance: Numbers | str = parameter(
         AUTO,
         "How near each state value must be to the goal for `~/reached`, in its own unit. auto is "
         "its typical step in a tick, times a third of the stride.",
-        kind=Numbers,
-        words=(AUTO,),
         live=True,
     )
     caution: float | str = parameter(
         AUTO,
         "How near `reward` keeps to the logs' actions: 0 is pure reward, and large is imitation. "
         "auto is chosen in training.",
-        kind=float,
         within=(0.0, MAX_WEIGHT),
-        words=(AUTO,),
         live=True,
     )
     cost: str = parameter(
@@ -125,7 +115,7 @@ class PlannerParameters(Table):
         live=True,
     )
     constraints: Texts = parameter(
-        ("",), "Comparisons that must hold at every planned tick.", kind=Texts, live=True
+        ("",), "Comparisons that must hold at every planned tick.", live=True
     )
     on_infeasible: str = parameter(
         "fallback",
@@ -180,31 +170,21 @@ class PlannerParameters(Table):
         "What is sent on a fault and on leaving the active state: fixed values, the last command "
         "(hold) or nothing (silence). auto means zeros, and is refused once the command topic is "
         "mapped or remapped, and for position commands.",
-        kind=Numbers,
         words=("hold", "silence", AUTO),
     )
     action_min: Numbers | str = parameter(
-        AUTO, "Each action's least value; auto is the training logs'.", kind=Numbers, words=(AUTO,)
+        AUTO, "Each action's least value; auto is the training logs'."
     )
     action_max: Numbers | str = parameter(
-        AUTO,
-        "Each action's greatest value; auto is the training logs'.",
-        kind=Numbers,
-        words=(AUTO,),
+        AUTO, "Each action's greatest value; auto is the training logs'."
     )
     action_rate_limit: Numbers | str = parameter(
         AUTO,
         "How much each action may change per second; auto is the most that it did in the logs.",
-        kind=Numbers,
-        words=(AUTO,),
         live=True,
     )
-    state_min: Numbers = parameter(
-        -math.inf, "A state value below this is a fault.", kind=Numbers, live=True
-    )
-    state_max: Numbers = parameter(
-        math.inf, "A state value above this is a fault.", kind=Numbers, live=True
-    )
+    state_min: Numbers = parameter(-math.inf, "A state value below this is a fault.", live=True)
+    state_max: Numbers = parameter(math.inf, "A state value above this is a fault.", live=True)
     outside_training: str = parameter(
         AUTO,
         "What to do while a state value lies outside the training logs' range. auto warns, and "
@@ -226,7 +206,6 @@ class PlannerParameters(Table):
         0.0,
         "A base's radius, or the x and y of each corner in its own frame. It then keeps clear of "
         "obstacles, with no constraint written. 0 is none, or that on footprint_topic.",
-        kind=Numbers,
         live=True,
     )
     footprint_topic: str = parameter(
@@ -249,8 +228,6 @@ class PlannerParameters(Table):
         AUTO,
         "The laser's x, y and yaw on the robot, for a scan whose frame /tf does not have. With "
         "auto, such a scan is not usable.",
-        kind=Numbers,
-        words=(AUTO,),
         live=True,
     )
     scan_invalid: str = parameter(
@@ -287,9 +264,7 @@ class PlannerParameters(Table):
         AUTO,
         "Seconds with no new map and no update, after which that is a fault. auto is "
         f"{_COSTMAP_TIMEOUT_S:g} for a costmap under `nav2`, and else never.",
-        kind=float,
         within=(0.001, 1e6),
-        words=(AUTO,),
         live=True,
     )
     map_unknown: str = parameter(
@@ -394,10 +369,7 @@ class SimulatorParameters(Table):
         False, "Take one step for each command and publish /clock, instead of keeping real time."
     )
     scan_mount: Numbers | str = parameter(
-        AUTO,
-        "Where a simulated laser sits. auto is where a TurtleBot3 Burger's does.",
-        kind=Numbers,
-        words=(AUTO,),
+        AUTO, "Where a simulated laser sits. auto is where a TurtleBot3 Burger's does."
     )
 
 

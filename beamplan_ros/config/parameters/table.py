@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
+from functools import cache
+from types import UnionType
 from typing import Any, TypeVar
 
 from beamplan_ros.errors import InputError
+from beamplan_ros.search.settings import AUTO
 
 Numbers = tuple[float, ...]  # One for each signal, or a single one for all of them.
 Texts = tuple[str, ...]
@@ -77,11 +80,10 @@ def parameter(
     *,
     within: tuple[float, float] | None = None,
     words: tuple[str, ...] = (),
-    kind: Any = None,
     live: bool = False,
 ) -> Any:
-    """A field of a Table. It has its default's type, unless `kind` names another."""
-    rule = Rule(description, kind or type(default), within, words, live)
+    """A field of a Table, of its annotation's kind. With `| str` it also takes `words`, or auto."""
+    rule = Rule(description, None, within, words, live)
     return field(default=default, metadata={"rule": rule})
 
 
@@ -99,8 +101,15 @@ class Table:
                 raise InputError(f"{name} must be {rule.allowed}, not {value!r}.{hint}") from None
 
     @classmethod
+    @cache
     def rules(cls) -> dict[str, Rule]:
-        return {entry.name: entry.metadata["rule"] for entry in fields(cls)}
+        rules = {}
+        for entry in fields(cls):
+            rule = replace(entry.metadata["rule"], kind=entry.type)
+            if isinstance(entry.type, UnionType):
+                rule = replace(rule, kind=entry.type.__args__[0], words=rule.words or (AUTO,))
+            rules[entry.name] = rule
+        return rules
 
     @classmethod
     def defaults(cls) -> dict[str, Any]:
