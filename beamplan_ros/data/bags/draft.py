@@ -12,7 +12,7 @@ from beamplan_ros.config.fields import Field
 from beamplan_ros.config.topics import ARRAY, TRAJECTORY, TWISTS
 from beamplan_ros.data.bags.draft_fields import ODOMETRY, TF, Signal, find_signals
 from beamplan_ros.data.bags.draft_pose import Pose, find_pose, is_wheel_angle
-from beamplan_ros.data.bags.message_types import decoder, is_bulky
+from beamplan_ros.data.bags.message_types import is_bulky
 from beamplan_ros.data.bags.survey import Topic
 from beamplan_ros.errors import InputError
 from beamplan_ros.expressions import CONSTANTS
@@ -283,11 +283,10 @@ class _Draft:
         if topic.name in self._messages:
             return self._messages[topic.name]
         samples = [(channel, raw) for channel, raw in topic.samples if channel.type == topic.type]
-        decoders = {channel: decoder(channel) for channel in dict(samples)}
         messages, reason = [], "Its messages are too large."
         for channel, raw in samples:
             try:
-                messages.append(decoders[channel](raw))
+                messages.append(channel.decode(raw))
             except InputError as error:
                 reason = str(error)
         if not messages:

@@ -2,12 +2,11 @@
 
 import os
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from rosbags.serde import SerdeError
 from rosbags.typesys import (
@@ -35,38 +34,34 @@ class Channel:
     definition: str
     count: int = 0
 
+    def decode(self, raw: bytes) -> Any:
+        if isinstance(self._types, str):
+            raise InputError(self._types)
+        # rclpy's serialize_message leaves spare bytes for each empty array, which rosbags refuses.
+        for spare in (0, 4, 8, 12):
+            with suppress(SerdeError, KeyError, ValueError):
+                return self._types.deserialize_cdr(raw[: len(raw) - spare], self.type)
+        raise InputError(f"It does not fit the definition of {self.type}.")
+
+    @cached_property
+    def _types(self) -> Typestore | str:
+        """The definitions that its messages need, or else why they cannot be decoded."""
+        if is_bulky(self.type):
+            return f"A {self.type} is never decoded. Leave it out."
+        if self.encoding not in ("cdr", ""):
+            return f"It is encoded as {self.encoding}. Convert it to ROS 2's CDR."
+        try:
+            return _store(self.type, self.language, self.definition)
+        except InputError as error:
+            return str(error)
+        except (TypesysError, LookupError, RecursionError, SyntaxError, ValueError) as error:
+            reason = " ".join(str(error).split())[:80]
+            return f"The definition of {self.type} cannot be read ({reason})."
+
 
 def is_bulky(message_type: str) -> bool:
     """Images and the like, which are never decoded."""
     return bool(_BULKY.search(message_type))
-
-
-def decoder(channel: Channel) -> Callable[[bytes], Any]:
-    """Return a function that decodes the channel's messages, or says why it cannot."""
-    name = channel.type
-    if is_bulky(name):
-        return partial(_refuse, f"A {name} is never decoded. Leave it out.")
-    if channel.encoding not in ("cdr", ""):
-        return partial(_refuse, f"It is encoded as {channel.encoding}. Convert it to ROS 2's CDR.")
-    try:
-        return partial(_decode, _store(name, channel.language, channel.definition), name)
-    except InputError as error:
-        return partial(_refuse, str(error))
-    except (TypesysError, LookupError, RecursionError, SyntaxError, ValueError) as error:
-        reason = " ".join(str(error).split())[:80]
-        return partial(_refuse, f"The definition of {name} cannot be read ({reason}).")
-
-
-def _refuse(reason: str, raw: bytes) -> NoReturn:
-    raise InputError(reason)
-
-
-def _decode(store: Typestore, name: str, raw: bytes) -> Any:
-    # rclpy's serialize_message leaves spare bytes for each empty array, which rosbags refuses.
-    for spare in (0, 4, 8, 12):
-        with suppress(SerdeError, KeyError, ValueError):
-            return store.deserialize_cdr(raw[: len(raw) - spare], name)
-    raise InputError(f"It does not fit the definition of {name}.")
 
 
 @cache

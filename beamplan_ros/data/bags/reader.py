@@ -13,7 +13,6 @@ from beamplan_ros.config.indexed_names import ChangingIndexError
 from beamplan_ros.config.topics import Input
 from beamplan_ros.data.bags.clock import Arrivals, node_times
 from beamplan_ros.data.bags.files import Bag, open_bag
-from beamplan_ros.data.bags.message_types import decoder
 from beamplan_ros.data.bags.namespaces import resolve_topics
 from beamplan_ros.data.errors import check_size
 from beamplan_ros.data.options import ReadOptions
@@ -121,9 +120,9 @@ def _collect(bag: Bag, collectors: list[_Collector]) -> tuple[np.ndarray, list[i
     for collector in collectors:
         if collector.topic:
             listeners[collector.topic].append(collector)
-    decoders = {it: decoder(it) for it in bag.channels if it.topic in listeners}
-    for channel in decoders:
-        check_size(channel.topic, channel.count, 1)
+    for channel in bag.channels:
+        if channel.topic in listeners:
+            check_size(channel.topic, channel.count, 1)
     empties = (it.topic for it in bag.channels if it.type == "std_msgs/msg/Empty")
     reset_topics = {topic for topic in empties if topic.endswith("/reset")}
     stamps, resets = array("q"), []
@@ -133,7 +132,7 @@ def _collect(bag: Bag, collectors: list[_Collector]) -> tuple[np.ndarray, list[i
             resets.append(position)
             continue
         try:
-            message = decoders[channel](raw)
+            message = channel.decode(raw)
         except InputError as error:
             for collector in listeners[channel.topic]:
                 collector.drop(f"{channel.topic}: {error}")

@@ -21,9 +21,12 @@ class SqliteFile:
     """rosbags' reader sorts by time, and refuses a file in which any topic has no definition."""
 
     def __init__(self, path: Path, scratch: Path) -> None:
-        self.is_cut_short = _is_cut_short(path)
+        page_size, pages = _sqlite_pages(path)
+        # SQLite would read a page's missing end as zeros, and an immutable file has no journal.
+        has_journal = _journal(path).exists() and _journal(path).stat().st_size > 0
+        self.is_cut_short = path.stat().st_size < page_size * pages or has_journal
         if self.is_cut_short:
-            _salvage(path, path := scratch / "whole.db3")
+            path = _salvage(path, page_size, scratch)
         self._uri = f"{path.resolve().as_uri()}?immutable=1"
         with closing(self._connect()) as database:
             tables = _tables(database)
@@ -57,22 +60,12 @@ def _tables(database: sqlite3.Connection) -> dict[str, str]:
     return dict(database.execute("SELECT name, sql FROM sqlite_master WHERE type = 'table'"))
 
 
-def _is_cut_short(path: Path) -> bool:
-    page_size, pages = _sqlite_pages(path)
-    journal = _journal(path)
-    # SQLite would read the missing end of a page as zeros, and an immutable file has no journal.
-    return path.stat().st_size < page_size * pages or (
-        journal.exists() and journal.stat().st_size > 0
-    )
-
-
-def _salvage(path: Path, copy: Path) -> None:
-    """Write the whole messages of `path` to a sound file."""
-    torn = copy.with_name("torn.db3")
+def _salvage(path: Path, page_size: int, scratch: Path) -> Path:
+    """Write the whole messages of `path` to a sound file, and return that."""
+    torn, copy = scratch / "torn.db3", scratch / "whole.db3"
     shutil.copyfile(path, torn)
     if _journal(path).exists():
         shutil.copyfile(_journal(path), _journal(torn))
-    page_size, _ = _sqlite_pages(path)
     os.truncate(torn, torn.stat().st_size // page_size * page_size)
     with closing(sqlite3.connect(torn)) as source, closing(sqlite3.connect(copy)) as target:
         source.execute("PRAGMA writable_schema = ON")  # Opens a file shorter than it says it is.
@@ -84,14 +77,12 @@ def _salvage(path: Path, copy: Path) -> None:
                 marks = ",".join("?" * len(row))
                 target.execute(f"INSERT OR IGNORE INTO {table} VALUES ({marks})", row)
         target.commit()
+    return copy
 
 
-def _rows(database: sqlite3.Connection, table: str, where: str = "1") -> list[tuple[Any, ...]]:
-    rows = []
+def _rows(database: sqlite3.Connection, table: str, where: str = "1") -> Iterator[Any]:
     with suppress(sqlite3.DatabaseError):  # Raised at the first missing page.
-        for row in database.execute(f"SELECT * FROM {table} NOT INDEXED WHERE {where}"):
-            rows.append(row)
-    return rows
+        yield from database.execute(f"SELECT * FROM {table} NOT INDEXED WHERE {where}")
 
 
 def _leaf_rows(database: sqlite3.Connection, path: Path, page_size: int) -> Iterator[Any]:
