@@ -39,6 +39,12 @@ class Episode:
     def __len__(self) -> int:
         return len(self.states)
 
+    def take(self, rows: slice | np.ndarray, terminal: bool | np.bool_) -> "Episode":
+        """Return these rows as an episode of their own."""
+        rewards = None if self.rewards is None else self.rewards[rows]
+        planned = None if self.planned is None else self.planned[rows]
+        return Episode(self.states[rows], self.actions[rows], rewards, bool(terminal), planned)
+
 
 @dataclass(frozen=True)
 class Logs:

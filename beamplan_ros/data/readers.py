@@ -1,24 +1,21 @@
 """Files and folders in, episodes out."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from beamplan_ros.config.indexed_names import IndexedNames
 from beamplan_ros.data.bags.reader import read_bag
-from beamplan_ros.data.datasets.arrow import open_arrow
-from beamplan_ros.data.datasets.hdf5 import open_hdf5
-from beamplan_ros.data.datasets.npz import open_npz
-from beamplan_ros.data.datasets.reader import read_dataset
+from beamplan_ros.data.datasets.arrow import read_arrow
+from beamplan_ros.data.datasets.hdf5 import read_hdf5
+from beamplan_ros.data.datasets.npz import read_npz
 from beamplan_ros.data.episodes import Logs
 from beamplan_ros.data.errors import EmptyRunError, NotALogError, check_size, naming
 from beamplan_ros.data.options import Columns, ReadOptions
 from beamplan_ros.data.recording import SECOND, Recording
 from beamplan_ros.data.repeats import repeat_notes
-from beamplan_ros.data.run_signals import expected_signals, match_signals
-from beamplan_ros.data.runs import has_moved_columns, is_as_recorded, read_run
+from beamplan_ros.data.runs import expected_signals, is_as_recorded, read_run, restore_signals
 from beamplan_ros.data.sampling import sample_recording, sample_steps
 from beamplan_ros.data.sources import Source, find_sources, reading
 from beamplan_ros.data.tables.columns import has_all_columns
@@ -31,9 +28,9 @@ READERS: dict[str, Callable[[list[Path], ReadOptions], Logs | Recording]] = {
     "bag": read_bag,
     "table": read_tables,
     "run": read_run,
-    "hdf5": partial(read_dataset, open_hdf5),
-    "npz": partial(read_dataset, open_npz),
-    "arrow": partial(read_dataset, open_arrow),
+    "hdf5": read_hdf5,
+    "npz": read_npz,
+    "arrow": read_arrow,
 }
 
 
@@ -42,28 +39,13 @@ def read_logs(paths: Sequence[str | Path], options: ReadOptions | None = None) -
     options = options or ReadOptions()
     sources, notes = find_sources(paths)
     sources.sort(key=lambda source: source.kind == "run")  # The other logs set the standard.
-    sources, contents = _read_all(_join_tables(sources, options), options, notes)
-    rate = options.rate or _own_rate(contents, notes)
-    recorded = [
-        (content.state_names, content.action_names)
-        for source, content in zip(sources, contents, strict=True)
-        if isinstance(content, Logs) and source.kind == "run" and is_as_recorded(source.files[0])
-    ]
-    parts: list[Logs] = []
-    for source in sources:
-        with naming(source):
-            parts.append(_sample(contents.pop(0), rate, options))  # Popped, to free its memory.
-            if source.kind == "run":
-                first = [(parts[0].state_names, parts[0].action_names)] * (len(parts) > 1)
-                standards = first or [*expected_signals(options, parts[-1]), *recorded]
-                parts[-1] = match_signals(parts[-1], standards) or _in_own_order(source, parts[-1])
-            if source.kind == "run" and not parts[0].has_reward:
-                unrewarded = [replace(it, rewards=None) for it in parts[-1].episodes]
-                parts[-1] = replace(parts[-1], episodes=unrewarded)
-            _check_alike(parts[-1], parts[0], sources[0])
-    notes += _notes_by_source(sources, parts) if len(sources) > 1 else parts[0].notes
-    episodes = [episode for part in parts for episode in part.episodes]
-    logs = replace(parts[0], episodes=episodes, time_step=rate and 1 / rate, notes=notes)
+    contents = _read_all(_join_tables(sources, options), options, notes)
+    rate = options.rate or _own_rate(contents.values(), notes)
+    parts = _sample_all(contents, rate, options)
+    first, *others = parts.values()
+    notes += _notes_by_source(parts) if others else first.notes
+    episodes = [episode for part in parts.values() for episode in part.episodes]
+    logs = replace(first, episodes=episodes, time_step=rate and 1 / rate, notes=notes)
     _check_total(logs.steps, logs)
     return logs
 
@@ -87,7 +69,7 @@ def _join_tables(sources: list[Source], options: ReadOptions) -> list[Source]:
 
 def _read_all(
     sources: list[Source], options: ReadOptions, notes: list[str]
-) -> tuple[list[Source], list[Logs | Recording]]:
+) -> dict[Source, Logs | Recording]:
     """Return the sources that are logs, and what each holds."""
     kinds = {source.kind for source in sources} - {"run"}
     if options.columns != Columns() and kinds == {"bag"}:
@@ -97,7 +79,7 @@ def _read_all(
         )
     # Beside tables, the columns that were named are theirs.
     for_others = replace(options, columns=Columns()) if "table" in kinds else options
-    kept, contents, refused, steps = [], [], [], 0
+    contents, refused, steps = {}, [], 0
     for source in sources:
         try:
             with reading(source):
@@ -108,21 +90,20 @@ def _read_all(
             continue
         if isinstance(content, Logs):
             _check_total(steps := steps + content.steps, content)
-        kept.append(source)
-        contents.append(content)
-    _check_indices(kept, contents)
+        contents[source] = content
+    _check_indices(contents)
     for source, refusal in sorted(refused, key=lambda it: it[0].kind == "foreign"):
-        was_meant = source.is_named or any(source.kind == it.kind for it in kept)
-        if not kept or (was_meant and not isinstance(refusal, EmptyRunError)):
+        was_meant = source.is_named or any(source.kind == it.kind for it in contents)
+        if not contents or (was_meant and not isinstance(refusal, EmptyRunError)):
             raise refusal
         notes.append(f"Left out {refusal}")
-    return kept, contents
+    return contents
 
 
-def _check_indices(sources: list[Source], contents: list[Logs | Recording]) -> None:
+def _check_indices(contents: dict[Source, Logs | Recording]) -> None:
     """An index such as `position[0]` must stand for the same joint in every bag."""
     first: list[IndexedNames] = []
-    for source, content in zip(sources, contents, strict=True):
+    for source, content in contents.items():
         if isinstance(content, Recording):
             first = first or content.indexed
             with naming(source):
@@ -134,7 +115,7 @@ def _check_total(steps: int, logs: Logs) -> None:
     check_size("Together, the logs", steps, len(logs.state_names) + len(logs.action_names))
 
 
-def _own_rate(contents: list[Logs | Recording], notes: list[str]) -> float | None:
+def _own_rate(contents: Collection[Logs | Recording], notes: list[str]) -> float | None:
     """The rate of the slowest signal in any log, so that none is stretched."""
     stated = [1 / it.time_step for it in contents if isinstance(it, Logs) and it.time_step]
     timed = [each for each in contents if isinstance(each, Recording) and each.is_timed]
@@ -146,6 +127,34 @@ def _own_rate(contents: list[Logs | Recording], notes: list[str]) -> float | Non
     rate = min([float(f"{SECOND / interval:.3g}"), *stated])
     notes.append(f"Sampled at {rate:g} Hz, the slowest signal's rate. Choose another with --rate.")
     return rate
+
+
+def _sample_all(
+    contents: dict[Source, Logs | Recording], rate: float | None, options: ReadOptions
+) -> dict[Source, Logs]:
+    """Return each log at this rate, with the signals of the first. `contents` is emptied."""
+    recorded = [
+        (content.state_names, content.action_names)
+        for source, content in contents.items()
+        if isinstance(content, Logs) and source.kind == "run" and is_as_recorded(source.files[0])
+    ]
+    sources = list(contents)
+    parts: dict[Source, Logs] = {}
+    for source in sources:
+        with naming(source):
+            logs = _sample(contents.pop(source), rate, options)  # Popped, to free its memory.
+            first = parts.get(sources[0])
+            if source.kind == "run":
+                standards = [*expected_signals(options, logs), *recorded]
+                standards = [(first.state_names, first.action_names)] if first else standards
+                logs = restore_signals(logs, source.files[0], standards)
+                if first and not first.has_reward:
+                    unrewarded = [replace(it, rewards=None) for it in logs.episodes]
+                    logs = replace(logs, episodes=unrewarded)
+            if first:
+                _check_alike(logs, first, sources[0])
+            parts[source] = logs
+    return parts
 
 
 def _sample(content: Logs | Recording, rate: float | None, options: ReadOptions) -> Logs:
@@ -160,18 +169,10 @@ def _sample(content: Logs | Recording, rate: float | None, options: ReadOptions)
     return replace(logs, notes=logs.notes + repeat_notes(logs, time_step))
 
 
-def _in_own_order(source: Source, run: Logs) -> Logs:
-    note = (
-        "Its columns have been moved, so the model's signals will be in the file's new order. To "
-        "restore theirs, give --config, --from, or the logs that its model was trained on."
-    )
-    return replace(run, notes=run.notes + [note] * has_moved_columns(source.files[0]))
-
-
-def _notes_by_source(sources: list[Source], parts: list[Logs]) -> list[str]:
+def _notes_by_source(parts: dict[Source, Logs]) -> list[str]:
     """Each note once, however many logs it is about."""
     about = defaultdict(list)
-    for source, part in zip(sources, parts, strict=True):
+    for source, part in parts.items():
         for note in part.notes:
             about[note].append(str(source))
     others = {

@@ -11,6 +11,8 @@ from beamplan_ros.config.indexed_names import IndexedNames
 
 SECOND = 1_000_000_000
 INSTANT = 1_000  # Nanoseconds: enough to put a message before or after another of its stamp.
+SAME_MOMENT = 0.1  # Of a period: messages published together reach a recorder in any order.
+_GAP_PERIODS = 3  # A longer silence is a gap. Through a shorter one, a signal is held.
 _no_times = partial(np.zeros, 0, np.int64)
 
 
@@ -31,6 +33,9 @@ class Stream:
     def interval(self) -> float:
         """The usual nanoseconds between messages."""
         return usual_interval(self.times)
+
+    def longest_hold(self, period: int) -> float:
+        return _GAP_PERIODS * max(period, self.interval)
 
     def newest(self, times: np.ndarray) -> np.ndarray:
         """Return the row held at each of `times`, or -1 before the first."""

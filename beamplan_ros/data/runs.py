@@ -6,6 +6,7 @@ followed. The columns say which is which, so a run needs no mapping.
 
 import io
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +15,13 @@ import pandas as pd
 from beamplan_ros.control.run_recorder import ACTION_PREFIX, FIRST_COLUMNS, STATE_PREFIX
 from beamplan_ros.data.episodes import Episode, Logs, stored_states
 from beamplan_ros.data.errors import EmptyRunError, check_size
-from beamplan_ros.data.options import ReadOptions
+from beamplan_ros.data.options import ReadOptions, SignalNames
 from beamplan_ros.data.recording import usual_interval
 from beamplan_ros.data.tables.cells import Cells
 from beamplan_ros.data.tables.header import ENCODING, Header, find_header, plain
 from beamplan_ros.data.tables.times import MOST_DISORDER
 from beamplan_ros.errors import InputError
+from beamplan_ros.expressions import Expression
 from beamplan_ros.names import listed
 
 _HEADER_BYTES = 100_000
@@ -39,13 +41,6 @@ def is_as_recorded(path: Path) -> bool:
     return bool(_RECORDED_HEADER.match(_start(path)))
 
 
-def has_moved_columns(path: Path) -> bool:
-    names = list(_columns(find_header(path, list(FIRST_COLUMNS))))
-    first, signals = tuple(names[: len(FIRST_COLUMNS)]), names[len(FIRST_COLUMNS) :]
-    is_action = [name.startswith(ACTION_PREFIX) for name in signals]
-    return first != FIRST_COLUMNS or is_action != sorted(is_action)
-
-
 def read_run(paths: list[Path], _: ReadOptions) -> Logs:
     [path] = paths
     notes: list[str] = []
@@ -63,20 +58,62 @@ def read_run(paths: list[Path], _: ReadOptions) -> Logs:
     rewards = None if rewards.isna().any() else rewards.to_numpy(np.float32)
     planned, terminal = (_flag(table[name]) for name in _FLAGS)
     time_step, starts = _time_step_and_starts(table, notes)
-    episodes = [
-        Episode(
-            states[rows],
-            actions[rows],
-            None if rewards is None else rewards[rows],
-            bool(terminal[rows[-1]]),
-            planned[rows],
-        )
-        for rows in np.split(np.arange(len(table)), starts)
-        if len(rows) > 1
-    ]
+    whole = Episode(states, actions, rewards, False, planned)
+    parts = np.split(np.arange(len(table)), starts)
+    episodes = [whole.take(rows, terminal[rows[-1]]) for rows in parts if len(rows) > 1]
     if not episodes:
         raise EmptyRunError("It is a run with no episode of two or more ticks.")
     return Logs(episodes, state_names, action_names, time_step, notes)
+
+
+def expected_signals(options: ReadOptions, run: Logs) -> list[SignalNames]:
+    """Return the names that the model, the flags and the mapping give."""
+    given, formulas = options.columns, options.mapping.formulas
+    flags = list(map(_as_a_model_has_it, given.state)), list(given.action)
+    state_dim, action_dim = len(run.state_names), len(run.action_names)
+    mapped = formulas.state_names(state_dim), formulas.action_names(action_dim)
+    return [it for it in (options.model_signals, flags, mapped) if it]
+
+
+def restore_signals(run: Logs, path: Path, standards: list[SignalNames]) -> Logs:
+    """Order and spell its signals as the first standard that has the same ones does."""
+    for state_names, action_names in standards:
+        states = _places(state_names, run.state_names)
+        actions = _places(action_names, run.action_names)
+        if states and actions:
+            episodes = [
+                replace(it, states=it.states.take(states, 1), actions=it.actions.take(actions, 1))
+                for it in run.episodes
+            ]
+            return Logs(episodes, state_names, action_names, run.time_step, run.notes)
+    note = (
+        "Its columns have been moved, so the model's signals will be in the file's new order. To "
+        "restore theirs, give --config, --from, or the logs that its model was trained on."
+    )
+    return replace(run, notes=run.notes + [note] * _has_moved_columns(path))
+
+
+def _places(wanted: list[str], names: list[str]) -> list[int]:
+    """Return where each wanted name is, or nothing unless both lists name the same signals."""
+    for spell in (str, plain):
+        ours, theirs = [*map(spell, names)], [*map(spell, wanted)]
+        if sorted(ours) == sorted(theirs) and len({*ours}) == len(ours):
+            return [ours.index(name) for name in theirs]
+    return []
+
+
+def _as_a_model_has_it(text: str) -> str:
+    try:
+        return Expression(text).text
+    except InputError:  # A column's name, such as `pose.x`.
+        return text
+
+
+def _has_moved_columns(path: Path) -> bool:
+    names = list(_columns(find_header(path, list(FIRST_COLUMNS))))
+    first, signals = tuple(names[: len(FIRST_COLUMNS)]), names[len(FIRST_COLUMNS) :]
+    is_action = [name.startswith(ACTION_PREFIX) for name in signals]
+    return first != FIRST_COLUMNS or is_action != sorted(is_action)
 
 
 def _start(path: Path) -> bytes:
@@ -119,9 +156,7 @@ def _read_table(path: Path, notes: list[str]) -> pd.DataFrame:
     if missing:
         raise InputError(f"It is a run that lacks these columns: {listed(missing)}.")
     labels = {name: columns.pop(name) for name in (_EPISODE, *_FLAGS)}
-    cells = Cells(io.StringIO(text), header, [*columns.values()], [*labels.values()], None)
-    if cells.text_lines:
-        notes.append(f"Skipped lines without numbers: {listed(map(str, cells.text_lines), 5)}.")
+    cells = Cells(io.StringIO(text), header, [*columns.values()], [*labels.values()], None, notes)
     table = pd.DataFrame(cells.values, cells.lines, list(columns)).assign(
         **{name: cells.labels[column] for name, column in labels.items()}
     )

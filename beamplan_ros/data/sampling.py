@@ -7,9 +7,9 @@ import numpy as np
 from beamplan_ros.config.formulas import COMBINATIONS
 from beamplan_ros.control.tick_scheduler import RATE_TOLERANCE
 from beamplan_ros.data.episodes import Episode, Logs, stored_states
+from beamplan_ros.data.errors import check_size
 from beamplan_ros.data.options import ReadOptions
-from beamplan_ros.data.recording import SECOND, Recording, Stream
-from beamplan_ros.data.ticks import SAME_MOMENT, longest_hold, tick_times
+from beamplan_ros.data.recording import SAME_MOMENT, SECOND, Recording, Stream
 from beamplan_ros.errors import InputError
 from beamplan_ros.expressions import Expression
 from beamplan_ros.names import listed
@@ -20,7 +20,7 @@ class _Ticks:
 
     def __init__(self, recording: Recording, period: int) -> None:
         self.period = period
-        self.times, self.is_first = tick_times(recording, period)
+        self.times, self.is_first = _tick_times(recording, period)
         self.is_last = np.append(self.is_first[1:], True)
         following = np.append(self.times[1:], self.times[-1] + period)
         self.ends = np.minimum(following, self.times + period * 3 // 2)
@@ -64,7 +64,7 @@ def sample_recording(recording: Recording, rate: float, options: ReadOptions) ->
     parts = np.searchsorted(ticks.times[ticks.is_first], recording.endings, "right") - 1
     ended[np.flatnonzero(ticks.is_last)[parts.clip(min=0)]] = True
 
-    episodes = _cut(ticks, states, actions.astype(np.float32), rewards, ended)
+    episodes = _cut(Episode(states, actions.astype(np.float32), rewards, False), ticks, ended)
     if not episodes:
         raise InputError(f"No episode of two or more steps is left. {' '.join(ticks.notes)}")
     state_names = [expression.text for expression in expressions]
@@ -82,12 +82,67 @@ def sample_steps(logs: Logs, rate: float) -> Logs:
     def sample(episode: Episode) -> Episode:
         rows = (np.arange(0, len(episode) - 1e-3, ratio) + 1e-6).astype(np.int64)
         rewards = None if episode.rewards is None else np.add.reduceat(episode.rewards, rows)
-        planned = None if episode.planned is None else episode.planned[rows]
-        states, actions = episode.states[rows], episode.actions[rows]
-        return Episode(states, actions, rewards, episode.terminal, planned)
+        return replace(episode.take(rows, episode.terminal), rewards=rewards)
 
     note = f"It holds {ratio * rate:g} steps a second, and was sampled at {rate:g} Hz."
     return replace(logs, episodes=list(map(sample, logs.episodes)), notes=[*logs.notes, note])
+
+
+def _tick_times(recording: Recording, period: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the ticks' times [ticks], and which of them follow a gap or a reset [ticks]."""
+    slowest = recording.slowest
+    times = slowest.times
+    gaps = np.flatnonzero(np.diff(times) > slowest.longest_hold(period)) + 1
+    resets = np.searchsorted(times, recording.resets - _lead(recording, period))
+    restarts = np.searchsorted(times, recording.restarts)
+    edges = np.unique(np.concatenate([[0, len(times)], gaps, resets, restarts]))
+    starts, stops = times[edges[:-1]], times[edges[1:] - 1]
+    width = sum(len(stream.names) for stream in [*recording.inputs, recording.commands])
+    check_size("At this control rate, the log", int(np.sum(stops - starts)) // period, width)
+    beats = _beats(recording, period)
+    runs = [_run(beats, start, stop, period) for start, stop in zip(starts, stops, strict=True)]
+    return np.concatenate(runs), np.concatenate([np.arange(len(run)) == 0 for run in runs])
+
+
+def _lead(recording: Recording, period: int) -> int:
+    """How long before its reset an episode's first state may have been recorded."""
+    return 0 if recording.is_table else int(SAME_MOMENT * min(period, recording.slowest.interval))
+
+
+def _beats(recording: Recording, period: int) -> np.ndarray:
+    """The arrivals that ticks keep in step with, or none if nothing comes at the control rate.
+
+    Through jitter, a fixed grid beside such a stream would see some messages twice and skip others.
+    """
+
+    def keeps_pace(stream: Stream) -> bool:
+        return abs(stream.interval / period - 1) <= RATE_TOLERANCE
+
+    def total_age(stream: Stream) -> float:
+        ages = (stream.times - other.times[other.newest(stream.times)] for other in pacers)
+        return sum(float(np.median(age)) for age in ages)
+
+    pacers = list(filter(keeps_pace, recording.inputs))
+    if pacers:
+        times = min(pacers, key=total_age).times  # Of topics published together, the last.
+    elif keeps_pace(recording.commands):
+        times = recording.commands.times  # The logged controller's own ticks.
+    else:
+        return np.zeros(0, np.int64)
+    return times[np.append(np.diff(times) > SAME_MOMENT * period, True)]  # A burst is one tick.
+
+
+def _run(beats: np.ndarray, start: int, stop: int, period: int) -> np.ndarray:
+    """Ticks from `start` to `stop`: on every beat, and a period apart where beats are missing."""
+    margin = SAME_MOMENT * period  # The pacing topic may come just after the slowest.
+    beats = beats[np.searchsorted(beats, start) : np.searchsorted(beats, stop + int(margin))]
+    if len(beats) == 0:
+        return np.arange(start, stop + 1, period)
+    counts = np.append(np.rint(np.diff(beats) / period), (stop - beats[-1]) // period + 1)
+    counts = np.maximum(counts, 1).astype(np.int64)
+    since_beat = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+    before = np.arange(beats[0] - period, start - 1, -period)[::-1]
+    return np.concatenate([before, np.repeat(beats, counts) + since_beat * period])
 
 
 def _hold(stream: Stream, ticks: _Ticks, timeout: float) -> dict[str, np.ndarray]:
@@ -99,7 +154,7 @@ def _hold(stream: Stream, ticks: _Ticks, timeout: float) -> dict[str, np.ndarray
     ticks.drop(age > timeout * SECOND, f"{names} older than state_timeout ({timeout:g} s)")
     # The node would hold on until that time-out, but a frozen signal teaches false dynamics.
     silence = np.diff(stream.times, append=max(ticks.times[-1], stream.times[-1]))[rows]
-    frozen = (silence > longest_hold(stream, ticks.period)) & (age > ticks.period / 2)
+    frozen = (silence > stream.longest_hold(ticks.period)) & (age > ticks.period / 2)
     ticks.drop(frozen, f"a gap in {names}")
     return dict(zip(stream.names, stream.values[rows].T, strict=True))
 
@@ -160,24 +215,10 @@ def _combine(stream: Stream, ticks: _Ticks, commanded_at: np.ndarray, how: str) 
     return rewards
 
 
-def _cut(
-    ticks: _Ticks,
-    states: np.ndarray,
-    actions: np.ndarray,
-    rewards: np.ndarray | None,
-    ended: np.ndarray,
-) -> list[Episode]:
+def _cut(whole: Episode, ticks: _Ticks, ended: np.ndarray) -> list[Episode]:
     goes_on = ticks.kept & np.roll(ticks.kept, -1) & ~ticks.is_last & ~ended
     is_start = ~np.roll(goes_on, 1)
     ticks.drop(is_start & ~goes_on, "alone between gaps")
     starts = np.flatnonzero(ticks.kept & is_start)
     stops = np.flatnonzero(ticks.kept & ~goes_on) + 1
-    return [
-        Episode(
-            states[start:stop],
-            actions[start:stop],
-            None if rewards is None else rewards[start:stop],
-            terminal=bool(ended[stop - 1]),
-        )
-        for start, stop in zip(starts, stops, strict=True)
-    ]
+    return list(map(whole.take, map(slice, starts, stops), ended[stops - 1]))

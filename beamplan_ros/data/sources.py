@@ -37,7 +37,7 @@ _OTHER_FORMATS = {  # By their first bytes.
 _LFS_POINTER = b"version https://git-lfs"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Source:
     """One log, which may be split over several files."""
 
@@ -69,7 +69,7 @@ def find_sources(paths: Sequence[str | Path]) -> tuple[list[Source], list[str]]:
             continue
         kind = "run" if _kind(file) == "table" and is_run(file) else _kind(file)
         key = kind, _log_of(file, in_bag).resolve()
-        sources.setdefault(key, Source(key[0], [], real in named)).files.append(file)
+        sources.setdefault(key, Source(kind, [], real in named)).files.append(file)
     for source in sources.values():
         source.files.sort(key=natural)
         if source.kind == "bag":

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from beamplan_ros.data.recording import INSTANT, usual_interval
+from beamplan_ros.data.recording import INSTANT, SAME_MOMENT, usual_interval
 from beamplan_ros.data.restarts import find_restarts, reversals, separate_runs
-from beamplan_ros.data.ticks import SAME_MOMENT
 
 _COARSE = 0.05  # The share of commands that lie between two states of their own stamp.
 
@@ -63,7 +62,7 @@ def node_times(
 def _simulator_resets(arrivals: Arrivals, known: set[int]) -> set[int]:
     """Where /clock goes back while the recorder's own clock goes on."""
     stamps, clock = arrivals.stamps, arrivals.clock
-    is_state = _mask(np.concatenate(arrivals.states), len(stamps))
+    is_state = np.isin(np.arange(len(stamps)), np.concatenate(arrivals.states))
     # A state is published together with the clock, and may be recorded just before it.
     lead = SAME_MOMENT * min(usual_interval(stamps[it]) for it in (clock, arrivals.fastest))
     resets = set()
@@ -109,9 +108,10 @@ def _spread(stamps: np.ndarray, ties: np.ndarray, arrivals: Arrivals) -> np.ndar
     the last state then finds the answer to that state.
     """
     is_first = np.diff(ties, prepend=-1) > 0
-    is_state, is_command = (_mask(it, len(stamps)) for it in (arrivals.fastest, arrivals.commands))
+    is_state = np.isin(np.arange(len(stamps)), arrivals.fastest)
+    is_command = np.isin(np.arange(len(stamps)), arrivals.commands)
     answered = _latest(is_command) >= _latest(is_state | is_first)
-    so_far = np.cumsum(is_state)
+    so_far = np.cumsum(is_state, dtype=np.int64)
     so_far -= (so_far - is_state)[is_first][ties]
     slots = np.where(answered, so_far, np.maximum(so_far - 1, 0))
 
@@ -125,12 +125,6 @@ def _spread(stamps: np.ndarray, ties: np.ndarray, arrivals: Arrivals) -> np.ndar
     slots += (missing * starts_run)[ties]
     offsets = lengths[ties] * slots // (counts + missing).clip(min=1)[ties]
     return stamps + offsets - answered * INSTANT
-
-
-def _mask(positions: np.ndarray, size: int) -> np.ndarray:
-    mask = np.zeros(size, bool)
-    mask[positions] = True
-    return mask
 
 
 def _latest(mask: np.ndarray) -> np.ndarray:

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
@@ -13,9 +12,11 @@ from typing import Any
 import numpy as np
 
 from beamplan_ros.config.yaml_files import read_at_most
-from beamplan_ros.data.datasets.layout import Array, Dataset
+from beamplan_ros.data.datasets.layout import Array
+from beamplan_ros.data.datasets.reader import read_arrays
+from beamplan_ros.data.episodes import Logs
 from beamplan_ros.data.errors import NotALogError
-from beamplan_ros.data.options import MAX_RATE, MIN_RATE
+from beamplan_ros.data.options import MAX_RATE, MIN_RATE, ReadOptions
 from beamplan_ros.errors import InputError
 
 _LEROBOT_INFO = "meta/info.json"
@@ -35,18 +36,17 @@ def step_folders(dataset: Path) -> list[Path]:
     return [*dataset.glob("data/chunk-*")] or [*dataset.glob("data")] or [dataset]
 
 
-@contextmanager
-def open_arrow(files: list[Path]) -> Iterator[Dataset]:
+def read_arrow(files: list[Path], options: ReadOptions) -> Logs:
     if not find_spec("pyarrow"):
         raise NotALogError("It needs pyarrow. Run `pip install 'beamplan_ros[arrow]'`.")
     from pyarrow import ArrowException
 
     try:
         if _is_minari_episode(files[0].absolute()):
-            yield Dataset({name: it for file in files for name, it in _minari_episode(file)})
-        else:
-            folder = dataset_folder(files[0])
-            yield Dataset(dict(_columns(files)), _time_step(folder) if folder else None)
+            return read_arrays((it for file in files for it in _minari_episode(file)), options)
+        folder = dataset_folder(files[0])
+        time_step = _time_step(folder) if folder else None
+        return replace(read_arrays(_columns(files), options), time_step=time_step)
     except MemoryError:
         raise
     except (ArrowException, OSError) as error:
@@ -59,13 +59,13 @@ def _is_minari_episode(file: Path) -> bool:
     return is_named_so and (file.parents[1] / "metadata.json").is_file()
 
 
-def _minari_episode(file: Path) -> Iterator[tuple[str, Array]]:
+def _minari_episode(file: Path) -> Iterator[Array]:
     """Its last row holds the last observation, and padding in the other columns."""
-    for name, array in _columns([file]):
-        if not name.startswith("observations"):
+    for array in _columns([file]):
+        if not array.name.startswith("observations"):
             shape = max(array.shape[0] - 1, 0), *array.shape[1:]
             array = replace(array, shape=shape, load=partial(_without_last_row, array))
-        yield f"episode_{file.absolute().parent.name}/{name}", array
+        yield replace(array, name=f"episode_{file.absolute().parent.name}/{array.name}")
 
 
 def _without_last_row(array: Array, dtype: type) -> np.ndarray:
@@ -82,7 +82,7 @@ def _time_step(folder: Path) -> float:
     return 1 / rate
 
 
-def _columns(files: list[Path]) -> Iterator[tuple[str, Array]]:
+def _columns(files: list[Path]) -> Iterator[Array]:
     """The files' rows follow each other. A struct is a group, and a list adds a dimension."""
     import pyarrow as pa
     import pyarrow.dataset
@@ -102,11 +102,11 @@ def _columns(files: list[Path]) -> Iterator[tuple[str, Array]]:
         while hasattr(kind, "value_field"):
             kind, depth = kind.value_type, depth + 1
         if not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_()):
-            yield name, Array((rows,), np.dtype(object), partial(np.empty, 0))
+            yield Array(name, (rows,), np.dtype(object), partial(np.empty, 0))
             continue
         first = _to_numpy(name, table.head(1, **select)) if depth else np.zeros(0)
         shape = rows, *first.shape[1:]
-        yield name, Array(shape, first.dtype, partial(_load, table, name, select))
+        yield Array(name, shape, first.dtype, partial(_load, table, name, select))
 
 
 def _load(table: Any, name: str, select: dict[str, Any], dtype: type) -> np.ndarray:

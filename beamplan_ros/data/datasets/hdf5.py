@@ -1,30 +1,31 @@
 """The arrays of an HDF5 file."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 import h5py
 import numpy as np
 
-from beamplan_ros.data.datasets.layout import Array, Dataset
+from beamplan_ros.data.datasets.layout import Array
+from beamplan_ros.data.datasets.reader import read_arrays
+from beamplan_ros.data.episodes import Logs
+from beamplan_ros.data.options import ReadOptions
 from beamplan_ros.errors import InputError
 
 MAX_DEPTH = 32
 MAX_REPEATS = 20_000  # Links to groups can name a small file's arrays countless times over.
 
 
-@contextmanager
-def open_hdf5(files: list[Path]) -> Iterator[Dataset]:
+def read_hdf5(files: list[Path], options: ReadOptions) -> Logs:
     try:
         with h5py.File(files[0], "r") as file:
-            yield Dataset(dict(_arrays(file)))
+            return read_arrays(_arrays(file), options)
     except (OSError, KeyError, RuntimeError) as error:
         raise InputError(f"It is damaged, or is not HDF5 ({error}). Copy it again.") from error
 
 
-def _arrays(file: h5py.File) -> Iterator[tuple[str, Array]]:
+def _arrays(file: h5py.File) -> Iterator[Array]:
     seen, repeats = set(), 0
     groups = [""]
     while groups:
@@ -43,7 +44,7 @@ def _arrays(file: h5py.File) -> Iterator[tuple[str, Array]]:
                 groups.append(f"{path}/")
             elif isinstance(item, h5py.Dataset):
                 # Opened again to be read: an open array takes more memory than a short episode.
-                yield path, Array(item.shape or (), item.dtype, partial(_load, file, path))
+                yield Array(path, item.shape or (), item.dtype, partial(_load, file, path))
 
 
 def _load(file: h5py.File, path: str, dtype: type) -> np.ndarray:

@@ -1,12 +1,10 @@
 """A data set's arrays, checked and cut into episodes."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from pathlib import Path
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from beamplan_ros.data.datasets.layout import Array, Arrays, Dataset, Part, find_parts
+from beamplan_ros.data.datasets.layout import Array, Arrays, Part, find_parts, total_width
 from beamplan_ros.data.ends import find_ends
 from beamplan_ros.data.episodes import Episode, Logs
 from beamplan_ros.data.errors import check_size
@@ -17,40 +15,32 @@ from beamplan_ros.names import listed, numbered
 _SAME_STATE = 1e-3  # Of a value's range: a copy may have been rounded another way.
 
 
-def read_dataset(
-    open_files: Callable[[list[Path]], AbstractContextManager[Dataset]],
-    files: list[Path],
-    options: ReadOptions,
-) -> Logs:
+def read_arrays(arrays: Iterable[Array], options: ReadOptions) -> Logs:
     if options.columns.time or options.columns.time_unit:
         raise InputError("A data set's rows are steps. In place of --time, give its --rate.")
-    with open_files(files) as dataset, np.errstate(over="ignore", invalid="ignore"):
-        parts = find_parts(dataset.arrays, options.columns)
+    with np.errstate(over="ignore", invalid="ignore"):
+        parts = find_parts(arrays, options.columns)
         _check_forms(parts)
         notes = _notes(parts[0], options)
         states = _stack(parts, lambda part: part.states)
         actions = _stack(parts, lambda part: part.actions)
         rewards = _stack(parts, lambda part: part.rewards)[:, 0] if parts[0].rewards else None
         stops, endings = _ends(parts, states, notes)
-    episodes = [
-        Episode(states[rows], actions[rows], None if rewards is None else rewards[rows], ending)
-        for rows, ending in zip(map(slice, [0, *stops], stops), endings.tolist(), strict=True)
-    ]
+    whole = Episode(states, actions, rewards, terminal=False)
+    episodes = list(map(whole.take, map(slice, [0, *stops], stops), endings))
     names = numbered("state", states.shape[1]), numbered("action", actions.shape[1])
-    return Logs(episodes, *names, dataset.time_step, notes)
-
-
-def _width(arrays: Arrays) -> int:
-    return sum(array.width for array in arrays.values())
+    return Logs(episodes, *names, None, notes)
 
 
 def _check_forms(parts: list[Part]) -> None:
     """Refuse, before anything is read, parts that differ or that are too large together."""
-    forms = [[_width(it) for it in (part.states, part.actions, part.rewards)] for part in parts]
+    forms = [
+        [total_width(it) for it in (part.states, part.actions, part.rewards)] for part in parts
+    ]
     for part, form in zip(parts, forms, strict=True):
         if form != forms[0]:
             raise InputError(f"'{part.name}' has other signals than the first episode. Remove it.")
-    names = listed([*parts[0].states, *parts[0].actions], most=4)
+    names = listed((it.name for it in (parts[0].states | parts[0].actions).values()), most=4)
     check_size(f"Its arrays ({names})", sum(part.steps for part in parts), sum(forms[0][:2]))
 
 
@@ -60,7 +50,7 @@ def _notes(part: Part, options: ReadOptions) -> list[str]:
         notes.append(f"Images and text are left out: {listed(part.left_out)}.")
     for role, arrays in (("state", part.states), ("action", part.actions)):
         if len(arrays) > 1:
-            sizes = (f"{k.removeprefix(f'{part.name}/')} ({v.width})" for k, v in arrays.items())
+            sizes = (f"{name} ({array.width})" for name, array in arrays.items())
             notes.append(f"The {role} is {listed(sizes)}. Choose others with --{role}.")
     formulas = options.mapping.formulas
     if formulas.state or formulas.reward or formulas.episode_end:
@@ -90,7 +80,7 @@ def _ends(parts: list[Part], states: np.ndarray, notes: list[str]) -> tuple[np.n
 def _flag(part: Part, name: str) -> np.ndarray:
     if name not in part.flags:
         return np.zeros(part.steps, bool)
-    return _stack([part], lambda it: it.flags[name])[:, 0] != 0
+    return _load(part.flags[name], part.steps)[:, 0] != 0
 
 
 def _first_rows(part: Part) -> np.ndarray:
@@ -111,7 +101,8 @@ def _breaks(parts: list[Part], states: np.ndarray, notes: list[str]) -> np.ndarr
     if is_break.mean() <= 0.5:
         return is_break
     ours, theirs = following.sum(axis=1, dtype=float), states.sum(axis=1, dtype=float)
-    found = f"'{next(iter(parts[0].following))}' differs from the next row at most steps"
+    name = next(iter(parts[0].following.values())).name
+    found = f"'{name}' differs from the next row at most steps"
     if np.mean(np.isin(ours, theirs) & (ours != theirs)) > 0.5:
         raise InputError(
             f"{found}: the rows are shuffled, or several robots' rows alternate. Save each "
@@ -124,24 +115,24 @@ def _breaks(parts: list[Part], states: np.ndarray, notes: list[str]) -> np.ndarr
 def _stack(parts: list[Part], role: Callable[[Part], Arrays], finite: bool = True) -> np.ndarray:
     """Return [steps, values] float32: the parts' rows in turn, and their arrays side by side."""
     if len(parts) == len(role(parts[0])) == 1:  # A long log is not held twice.
-        return _load(*next(iter(role(parts[0]).items())), parts[0].steps, finite)
-    matrix = np.empty((sum(part.steps for part in parts), _width(role(parts[0]))), np.float32)
+        return _load(next(iter(role(parts[0]).values())), parts[0].steps, finite)
+    matrix = np.empty((sum(part.steps for part in parts), total_width(role(parts[0]))), np.float32)
     row = 0
     for part in parts:
         column, rows = 0, slice(row, row := row + part.steps)
-        for name, array in role(part).items():
+        for array in role(part).values():
             columns = slice(column, column := column + array.width)
-            matrix[rows, columns] = _load(name, array, part.steps, finite)
+            matrix[rows, columns] = _load(array, part.steps, finite)
     return matrix
 
 
-def _load(name: str, array: Array, steps: int, finite: bool) -> np.ndarray:
+def _load(array: Array, steps: int, finite: bool = True) -> np.ndarray:
     matrix = array.load(np.float32).reshape(-1, array.width)[:steps]
     if finite and not (is_finite := np.isfinite(matrix)).all():
         row, column = np.unravel_index(np.argmin(is_finite), matrix.shape)
         value = "NaN" if np.isnan(matrix[row, column]) else "an infinite value"
         raise InputError(
-            f"'{name}' holds {value} at row {row}, column {column}. Every value must be finite: "
-            "repair or remove such rows."
+            f"'{array.name}' holds {value} at row {row}, column {column}. Every value must be "
+            "finite: repair or remove such rows."
         )
     return matrix

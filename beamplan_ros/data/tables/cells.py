@@ -11,6 +11,7 @@ import pandas as pd
 from beamplan_ros.data.errors import check_size
 from beamplan_ros.data.tables.header import ENCODING, SPACES, Header
 from beamplan_ros.errors import InputError
+from beamplan_ros.names import listed
 
 _CELLS_AT_ONCE = 1_000_000
 _NO_VALUE = ("", "nan", "-nan", "na", "n/a", "#n/a", "null", "none")
@@ -31,6 +32,7 @@ class Cells:
         columns: list[int],
         labels: list[int],
         time: int | None,
+        notes: list[str],
     ) -> None:
         self._header, self._time = header, time
         self._marks: dict[str, str] = {}  # Where each decimal mark was first seen.
@@ -48,6 +50,8 @@ class Cells:
         self._check_marks()
         if not any(map(len, parts)):
             raise InputError("It has no rows of numbers below its header.")
+        if self.text_lines:
+            notes.append(f"Skipped lines without numbers: {listed(map(str, self.text_lines), 5)}.")
         self.lines = np.concatenate([part.index for part in parts])
         self.values = np.concatenate([part.to_numpy() for part in parts])
         self.labels = {it: np.concatenate([part[it] for part in labelled]) for it in labels}

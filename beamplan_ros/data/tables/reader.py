@@ -11,9 +11,14 @@ from beamplan_ros.data.errors import naming
 from beamplan_ros.data.options import ReadOptions
 from beamplan_ros.data.recording import Recording, Stream
 from beamplan_ros.data.tables.columns import index_columns
-from beamplan_ros.data.tables.side_by_side import join_rows
 from beamplan_ros.data.tables.sparse import hold_columns
-from beamplan_ros.data.tables.table import Table, only_labels_rows, read_table, time_name_in
+from beamplan_ros.data.tables.table import (
+    Table,
+    join_rows,
+    only_labels_rows,
+    read_table,
+    time_name_in,
+)
 from beamplan_ros.data.tables.times import row_times, time_unit
 from beamplan_ros.errors import InputError
 from beamplan_ros.names import listed

@@ -7,11 +7,10 @@ import numpy as np
 from beamplan_ros.config.formulas import Formulas
 from beamplan_ros.data.ends import find_ends
 from beamplan_ros.data.options import ReadOptions
-from beamplan_ros.data.recording import INSTANT, Recording, Stream, by_presence
+from beamplan_ros.data.recording import INSTANT, SAME_MOMENT, Recording, Stream, by_presence
 from beamplan_ros.data.restarts import find_restarts, separate_runs
 from beamplan_ros.data.tables.table import Table
 from beamplan_ros.data.tables.times import check_range, check_repeats, time_unit
-from beamplan_ros.data.ticks import SAME_MOMENT
 from beamplan_ros.errors import InputError
 from beamplan_ros.names import listed
 

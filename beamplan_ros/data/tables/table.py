@@ -1,6 +1,6 @@
-"""The columns that a log needs from one CSV file."""
+"""The columns that a log needs from one CSV file, or from several whose rows match."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,7 @@ from beamplan_ros.data.tables.cells import Cells
 from beamplan_ros.data.tables.columns import ColumnIndex
 from beamplan_ros.data.tables.header import Header, plain
 from beamplan_ros.data.tables.times import usual_time_name
+from beamplan_ros.errors import InputError
 from beamplan_ros.names import listed
 
 
@@ -67,9 +68,7 @@ def read_table(
     episode = [free[name] for name in EPISODE_NAMES if name in free][:1]
     if given.episode:
         episode = [index.find(given.episode)[1]] if index.has(given.episode) else []
-    cells = Cells(path, header, numbers, [*flags.values(), *episode], time)
-    if cells.text_lines:
-        notes.append(f"Skipped lines without numbers: {listed(map(str, cells.text_lines), 5)}.")
+    cells = Cells(path, header, numbers, [*flags.values(), *episode], time, notes)
 
     columns = dict(zip(numbers, cells.values.T, strict=True))
     values = {name: columns[column] for name, column in signals.items()}
@@ -87,3 +86,35 @@ def read_table(
     episodes = pd.Series(cells.labels[episode[0]]).ffill().bfill() if episode else None
     episodes = None if episodes is None or episodes.isna().all() else episodes.to_numpy()
     return Table(path, cells.lines, cells.text_lines, values, time_name, stamps, raised, episodes)
+
+
+def join_rows(tables: list[Table], notes: list[str]) -> Table:
+    """Return as one table those that lack a time to join by, such as a file for each array."""
+    timed = [table for table in tables if table.time_name]
+    first = (timed or tables)[0]
+    untimed = next(table.path.name for table in tables if not table.time_name)
+    if any(len(table.lines) != len(first.lines) for table in tables):
+        lengths = listed(f"{len(table.lines):,} in {table.path.name}" for table in tables)
+        skipped = "".join(
+            f"Line {table.text_lines[0]} of {table.path.name} has no plain number. "
+            for table in tables
+            if table.text_lines
+        )
+        raise InputError(
+            f"{untimed} has no time to join by, and the files' rows differ in number: {lengths}. "
+            f"{skipped}Give each file a column of the time, or the same rows, with nan for an "
+            "empty cell."
+        )
+    for table in timed:
+        if not np.array_equal(table.stamps, first.stamps, equal_nan=True):
+            raise InputError(
+                f"{untimed} has no time to join by, and {first.path.name} and {table.path.name} "
+                "have different ones. Give it a column of the time."
+            )
+    notes.append(f"Joined by row: {listed(table.path.name for table in tables)}.")
+    return replace(
+        first,
+        signals={name: column for table in tables for name, column in table.signals.items()},
+        flags={name: column for table in tables for name, column in table.flags.items()},
+        episodes=next((table.episodes for table in tables if table.episodes is not None), None),
+    )
