@@ -35,6 +35,13 @@ def read(tmp_path, request):
     return read
 
 
+@pytest.mark.parametrize("names", [["obs"], ["obs/east", "obs/north"]])
+def test_utm_coordinates_keep_their_millimetres(read, names):
+    northing = 5_400_000 + ROWS / 1000
+    [episode] = read({"actions": ROWS} | dict.fromkeys(names, northing)).episodes
+    np.testing.assert_array_equal(episode.states, np.column_stack([northing] * len(names)))
+
+
 @pytest.mark.parametrize(
     ("arrays", "lengths", "endings", "note"),
     [

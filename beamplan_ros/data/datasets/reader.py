@@ -6,7 +6,7 @@ import numpy as np
 
 from beamplan_ros.data.datasets.layout import Array, Arrays, Part, find_parts, total_width
 from beamplan_ros.data.ends import find_ends
-from beamplan_ros.data.episodes import Episode, Logs
+from beamplan_ros.data.episodes import Episode, Logs, origin_of
 from beamplan_ros.data.errors import check_size
 from beamplan_ros.data.options import ReadOptions
 from beamplan_ros.errors import InputError
@@ -26,6 +26,8 @@ def read_arrays(arrays: Iterable[Array], options: ReadOptions) -> Logs:
         actions = _stack(parts, lambda part: part.actions)
         rewards = _stack(parts, lambda part: part.rewards)[:, 0] if parts[0].rewards else None
         stops, endings = _ends(parts, states, notes)
+    if origin_of(states).any():  # Only now, so that most long logs take half the memory.
+        states = _stack(parts, lambda part: part.states, dtype=np.float64)
     whole = Episode(states, actions, rewards, terminal=False)
     episodes = list(map(whole.take, map(slice, [0, *stops], stops), endings))
     names = numbered("state", states.shape[1]), numbered("action", actions.shape[1])
@@ -112,22 +114,24 @@ def _breaks(parts: list[Part], states: np.ndarray, notes: list[str]) -> np.ndarr
     return False
 
 
-def _stack(parts: list[Part], role: Callable[[Part], Arrays], finite: bool = True) -> np.ndarray:
-    """Return [steps, values] float32: the parts' rows in turn, and their arrays side by side."""
+def _stack(
+    parts: list[Part], role: Callable[[Part], Arrays], finite: bool = True, dtype: type = np.float32
+) -> np.ndarray:
+    """Return [steps, values]: the parts' rows in turn, and their arrays side by side."""
     if len(parts) == len(role(parts[0])) == 1:  # A long log is not held twice.
-        return _load(next(iter(role(parts[0]).values())), parts[0].steps, finite)
-    matrix = np.empty((sum(part.steps for part in parts), total_width(role(parts[0]))), np.float32)
+        return _load(next(iter(role(parts[0]).values())), parts[0].steps, finite, dtype)
+    matrix = np.empty((sum(part.steps for part in parts), total_width(role(parts[0]))), dtype)
     row = 0
     for part in parts:
         column, rows = 0, slice(row, row := row + part.steps)
         for array in role(part).values():
             columns = slice(column, column := column + array.width)
-            matrix[rows, columns] = _load(array, part.steps, finite)
+            matrix[rows, columns] = _load(array, part.steps, finite, dtype)
     return matrix
 
 
-def _load(array: Array, steps: int, finite: bool = True) -> np.ndarray:
-    matrix = array.load(np.float32).reshape(-1, array.width)[:steps]
+def _load(array: Array, steps: int, finite: bool = True, dtype: type = np.float32) -> np.ndarray:
+    matrix = array.load(dtype).reshape(-1, array.width)[:steps]
     if finite and not (is_finite := np.isfinite(matrix)).all():
         row, column = np.unravel_index(np.argmin(is_finite), matrix.shape)
         value = "NaN" if np.isnan(matrix[row, column]) else "an infinite value"
