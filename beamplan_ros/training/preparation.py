@@ -63,14 +63,14 @@ def prepare(logs: Logs, settings: TrainingSettings, start: Model | None) -> Prep
             "A compact model of format 1 plans as it did, but cannot be trained further. Train a "
             "new one on the same logs, without --from."
         )
+    if start is not None:
+        _refuse_unless_alike(start.info, logs)
     is_compact = (start.info.kind if start else settings.kind) == "compact"
     origin = start.profile.origin if start else None if is_compact else 0.0
     periods = (start.profile.periods or 0.0) if start else None if is_compact else 0.0
     steps = Steps.of(episodes, origin, periods)
     checksum = zlib.crc32(" ".join(map(fingerprint, training)).encode() + steps.rewards.tobytes())
     torch.manual_seed(settings.seed)
-    if start is not None:
-        _refuse_unless_alike(start.info, logs)
     model: Model
     batches: Transitions | Windows
     if is_compact:

@@ -163,6 +163,15 @@ def test_fine_tuning_starts_from_the_model_and_keeps_its_bins(run):
     np.testing.assert_array_equal(*(load_model(m).tokenizer.edges for m in ("first", "tuned")))
 
 
+def test_logs_with_more_signals_are_refused_for_training_on_and_for_resuming(run, monkeypatch):
+    np.savez("wider", observations=np.eye(100, 3), actions=np.eye(100, 1), rewards=np.ones(100))
+    run("train", "logs.hdf5", "--out", "first", *SMALL)
+    interrupt_at(monkeypatch, 15, lambda: os.kill(os.getpid(), signal.SIGINT))
+    run("train", "logs.hdf5", "--out", "parts", *SMALL, status=130)
+    for flags in (["--out", "second", "--from", "first"], ["--out", "parts", "--resume"]):
+        assert "differ in their state" in run("train", "wider.npz", *flags, status=2)
+
+
 def test_a_model_trains_on_from_its_logs_and_the_runs_that_evaluate_recorded(run, folder):
     task = gymnasium.make("Pendulum-v1")
     states, torques = [task.reset(seed=0)[0]], np.random.default_rng(0).uniform(-2, 2, (200, 1))
