@@ -1,5 +1,6 @@
 """The training loop."""
 
+import json
 import math
 import time
 from collections.abc import Callable
@@ -13,8 +14,9 @@ from torch import Tensor
 
 from beamplan_ros.data.episodes import Logs
 from beamplan_ros.errors import InputError
-from beamplan_ros.models.checkpoint import load_model, save_model
+from beamplan_ros.models.checkpoint import load_model, save_model, with_prefix
 from beamplan_ros.models.compact import Compact
+from beamplan_ros.models.info import read_tensors, reading_model
 from beamplan_ros.models.model import Model
 from beamplan_ros.models.policy import MixturePolicy
 from beamplan_ros.search.device import without_denormals
@@ -22,7 +24,7 @@ from beamplan_ros.training.calibration import measure_trained
 from beamplan_ros.training.distributed import Processes
 from beamplan_ros.training.policy_improvement import improve_policy
 from beamplan_ros.training.preparation import prepare
-from beamplan_ros.training.progress import Progress, restore_progress, resume_path, save_progress
+from beamplan_ros.training.progress import Progress, resume_path
 from beamplan_ros.training.settings import TrainingSettings
 from beamplan_ros.training.transitions import Transitions
 
@@ -90,9 +92,10 @@ class Training:
         training = cls(logs, out, TrainingSettings(**record["settings"]), processes, model)
         if record["logs"] != training.model.info.training["logs"]:
             raise InputError(f"'{path}' was made from other logs. Resume with the same ones.")
-        training.progress, training._best = restore_progress(
-            path, training.model, training._optimizer
-        )
+        with reading_model(path):
+            training._restore(
+                {name: torch.from_numpy(it) for name, it in read_tensors(path).items()}
+            )
         return training
 
     def run(self, keep_going: Callable[[float], bool] = lambda spent: True) -> bool:
@@ -124,8 +127,26 @@ class Training:
         return self._settings.share_spent(self.progress.steps, seconds)
 
     def _put_aside(self) -> None:
-        path = resume_path(self._out)
-        save_progress(path, self.model, self._optimizer, self._best, self.progress)
+        """Write a model file that also holds the optimizer's state and the best weights so far."""
+        extra = {f"best.{name}": weight for name, weight in self._best.items()}
+        for index, state in self._optimizer.state_dict()["state"].items():
+            extra |= {f"optimizer.{index}.{name}": tensor for name, tensor in state.items()}
+        self.model.info.training["progress"] = json.dumps(asdict(self.progress))
+        save_model(self.model, resume_path(self._out), extra)
+        del self.model.info.training["progress"]
+
+    def _restore(self, tensors: dict[str, Tensor]) -> None:
+        """Take up what `_put_aside` wrote."""
+        # Preparing a model to be trained on widens its features' ranges, which this undoes.
+        self.model.load_state_dict(with_prefix(tensors, "weights."))
+        self._best = with_prefix(tensors, "best.")
+        states = {
+            index: state
+            for index, _ in enumerate(self.model.parameters())
+            if (state := with_prefix(tensors, f"optimizer.{index}."))
+        }
+        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": states})
+        self.progress = Progress(**json.loads(self.model.info.training.pop("progress")))
 
     @without_denormals()
     def _update(self, spent: float) -> Tensor:
@@ -197,8 +218,7 @@ class Training:
             if self._improves and not self._improve(model, batches, keep_going):
                 return False
         progress.seconds = time.monotonic() - began
-        record = {"steps": progress.best_step, "held_out_loss": progress.best_loss}
-        model.info = replace(model.info, training={**model.info.training, **record})
+        model.info.training.update(steps=progress.best_step, held_out_loss=progress.best_loss)
         save_model(model, self._out)
         resume_path(self._out).unlink(missing_ok=True)
         return True

@@ -1,15 +1,9 @@
-"""Where a training run stands, and the file from which it can resume."""
+"""Where a training run stands."""
 
-import json
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
-import torch
-from torch import Tensor
-
-from beamplan_ros.models.checkpoint import save_model, with_prefix
-from beamplan_ros.models.info import read_tensors, reading_model
-from beamplan_ros.models.model import LOSS_NAMES, Model
+from beamplan_ros.models.model import LOSS_NAMES
 
 # Nats. Weights are noisy at a high learning rate, and the best validation is lucky by so much.
 _BY_LUCK = 0.07
@@ -41,35 +35,3 @@ class Progress:
 
 def resume_path(out: Path) -> Path:
     return out.with_name(f"{out.name}.resume")
-
-
-def save_progress(
-    path: Path,
-    model: Model,
-    optimizer: torch.optim.Optimizer,
-    best: dict[str, Tensor],
-    progress: Progress,
-) -> None:
-    """Write a model file that also holds the optimizer's state and the best weights so far."""
-    extra = {f"best.{name}": weight for name, weight in best.items()}
-    for index, state in optimizer.state_dict()["state"].items():
-        extra |= {f"optimizer.{index}.{name}": tensor for name, tensor in state.items()}
-    info = model.info
-    model.info = replace(info, training={**info.training, "progress": json.dumps(asdict(progress))})
-    save_model(model, path, extra)
-    model.info = info
-
-
-def restore_progress(
-    path: Path, model: Model, optimizer: torch.optim.Optimizer
-) -> tuple[Progress, dict[str, Tensor]]:
-    """Restore the optimizer of `model`, loaded from `path`. Return progress and best weights."""
-    with reading_model(path):
-        tensors = {name: torch.from_numpy(it) for name, it in read_tensors(path).items()}
-        saved = optimizer.state_dict()
-        states = {
-            i: with_prefix(tensors, f"optimizer.{i}.") for i, _ in enumerate(model.parameters())
-        }
-        optimizer.load_state_dict(saved | {"state": {i: s for i, s in states.items() if s}})
-        progress = Progress(**json.loads(model.info.training.pop("progress")))
-    return progress, with_prefix(tensors, "best.")

@@ -1,12 +1,17 @@
 """Logs that mix several drivers."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from toys import toy_logs
 
+from beamplan_ros.training.distributed import Processes
 from beamplan_ros.training.drivers import merits_for_one_driver
+from beamplan_ros.training.loop import Training
 from beamplan_ros.training.progress import Progress
+from beamplan_ros.training.settings import TrainingSettings
 from beamplan_ros.training.split import Rows, holding_out_merit
 from beamplan_ros.training.steps import Steps
 from beamplan_ros.training.value_targets import ValueTargets
@@ -42,6 +47,15 @@ def test_the_driver_with_most_merit_in_all_is_imitated_and_not_that_of_the_best_
 def test_the_episodes_of_one_driver_keep_their_merits(noise):
     shares = shares_of([driven(9, 0, noise), driven(10, 0, noise)], [10, 3])
     np.testing.assert_allclose(shares, [0.75, 0.25], rtol=1e-5)
+
+
+def test_a_resumed_run_chooses_the_same_driver_and_writes_the_same_file(tmp_path):
+    logs = replace(toy_logs(1), episodes=driven(12, 0) + driven(20, 1.5))
+    settings, cpu = TrainingSettings(width=8, steps=200), Processes(torch.device("cpu"))
+    assert Training(logs, tmp_path / "whole", settings, cpu).run()
+    assert not Training(logs, tmp_path / "parts", settings, cpu).run(lambda spent: spent < 0.1)
+    assert Training.resume(logs, tmp_path / "parts", cpu).run()
+    assert (tmp_path / "parts").read_bytes() == (tmp_path / "whole").read_bytes()
 
 
 def test_long_episodes_that_earn_about_the_same_are_imitated_alike():
