@@ -5,25 +5,24 @@ import torch
 from torch import Tensor
 
 from beamplan_ros.models.compact import Compact
-from beamplan_ros.models.compact_networks import Batch
+from beamplan_ros.models.compact_networks import Dynamics
 from beamplan_ros.models.model import PROPOSAL_POOL
-from beamplan_ros.models.profile import MAX_STOP_TICKS, RobotProfile
-from beamplan_ros.models.rollouts import Options
+from beamplan_ros.models.profile import RobotProfile
 from beamplan_ros.models.window import WindowLayout
+from beamplan_ros.training.batches import logged_inputs, policy_noise
 from beamplan_ros.training.command_kinds import CommandKinds
-from beamplan_ros.training.default_caution import choose_caution
 from beamplan_ros.training.dependents import fit_jacobian
 from beamplan_ros.training.history_probe import actions_need_past
-from beamplan_ros.training.least_squares import fit_lines
 from beamplan_ros.training.steps import Steps
-from beamplan_ros.training.transitions import logged_windows, policy_noise
 
 _UNUSED_SCALE = 1e-9
 _WHITENING_FLOOR = 0.01  # A variance, at unit scale. No direction is magnified over ten times.
-_STILL, _DRIFT = 0.03, 0.15
-_LEAST_ACTION_CHANGE = (
-    0.07  # Of an action's standard deviation, or very smooth logs would make `goal` sluggish.
-)
+# Of an action's standard deviation, or very smooth logs would make `goal` sluggish.
+_LEAST_ACTION_CHANGE = 0.07
+# Smooth commands are nearly collinear, and a line must not rely on how they differ.
+_RIDGE = 1e-5
+_OUTLIER_SHARE = 0.02
+_WORTH_A_PRODUCT = 0.5  # It must leave less than this share of the line's error.
 
 
 @torch.no_grad()
@@ -34,7 +33,7 @@ def calibrate(
     window, profile = model.window, model.profile
     rows = steps.sample(before=window.past, after=1)
     rows = rows if 2 * len(rows) > len(steps.sample()) else steps.sample(after=1)
-    inputs = torch.from_numpy(_inputs(steps, rows, window, profile))
+    inputs = torch.from_numpy(logged_inputs(steps, rows, window, profile))
     observed = np.eye(inputs.shape[1], window.observed)
     commands, action = _command_combinations(window, profile)
     reads = np.r_[profile.dynamics_inputs, np.ones(window.observed - window.state_dim)]
@@ -82,57 +81,17 @@ def _calibrate_policy(
     policy.whitening.copy_(axes * variances.rsqrt() @ axes.T * read.diag()[:, None])
 
 
-@torch.no_grad()
-def measure_trained(model: Compact, batch: Batch, rates: np.ndarray) -> None:
-    """Add to the profile what only the trained dynamics can tell. `batch` is held out.
-
-    rates: [N] bool, the speeds. Whether the robot has stopped shows in the other values.
-    """
-    travel = batch.windows.new_tensor(model.profile.typical_step)
-    errors = (model.dynamics(batch.windows, batch.commands) - batch.changes).cpu().numpy()
-    taught = batch.weights[:, 0].cpu().numpy() > 0.5  # Not logs from before the robot changed.
-    typical_errors = model.profile.error_sizes(errors[taught]).tolist() if taught.any() else None
-
-    if model.info.has_reward:
-        choose_caution(model, batch)
-
-    rollouts = model.rollouts(Options(len(batch.windows), model.info.context_size))
-    rollouts.start(batch.windows, model.unlimited)
-    states = [rollouts.states]
-    for _ in range(MAX_STOP_TICKS):
-        rollouts.act(model.commands_of(rollouts.commands, torch.zeros_like(batch.commands)))
-        rollouts.advance()
-        states.append(rollouts.states)
-    speeds = (
-        (torch.stack(states).diff(dim=0) / travel * travel.new_tensor(~rates)).abs().amax(dim=2)
-    )
-    speeds = speeds.quantile(0.9, dim=1)  # [ticks], in typical steps.
-    # A model keeps a slight drift at rest. A pendulum or a hopper never comes near rest.
-    still = speeds <= max(_STILL, 2 * float(speeds[-1]))
-    stops = bool(speeds[MAX_STOP_TICKS // 2 :].max() < _DRIFT or speeds[-1] < _STILL)
-    # Runs seldom rest, so a model trained on from them may drift though the robot still stops.
-    stop_ticks = int(still.int().argmax()) + 1 if stops or model.profile.stop_ticks else 0
-    model.update_profile(stop_ticks=stop_ticks, typical_errors=typical_errors)
-
-
 def command_inputs(steps: Steps, profile: RobotProfile, context_size: int) -> np.ndarray:
     """Return what the dynamics will be told of the commands at every step [S, k]."""
     window = WindowLayout(steps.states.shape[1], steps.actions.shape[1], 0, context_size)
-    inputs = _inputs(steps, np.arange(len(steps)), window, profile)
+    inputs = logged_inputs(steps, np.arange(len(steps)), window, profile)
     return inputs @ _command_combinations(window, profile)[0].astype(np.float32)
-
-
-def _inputs(
-    steps: Steps, rows: np.ndarray, window: WindowLayout, profile: RobotProfile
-) -> np.ndarray:
-    """Return the window and then the command [n, W + M] of `rows` [n]."""
-    return np.hstack([logged_windows(steps, rows, window, profile), steps.actions[rows]])
 
 
 def _command_combinations(
     window: WindowLayout, profile: RobotProfile
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return matrices from those inputs to the commands' features [W + M, k], and to the action.
+    """Return matrices from `logged_inputs` to the commands' features [W + M, k], and the action.
 
     An absolute command and those before it are read as they are. Of a relative one, the dynamics
     read the last changes and its lead over the joint, which are alike wherever the joint is.
@@ -146,19 +105,44 @@ def _command_combinations(
     return np.hstack([*actions, lead_or_oldest]), actions[0]
 
 
-@torch.no_grad()
-def refit_line(model: Compact, steps: Steps, own: np.ndarray, trust: float) -> None:
-    """Fit the line to a robot that has changed, of which the rows `own` are, and not the others.
+def fit_lines(dynamics: Dynamics, inputs: Tensor, changes: Tensor, weights: Tensor) -> None:
+    """Fit each value's change [rows, N], given the dynamics' inputs and the rows' weights."""
+    roots = (weights.double() / weights.mean()).sqrt()[:, None]
+    plain, outliers = dynamics.features(inputs).double(), _OUTLIER_SHARE * float(weights.mean())
+    features, size = torch.hstack([plain * roots, roots]), plain.shape[1]
+    left, right = dynamics.factors.zero_().chunk(2, dim=1)
+    dependents = []
+    if jacobian := dynamics.jacobian:
+        following = jacobian(inputs[:, : changes.shape[1]], changes)
+        changes = changes.index_add(1, jacobian.dependents, following, alpha=-1)
+        dependents = jacobian.dependents.tolist()
+    for index, change in enumerate((changes * roots).T):
+        if index in dependents:  # A linear model of what is left would only add a drift.
+            dynamics.residual_scale[index] = max(float(change.abs().mean()), 1e-12)
+            continue
+        line, errors = _robust_fit(features, change, outliers)
+        # The feature whose products with the others go most with what the line leaves.
+        factor = int((plain.T @ (plain * roots * errors.sign()[:, None])).norm(dim=1).argmax())
+        products = torch.hstack([features, features[:, :-1] * plain[:, factor, None]])
+        both, smaller = _robust_fit(products, change, outliers)
+        if smaller.abs().mean() < _WORTH_A_PRODUCT * errors.abs().mean():
+            (line, right[:, index]), errors = both.split([size + 1, size]), smaller
+            left[factor, index] = 1
+        dynamics.line[:, index], dynamics.intercept[index] = line[:-1], line[-1]
+        error = float(errors.abs() @ roots[:, 0]) / len(errors)
+        dynamics.residual_scale[index] = max(error, 1e-3 * float(change.std(correction=0)), 1e-12)
 
-    The network is scaled to what a line leaves, so it would be slow to make up for a wrong one.
+
+def _robust_fit(terms: Tensor, target: Tensor, outliers: float) -> tuple[Tensor, Tensor]:
+    """Fit `target` [rows] by `terms` [rows, k], and again without that share of outliers.
+
+    Return the weights [k] and the errors [rows].
     """
-    dynamics, rows = model.dynamics, steps.sample(before=model.window.past, after=1)
-    inputs = torch.from_numpy(_inputs(steps, rows, model.window, model.profile))
-    is_own, before = np.isin(rows, own), dynamics.residual_scale.clone()
-    # The older logs only decide what the runs leave open.
-    weights = np.where(is_own, 1, trust**2 * is_own.sum() / max((~is_own).sum(), 1))
-    fit_lines(dynamics, inputs, torch.from_numpy(steps.changes()[rows]), torch.from_numpy(weights))
-    last, factors = dynamics.net[-1], before / dynamics.residual_scale
-    assert isinstance(last, torch.nn.Linear)
-    last.weight.mul_(factors[:, None])
-    last.bias.mul_(factors)
+    ridge = _RIDGE * len(terms) * torch.eye(terms.shape[1])
+    kept = torch.ones(len(target), dtype=torch.bool)
+    for _ in range(2):
+        used = terms[kept]
+        weights = torch.linalg.solve(used.T @ used + ridge, used.T @ target[kept])
+        errors = terms @ weights - target
+        kept = errors.abs() <= errors.abs().quantile(1 - outliers)
+    return weights, errors

@@ -22,10 +22,7 @@ class Processes:
         if self.size > 1:
             flat = nn.utils.parameters_to_vector(tensors)
             distributed.all_reduce(flat)
-            for tensor, total in zip(
-                tensors, flat.split([t.numel() for t in tensors]), strict=True
-            ):
-                tensor.copy_(total.view_as(tensor) / self.size)
+            nn.utils.vector_to_parameters(flat / self.size, tensors)
 
 
 @contextmanager

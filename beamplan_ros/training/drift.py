@@ -24,12 +24,8 @@ def fit_drift(model: TokenModel, episodes: list[Episode], updates: int) -> None:
     share = np.where(steps.has_next, 1 - DRIFT_DISCOUNT, 1.0)
 
     def coming_mean(values: torch.Tensor) -> torch.Tensor:
-        means = torch.empty_like(values)
-        for index, column in enumerate(values.numpy().T):
-            means[:, index] = torch.from_numpy(
-                discounted_sums(steps, share * column, DRIFT_DISCOUNT)
-            )
-        return means
+        means = discounted_sums(steps, share * values.numpy().T, DRIFT_DISCOUNT)
+        return torch.from_numpy(means.T).float()
 
     change = coming_mean(states) - states
     squared_change = coming_mean(states**2) - 2 * states * change - states**2

@@ -7,11 +7,10 @@ import torch
 
 from beamplan_ros.models.compact import Compact
 from beamplan_ros.models.features import Features
-from beamplan_ros.models.info import FORMAT_VERSION
 from beamplan_ros.tokens import Tokenizer
-from beamplan_ros.training.profiling import largest_change
+from beamplan_ros.training.batches import logged_inputs, logged_windows
+from beamplan_ros.training.calibration import fit_lines
 from beamplan_ros.training.steps import Steps
-from beamplan_ros.training.transitions import logged_windows
 
 _LEAST_TRUST = 0.02
 CHANGED_TRUST = 0.4  # Below this, at an error ratio of 1.5, the robot has changed.
@@ -25,13 +24,10 @@ def widened(model: Compact, steps: Steps, columns: list[np.ndarray], spacing: st
     An action keeps its bins, since the policy has learned each of them.
     """
     info, layout, old = model.info, model.layout, model.tokenizer
-    states, actions = (
-        steps.states + steps.origin,
-        info.wrapped_commands(steps.actions[~steps.fallbacks]),
-    )
+    states = steps.states + steps.origin
+    actions = info.wrapped_commands(steps.actions[~steps.fallbacks])
     info = replace(
         info,
-        format_version=FORMAT_VERSION,
         state_min=np.vstack([states, info.state_min]).min(axis=0).tolist(),
         state_max=np.vstack([states, info.state_max]).max(axis=0).tolist(),
         action_min=np.vstack([actions, info.action_min]).min(axis=0).tolist(),
@@ -48,12 +44,9 @@ def widened(model: Compact, steps: Steps, columns: list[np.ndarray], spacing: st
     )
     wider = Compact(info, tokenizer, **info.architecture)
     wider.load_state_dict(model.state_dict())
-    changes = largest_change(steps, np.array(model.profile.relative))
-    wider.update_profile(largest_change=changes.clip(model.profile.largest_change or 0).tolist())
     rows = steps.sample(before=model.window.past)
     if len(rows):
-        windows = logged_windows(steps, rows, model.window, model.profile)
-        inputs = torch.from_numpy(np.hstack([windows, steps.actions[rows]]))
+        inputs = torch.from_numpy(logged_inputs(steps, rows, model.window, model.profile))
         for part in wider.modules():
             if isinstance(part, Features):
                 part.widen(inputs[:, : len(part.weight)])
@@ -73,3 +66,21 @@ def trust_in_logs(model: Compact, steps: Steps, own: np.ndarray) -> float:
     predicted = model.dynamics(windows, torch.from_numpy(steps.actions[rows])).numpy()
     ratio = model.profile.error_ratio(predicted - steps.changes()[rows])
     return float(np.clip((_SAME_ROBOT / ratio) ** 4, _LEAST_TRUST, 1))
+
+
+@torch.no_grad()
+def refit_line(model: Compact, steps: Steps, own: np.ndarray, trust: float) -> None:
+    """Fit the line to a robot that has changed, of which the rows `own` are, and not the others.
+
+    The network is scaled to what a line leaves, so it would be slow to make up for a wrong one.
+    """
+    dynamics, rows = model.dynamics, steps.sample(before=model.window.past, after=1)
+    inputs = torch.from_numpy(logged_inputs(steps, rows, model.window, model.profile))
+    is_own, before = np.isin(rows, own), dynamics.residual_scale.clone()
+    # The older logs only decide what the runs leave open.
+    weights = np.where(is_own, 1, trust**2 * is_own.sum() / max((~is_own).sum(), 1))
+    fit_lines(dynamics, inputs, torch.from_numpy(steps.changes()[rows]), torch.from_numpy(weights))
+    last, factors = dynamics.net[-1], before / dynamics.residual_scale
+    assert isinstance(last, torch.nn.Linear)
+    last.weight.mul_(factors[:, None])
+    last.bias.mul_(factors)

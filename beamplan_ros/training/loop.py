@@ -20,13 +20,13 @@ from beamplan_ros.models.info import read_tensors, reading_model
 from beamplan_ros.models.model import Model
 from beamplan_ros.models.policy import MixturePolicy
 from beamplan_ros.search.device import without_denormals
-from beamplan_ros.training.calibration import measure_trained
+from beamplan_ros.training.batches import Transitions
 from beamplan_ros.training.distributed import Processes
+from beamplan_ros.training.measurement import measure_trained
 from beamplan_ros.training.policy_improvement import improve_policy
 from beamplan_ros.training.preparation import prepare
 from beamplan_ros.training.progress import Progress, resume_path
 from beamplan_ros.training.settings import TrainingSettings
-from beamplan_ros.training.transitions import Transitions
 
 WEIGHT_DECAY = 0.1
 _VALIDATIONS = 40

@@ -81,10 +81,8 @@ def opening_pauses(steps: Steps) -> np.ndarray:
     the likeliest plan.
     """
     pauses = np.zeros(len(steps), bool)
-    action_noise, state_noise = (
-        _STILL * steps.actions.std(axis=0),
-        _STILL * steps.states.std(axis=0),
-    )
+    action_noise = _STILL * steps.actions.std(axis=0)
+    state_noise = _STILL * steps.states.std(axis=0)
     for first in np.unique(steps.first):
         actions = steps.actions[first : steps.last[first] + 1]
         # Zero where the action never changes: an episode that only holds still is no pause.

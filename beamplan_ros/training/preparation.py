@@ -17,21 +17,20 @@ from beamplan_ros.models.profile import RobotProfile
 from beamplan_ros.models.token_mlp import TokenMlp
 from beamplan_ros.models.token_model import TokenModel
 from beamplan_ros.tokens import Tokenizer
-from beamplan_ros.training.calibration import calibrate, command_inputs, refit_line
+from beamplan_ros.training.batches import Transitions, Windows
+from beamplan_ros.training.calibration import calibrate, command_inputs
 from beamplan_ros.training.command_kinds import command_kinds
 from beamplan_ros.training.dependents import find_dependents
 from beamplan_ros.training.drift import fit_drift
 from beamplan_ros.training.drivers import merits_for_one_driver
-from beamplan_ros.training.fine_tuning import CHANGED_TRUST, trust_in_logs, widened
+from beamplan_ros.training.fine_tuning import CHANGED_TRUST, refit_line, trust_in_logs, widened
 from beamplan_ros.training.history_probe import PAST_MATTERS, gain_from_past, probe_dynamics
 from beamplan_ros.training.pauses import opening_pauses, progress_labels
 from beamplan_ros.training.profiling import largest_change, robot_profile
 from beamplan_ros.training.settings import TrainingSettings
 from beamplan_ros.training.split import Rows, fingerprint, holding_out_merit, split_logs
 from beamplan_ros.training.steps import Steps
-from beamplan_ros.training.transitions import Transitions
 from beamplan_ros.training.value_targets import ValueTargets, exponential_weights, value_targets
-from beamplan_ros.training.windows import Windows
 
 _FEWEST_STEPS = 20
 _DRIFT_EFFORT = 5  # A rough fit has false peaks, on which `goal` then stands still.
@@ -47,7 +46,7 @@ class Prepared(NamedTuple):
 
 
 def prepare(logs: Logs, settings: TrainingSettings, start: Model | None) -> Prepared:
-    """`start` is a model to go on from, which keeps its shape."""
+    """`start` is a model of the settings' kind to go on from, which keeps its shape."""
     training, episodes, training_rows, held_out_rows = split_logs(logs.episodes)
     if (
         logs.steps < _FEWEST_STEPS
@@ -63,23 +62,21 @@ def prepare(logs: Logs, settings: TrainingSettings, start: Model | None) -> Prep
             "A compact model of format 1 plans as it did, but cannot be trained further. Train a "
             "new one on the same logs, without --from."
         )
+    is_compact = settings.kind == "compact"
     if start is not None:
         _refuse_unless_alike(start.info, logs)
-    is_compact = (start.info.kind if start else settings.kind) == "compact"
-    origin = start.profile.origin if start else None if is_compact else 0.0
-    periods = (start.profile.periods or 0.0) if start else None if is_compact else 0.0
-    steps = Steps.of(episodes, origin, periods)
+        steps = Steps.of(episodes, start.profile.origin, start.profile.periods or 0.0)
+    else:
+        steps = Steps.of(episodes) if is_compact else Steps.of(episodes, origin=0.0, periods=0.0)
     checksum = zlib.crc32(" ".join(map(fingerprint, training)).encode() + steps.rewards.tobytes())
+    own = np.union1d(training_rows.own, held_out_rows.own)
     torch.manual_seed(settings.seed)
     model: Model
     batches: Transitions | Windows
     if is_compact:
         model, batches, memory = _prepare_compact(logs, steps, settings, start)
         if isinstance(start, Compact):
-            own, record = (
-                np.sort(np.append(training_rows.own, held_out_rows.own)),
-                model.info.training,
-            )
+            record = model.info.training
             if record.get("logs") != checksum:  # A resumed run keeps what it found at first.
                 record["trust_in_logs"] = trust = trust_in_logs(start, steps, own)
                 if trust < CHANGED_TRUST:
@@ -92,17 +89,19 @@ def prepare(logs: Logs, settings: TrainingSettings, start: Model | None) -> Prep
         torch.manual_seed(settings.seed)
         if model.drift_net:
             fit_drift(model, training, _DRIFT_EFFORT * settings.study_updates)
+    changes = largest_change(steps, np.array(model.profile.relative))
+    model.update_profile(largest_change=changes.clip(model.profile.largest_change or 0).tolist())
+    model.info = replace(model.info, format_version=FORMAT_VERSION)
     seen = {*model.info.training.get("episodes", "").split(), *map(fingerprint, training)}
-    record = {
-        "logged_episodes": len(logs.episodes),
-        "logged_steps": logs.steps,
-        "steps_of_own_runs": len(training_rows.own) + len(held_out_rows.own),
-        "mean_return": float(steps.rewards.sum()) / len(logs.episodes) if logs.has_reward else None,
-        "memory": memory,
-        "logs": checksum,
-        "episodes": " ".join(sorted(seen)),
-    }
-    model.info = replace(model.info, training={**model.info.training, **record})
+    model.info.training.update(
+        logged_episodes=len(logs.episodes),
+        logged_steps=logs.steps,
+        steps_of_own_runs=len(own),
+        mean_return=float(steps.rewards.sum()) / len(logs.episodes) if logs.has_reward else None,
+        memory=memory,
+        logs=checksum,
+        episodes=" ".join(sorted(seen)),
+    )
     return Prepared(model, batches, training_rows, held_out_rows)
 
 
@@ -128,7 +127,7 @@ def _prepare_compact(
     columns += [steps.rewards, targets.rewards_to_go]
 
     if isinstance(start, Compact):
-        model: Model = widened(start, steps, columns, settings.spacing)
+        model = widened(start, steps, columns, settings.spacing)
     else:
         width = settings.width or DEFAULT_ARCHITECTURES["compact"]["width"]
         signals = len(logs.state_names) + len(logs.action_names)
@@ -145,8 +144,8 @@ def _prepare_compact(
             "memory": memory,
         }
         info = replace(_info(logs, steps, settings, architecture), profile=profile)
-        model = build_model(info, Tokenizer.fit(columns, settings.bins, settings.spacing))
-    assert isinstance(model, Compact)
+        tokenizer = Tokenizer.fit(columns, settings.bins, settings.spacing)
+        model = Compact(info, tokenizer, **architecture)
     model.update_profile(td_std=float(targets.td_std))
     merits = targets.imitation_weights()
     if logs.has_reward:
@@ -175,12 +174,7 @@ def _prepare_token_model(
         tokenizer = Tokenizer.fit(columns, settings.bins, settings.spacing)
         model = build_model(_info(logs, steps, settings, architecture), tokenizer)
     assert isinstance(model, TokenModel)
-    model.info = replace(model.info, format_version=FORMAT_VERSION)
-    changes = largest_change(steps, np.zeros(len(logs.action_names), bool))
-    model.update_profile(
-        largest_change=changes.clip(model.profile.largest_change or 0).tolist(),
-        td_std=float(targets.td_std),
-    )
+    model.update_profile(td_std=float(targets.td_std))
     weights = exponential_weights(targets.advantages) * ~opening_pauses(steps) * steps.imitated
     return model, Windows(model, steps, targets.rewards_to_go, weights), memory
 

@@ -36,7 +36,6 @@ def robot_profile(steps: Steps, relative: np.ndarray, dynamics_inputs: np.ndarra
         td_std=0.0,
         caution=0.0,
         origin=steps.origin.tolist(),
-        largest_change=largest_change(steps, relative).tolist(),
         periods=periods.tolist() if periods.any() else None,
     )
 

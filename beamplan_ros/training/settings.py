@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import inf
 
 from beamplan_ros.errors import InputError
 from beamplan_ros.models.info import MAX_WIDTH
@@ -71,9 +72,7 @@ class TrainingSettings:
 
     def share_spent(self, steps: int, seconds: float) -> float:
         """Return how much of the budget is gone; 1 or more means all."""
-        if self.minutes is None:
-            return steps / (self.steps or MOST_UPDATES)
-        return max(seconds / 60 / self.minutes, steps / self.steps if self.steps else 0.0)
+        return max(seconds / 60 / (self.minutes or inf), steps / (self.steps or inf))
 
     @property
     def study_updates(self) -> int:

@@ -25,10 +25,9 @@ class Rows(NamedTuple):
         """Half are from the runs, however few those are: they show where the model is wrong."""
         pools = [pool for pool in self if len(pool)]
         shares = np.array_split(np.arange(count), len(pools))
-        drawn = (
-            it[random.integers(len(it), size=len(n))] for it, n in zip(pools, shares, strict=True)
+        return np.concatenate(
+            [random.choice(pool, len(share)) for pool, share in zip(pools, shares, strict=True)]
         )
-        return np.concatenate(list(drawn))
 
 
 class Split(NamedTuple):

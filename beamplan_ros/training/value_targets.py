@@ -20,12 +20,12 @@ _SUCCESS = 2 / 3  # The quantile of the rewards above which an episode's last is
 
 
 def discounted_sums(steps: Steps, terms: np.ndarray, discount: float) -> np.ndarray:
-    """Return each step's term [S] plus the discounted later terms of its episode."""
+    """Return each step's term [..., S] plus the discounted later terms of its episode."""
     sums = terms.astype(np.float64)
     # sums[t] += carry[t] * sums[t + 1], solved for all t by doubling the reach.
     carry, reach = steps.has_next * discount, 1
     while carry.max() > 1e-7:
-        sums[:-reach] += carry[:-reach] * sums[reach:]
+        sums[..., :-reach] += carry[:-reach] * sums[..., reach:]
         carry[:-reach] *= carry[reach:]
         reach *= 2
     return sums

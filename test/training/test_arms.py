@@ -11,10 +11,10 @@ from beamplan_ros.data.episodes import Episode, Logs
 from beamplan_ros.evaluation.check import check_model
 from beamplan_ros.models.checkpoint import load_model
 from beamplan_ros.models.info import read_info
-from beamplan_ros.training.angles import find_periods
 from beamplan_ros.training.distributed import Processes
 from beamplan_ros.training.loop import Training
 from beamplan_ros.training.settings import TrainingSettings
+from beamplan_ros.training.steps import find_periods
 
 NAMES = ["pan", "lift", "elbow", "tip_x", "tip_y", "tip_z"]
 LOW, HIGH = np.array([-1.2, -1.3, 0.5]), np.array([1.2, -0.3, 1.7])

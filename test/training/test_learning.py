@@ -13,9 +13,9 @@ from beamplan_ros.models.checkpoint import load_model
 from beamplan_ros.models.compact_networks import Batch
 from beamplan_ros.models.info import read_info
 from beamplan_ros.sim.base import Base, joystick
-from beamplan_ros.training.default_caution import choose_caution
 from beamplan_ros.training.distributed import Processes
 from beamplan_ros.training.loop import Training
+from beamplan_ros.training.measurement import choose_caution
 from beamplan_ros.training.settings import TrainingSettings
 
 

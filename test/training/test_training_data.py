@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from toys import random_model, toy_logs
 
 from beamplan_ros.data.episodes import Episode
+from beamplan_ros.training.batches import Windows
 from beamplan_ros.training.history_probe import gain_from_past
 from beamplan_ros.training.pauses import opening_pauses
 from beamplan_ros.training.preparation import prepare
@@ -24,7 +25,6 @@ from beamplan_ros.training.value_targets import (
     rewards_to_go,
     value_targets,
 )
-from beamplan_ros.training.windows import Windows
 
 
 def episode(rewards, terminal=False, states=None, actions=None):

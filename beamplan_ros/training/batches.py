@@ -1,8 +1,9 @@
-"""The training batches of `compact`."""
+"""Training batches, cut from the logs' steps."""
 
 import numpy as np
 import torch
 
+from beamplan_ros.models import token_model
 from beamplan_ros.models.angles import nearest
 from beamplan_ros.models.compact import Compact
 from beamplan_ros.models.compact_networks import Batch
@@ -18,9 +19,8 @@ from beamplan_ros.training.value_targets import ValueTargets, ends_in_failure
 _RATE_NOISE = 0.3
 # Set points lie on one smooth path, and the logs never show the way back to it.
 _PLACE_NOISE = 0.05
-_WAY_BACK = (
-    0.05  # Of that noise, which the label undoes in a tick. Or the arm would keep its offset.
-)
+# Of that noise, which the label undoes in a tick. Or the arm would keep its offset.
+_WAY_BACK = 0.05
 
 
 def policy_noise(kinds: CommandKinds, size: int) -> np.ndarray:
@@ -47,7 +47,16 @@ def logged_windows(
     return layout.build(states, commands, known)
 
 
+def logged_inputs(
+    steps: Steps, rows: np.ndarray, layout: WindowLayout, profile: RobotProfile
+) -> np.ndarray:
+    """Return the window and then the command [n, W + M] of `rows` [n]."""
+    return np.hstack([logged_windows(steps, rows, layout, profile), steps.actions[rows]])
+
+
 class Transitions:
+    """The batches of `compact`."""
+
     def __init__(
         self,
         model: Compact,
@@ -121,3 +130,42 @@ class Transitions:
             steps.ends[drawn, None].astype(np.float32),
         )
         return Batch(*(torch.from_numpy(array).to(model.device) for array in arrays))
+
+
+class Windows:
+    """The batches of a model that reads tokens."""
+
+    def __init__(
+        self,
+        model: token_model.TokenModel,
+        steps: Steps,
+        rewards_to_go: np.ndarray,
+        imitation: np.ndarray,
+    ) -> None:
+        """rewards_to_go, imitation: [S]."""
+        self._model, self._steps, self._imitation = model, steps, imitation
+        values = np.column_stack([steps.states, steps.actions, steps.rewards, rewards_to_go])
+        self._tokens = model.tokenizer.encode(values)
+
+    def batch(self, drawn: np.ndarray, random: np.random.Generator) -> token_model.Batch:
+        """Return the windows around the steps `drawn` [rows], on the model's device."""
+        layout, blank = self._model.layout, self._model.tokenizer.blank
+        offsets = range(self._model.info.context_size + 1)
+        rows, inside = self._steps.around(drawn, offsets)  # [rows, k]
+        targets = self._tokens[rows].astype(np.int64)
+        inputs = np.where(inside[..., None], targets, blank)
+        inputs[..., layout.value_slot] = blank
+        # Some windows have every reward, some have none, and the rest lack a few.
+        unsent = random.random(rows.shape) < random.uniform(-0.5, 1.5, (len(drawn), 1))
+        inputs[unsent, layout.reward_slot] = blank
+
+        ends = self._steps.ends[rows] & inside
+        weights = np.repeat(inside[..., None], layout.size, axis=2).astype(np.float32)
+        imitation = self._imitation[rows, None]
+        weights[..., layout.action_slots] *= imitation / (imitation.mean() or 1)
+        # The search weighs the reward-to-go by the chance of going on, so it is learned given that.
+        weights[..., layout.value_slot] *= ~ends
+        arrays = (inputs, targets, weights, ends.astype(np.float32))
+        return token_model.Batch(
+            *(torch.from_numpy(array).to(self._model.device) for array in arrays)
+        )
