@@ -11,6 +11,7 @@ import signal
 import tempfile
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
+from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import fields
 from itertools import chain, compress, count
@@ -18,18 +19,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
 from beamplan_ros.cli.logs import add_log_arguments, load_logs, split_names
 from beamplan_ros.cli.printing import print_facts, print_notes
 from beamplan_ros.errors import InputError
-from beamplan_ros.models.info import DEFAULT_ARCHITECTURES, ModelInfo
+from beamplan_ros.models.info import DEFAULT_ARCHITECTURES, ModelInfo, read_info
 from beamplan_ros.names import listed
 from beamplan_ros.tokens import SPACINGS
-from beamplan_ros.training.settings import FEWEST_UPDATES, MOST_UPDATES, TrainingSettings
+from beamplan_ros.training.settings import (
+    FEWEST_UPDATES,
+    MOST_UPDATES,
+    TrainingSettings,
+    resume_path,
+)
 
 if TYPE_CHECKING:
-    from beamplan_ros.data.episodes import Logs
     from beamplan_ros.training.loop import Training
 
 _SHAPE = {field.name for field in fields(TrainingSettings)} - {"minutes", "steps", "seed"}
@@ -77,7 +82,7 @@ def run(arguments: Namespace, console: Console) -> dict[str, Any]:
     from beamplan_ros.search.device import use_threads
     from beamplan_ros.training.distributed import joined_processes
     from beamplan_ros.training.loop import Training
-    from beamplan_ros.training.loss_plot import plot_losses
+    from beamplan_ros.training.progress import plot_losses
 
     out, settings = arguments.out, _settings(arguments)
     _refuse_unless_free(out, arguments.resume, arguments.overwrite)
@@ -87,16 +92,13 @@ def run(arguments: Namespace, console: Console) -> dict[str, Any]:
     with joined_processes(arguments.device) as processes:
         console.quiet = processes.rank > 0
         print_notes(console, logs.notes)
-        if settings.kind == "compact" and not (start or arguments.resume):
-            print_notes(console, _ambiguous_commands(logs, settings))
         with console.status(f"Studying {logs.steps:,} steps in {len(logs.episodes):,} episodes"):
             if arguments.resume:
                 training = Training.resume(logs, out, processes)
             else:
                 training = Training(logs, out, settings, processes, deepcopy(start))
-        kinds = training.model.info.command_kinds
         if not training.model.profile.binned_states:
-            print_notes(console, _kinds_in_words(kinds) + _findings(training.model.info))
+            print_notes(console, _findings(training.model.info, training.ambiguous_commands))
 
         def is_taken() -> bool:
             return out.exists() and not arguments.overwrite
@@ -123,44 +125,37 @@ def run(arguments: Namespace, console: Console) -> dict[str, Any]:
         "seconds": progress.seconds,
     }
     print_facts(console, {name.replace("_", " "): value for name, value in result.items()})
-    comparison = compare(start, load_model(out), logs) if start else None
+    error_ratio, comparison = compare(start, load_model(out), logs) if start else (None, "")
     if comparison:
-        console.print(str(comparison), soft_wrap=True)
-    return {**result, "commands": kinds, "error_ratio": comparison and comparison.error_ratio}
+        console.print(comparison, soft_wrap=True)
+    return {**result, "commands": training.model.info.command_kinds, "error_ratio": error_ratio}
 
 
-def _ambiguous_commands(logs: "Logs", settings: TrainingSettings) -> list[str]:
-    """Return a note on the commands whose kind the logs do not show, if there are any."""
-    from beamplan_ros.training.command_kinds import command_kinds
-    from beamplan_ros.training.steps import Steps
-
-    kinds = command_kinds(Steps.of(logs.episodes), settings.chosen_kinds(logs.action_names))
-    names = list(compress(logs.action_names, kinds.ambiguous))
-    note = (
-        f"The logs do not show whether these commands are positions: {listed(names)}. They are "
-        "taken as absolute, since a velocity or a force that is taken for a position would go on "
-        f"at rest. If they are positions, add --relative {shlex.quote(','.join(names))}."
-    )
-    return [note] if names else []
-
-
-def _kinds_in_words(kinds: dict[str, str]) -> list[str]:
-    meanings = {
-        "relative": "positions, planned as changes; --absolute overrides this",
-        "absolute": "planned as they are; --relative overrides this",
-    }
-    return [
-        f"{kind.capitalize()} commands: {listed(names)} ({meaning})."
-        for kind, meaning in meanings.items()
-        if (names := [name for name in kinds if kinds[name] == kind])
-    ]
-
-
-def _findings(info: ModelInfo) -> list[str]:
+def _findings(info: ModelInfo, ambiguous: list[str]) -> list[str]:
+    """Say what training found out about the commands and the state."""
     profile, names = info.profile, info.state_names + info.action_names
+    relative = list(compress(info.action_names, profile.relative))
+    absolute = [it for it in info.action_names if it not in relative]
     dependents, sources = ([names[i] for i in it] for it in (profile.dependents, profile.sources))
     wrapping = list(compress(names, profile.periods or ()))
     notes = (
+        (
+            ambiguous,
+            f"The logs do not show whether these commands are positions: {listed(ambiguous)}. They "
+            "are taken as absolute, since a velocity or a force that is taken for a position would "
+            "go on at rest. If they are positions, add --relative "
+            f"{shlex.quote(','.join(ambiguous))}.",
+        ),
+        (
+            relative,
+            f"Relative commands: {listed(relative)} (positions, planned as changes; --absolute "
+            "overrides this).",
+        ),
+        (
+            absolute,
+            f"Absolute commands: {listed(absolute)} (planned as they are; --relative overrides "
+            "this).",
+        ),
         (wrapping, f"Angles that wrap: {listed(wrapping)}."),
         (dependents, f"Learned as functions of {listed(sources)}: {listed(dependents)}."),
     )
@@ -177,9 +172,6 @@ def _settings(arguments: Namespace) -> TrainingSettings:
 
 def _refuse_unless_free(out: Path, resuming: bool, overwrite: bool) -> None:
     """Fail now rather than after the training, and never at the cost of someone's file."""
-    from beamplan_ros.models.info import read_info
-    from beamplan_ros.training.progress import resume_path
-
     if not out.parent.is_dir():
         raise InputError(f"There is no folder '{out.parent}' to write the model into.")
     tempfile.TemporaryFile(dir=out.parent).close()
@@ -214,17 +206,12 @@ def _is_png(path: Path) -> bool:
 def _train_with_bar(training: "Training", console: Console, must_stop: Callable[[], bool]) -> bool:
     """Return whether the run is complete. A signal or `must_stop` ends it between two updates."""
     interruptions: list[int] = []
-    handlers = {
-        number: signal.signal(number, lambda number, _: interruptions.append(number))
-        for number in (signal.SIGINT, signal.SIGTERM)
-    }
-    columns = (
-        BarColumn(),
-        TaskProgressColumn(),
-        TimeRemainingColumn(),
-        TextColumn("{task.description}"),
-    )
-    with Progress("Training", *columns, console=console, refresh_per_second=2) as bar:
+    columns = "Training", BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
+    bar = Progress(*columns, "{task.description}", console=console, refresh_per_second=2)
+    with ExitStack() as on_exit, bar:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            before = signal.signal(number, lambda number, _: interruptions.append(number))
+            on_exit.callback(signal.signal, number, before)
         task = bar.add_task("", total=1.0)
 
         def keep_going(spent: float) -> bool:
@@ -233,8 +220,4 @@ def _train_with_bar(training: "Training", console: Console, must_stop: Callable[
             bar.update(task, completed=spent, description=loss)
             return not (interruptions or must_stop())
 
-        try:
-            return training.run(keep_going)
-        finally:
-            for number, handler in handlers.items():
-                signal.signal(number, handler)
+        return training.run(keep_going)

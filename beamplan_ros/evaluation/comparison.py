@@ -1,7 +1,5 @@
 """Whether a model that was trained on predicts better than the one that it came from."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from beamplan_ros.data.episodes import Logs
@@ -14,25 +12,11 @@ _MOST_STARTS = {True: 100, False: 2000}  # A model that reads tokens takes one s
 _SAME = 0.03
 
 
-class Comparison(NamedTuple):
-    starts: int
-    on_runs: bool  # Or else on logs, where there were no runs.
-    error_ratio: (
-        float  # The new model's error over the old one's: a geometric mean of the signals'.
-    )
+def compare(old: Model, new: Model, logs: Logs) -> tuple[float | None, str]:
+    """Return the new model's error over the old one's, and a sentence on it.
 
-    def __str__(self) -> str:
-        where = f"{self.starts:,} held-out ticks of the {'runs' if self.on_runs else 'logs'}"
-        how = "better than" if self.error_ratio < 1 else "worse than"
-        how = "about as well as" if abs(self.error_ratio - 1) < _SAME else how
-        return (
-            f"The new model predicts {how} the old one: from {where}, its error {TICKS_AHEAD} "
-            f"ticks ahead is {self.error_ratio:.2f} times the old one's."
-        )
-
-
-def compare(old: Model, new: Model, logs: Logs) -> Comparison | None:
-    """Return None if nothing was held out for long enough."""
+    That is a geometric mean of the signals'. There is none if nothing was held out for long enough.
+    """
     runs = [it for it in logs.episodes if it.is_run]
     episodes = runs or unseen_episodes(new.info, logs.episodes)
     starts = [
@@ -42,7 +26,7 @@ def compare(old: Model, new: Model, logs: Logs) -> Comparison | None:
         if tick + TICKS_AHEAD < len(episode)
     ]
     if not starts:
-        return None
+        return None, ""
     starts = starts[:: -(-len(starts) // _MOST_STARTS[new.profile.binned_states])]
     real = np.array([logged_future(new.info, *it, TICKS_AHEAD)[-1] for it in starts])
     situations = [
@@ -53,5 +37,11 @@ def compare(old: Model, new: Model, logs: Logs) -> Comparison | None:
         predicted = Predictor(model, model.info.context_size, "cpu")(situations)
         return np.abs(predicted.states[:, -1] - real).mean(axis=0) + 1e-12
 
-    ratio = np.exp(np.log(error(new) / error(old)).mean())
-    return Comparison(len(starts), bool(runs), float(ratio))
+    ratio = float(np.exp(np.log(error(new) / error(old)).mean()))
+    how = "better than" if ratio < 1 else "worse than"
+    how = "about as well as" if abs(ratio - 1) < _SAME else how
+    return ratio, (
+        f"The new model predicts {how} the old one: from {len(starts):,} held-out ticks of the "
+        f"{'runs' if runs else 'logs'}, its error {TICKS_AHEAD} ticks ahead is {ratio:.2f} times "
+        "the old one's."
+    )

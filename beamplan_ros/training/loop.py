@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import asdict, replace
-from itertools import groupby
+from itertools import compress, groupby
 from pathlib import Path
 
 import numpy as np
@@ -25,8 +25,8 @@ from beamplan_ros.training.distributed import Processes
 from beamplan_ros.training.measurement import measure_trained
 from beamplan_ros.training.policy_improvement import improve_policy
 from beamplan_ros.training.preparation import prepare
-from beamplan_ros.training.progress import Progress, resume_path
-from beamplan_ros.training.settings import TrainingSettings
+from beamplan_ros.training.progress import Progress
+from beamplan_ros.training.settings import TrainingSettings, resume_path
 
 WEIGHT_DECAY = 0.1
 _VALIDATIONS = 40
@@ -97,6 +97,12 @@ class Training:
                 {name: torch.from_numpy(it) for name, it in read_tensors(path).items()}
             )
         return training
+
+    @property
+    def ambiguous_commands(self) -> list[str]:
+        """Those that are taken as absolute, though the logs would fit a position as well."""
+        ambiguous = self._batches.kinds.ambiguous if isinstance(self._batches, Transitions) else ()
+        return list(compress(self.model.info.action_names, ambiguous))
 
     def run(self, keep_going: Callable[[float], bool] = lambda spent: True) -> bool:
         """Train, and return whether the run is complete.

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import inf
+from pathlib import Path
 
 from beamplan_ros.errors import InputError
 from beamplan_ros.models.info import MAX_WIDTH
@@ -79,3 +80,8 @@ class TrainingSettings:
         """For each helper network. A count, not a time, so that a resumed run gets the same."""
         by_steps = (self.steps or MOST_UPDATES) // 2
         return max(1, min(1200, by_steps, round(1200 * (self.minutes or 1))))
+
+
+def resume_path(out: Path) -> Path:
+    """Return where a run that is making `out` is put aside."""
+    return out.with_name(f"{out.name}.resume")

@@ -93,6 +93,15 @@ def test_an_ambiguous_command_is_absolute_and_a_note_says_how_to_change_that(tmp
     assert read_info(tmp_path / "model").command_kinds == {"action_0": "relative"}
 
 
+def test_the_note_on_an_ambiguous_command_agrees_with_the_model(tmp_path, capsys):
+    """The whole log begins with a held command, and its held-out end does not."""
+    commands = np.r_[np.zeros(10), drifting()] + 1
+    np.savez(tmp_path / "log", observations=lagging(commands), actions=commands[:, None])
+    assert not main(["train", str(tmp_path / "log.npz"), f"--out={tmp_path}/model", "--steps=1"])
+    is_absolute = read_info(tmp_path / "model").command_kinds == {"action_0": "absolute"}
+    assert ("add --relative action_0" in capsys.readouterr().out) == is_absolute
+
+
 def test_a_pause_is_skipped_but_a_wait_for_a_gripper_and_the_last_rest_are_kept():
     phases = {  # The joint's step in each tick, and the gripper's travel.
         "out": (0.01, 0),
