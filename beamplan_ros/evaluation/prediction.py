@@ -73,8 +73,8 @@ class Predictor:
         self._rollouts = fastest_rollouts(self._model, Options(1, context_size))
 
     def __call__(self, situations: Iterable[Situation]) -> Prediction:
-        given = list(situations)
-        groups = [given] if isinstance(self._model, Compact) else [[it] for it in given]
+        at_once = isinstance(self._model, Compact)
+        groups = [list(situations)] if at_once else ([it] for it in situations)
         states, rewards = map(np.concatenate, zip(*map(self._follow, groups), strict=True))
         return Prediction(states + self._model.profile.origin, rewards)
 

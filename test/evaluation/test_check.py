@@ -11,6 +11,7 @@ from beamplan_ros.cli.main import main
 from beamplan_ros.errors import InputError
 from beamplan_ros.evaluation import check
 from beamplan_ros.evaluation.check import check_model
+from beamplan_ros.evaluation.prediction import Predictor, logged_situation
 from beamplan_ros.evaluation.verdict import (
     Errors,
     Imitation,
@@ -126,6 +127,15 @@ def test_logs_that_are_too_uniform_get_what_to_record(second, finding):
 
 def cart_model():
     return random_model("compact", 2, 1, time_step=TIME_STEP)
+
+
+def test_a_token_model_takes_each_start_only_when_it_predicts_from_it(monkeypatch):
+    """Or the progress bar that gives the starts would be full before the work begins."""
+    model, follow, events = random_model("gpt", 2, 1, width=8), Predictor._follow, []
+    situation = logged_situation(model.info, toy_logs(1).episodes[0], 5, 2, committed=1)
+    monkeypatch.setattr(Predictor, "_follow", lambda *it: events.append("follow") or follow(*it))
+    Predictor(model, 2, "cpu")(events.append("take") or situation for _ in range(2))
+    assert events == ["take", "follow"] * 2
 
 
 def test_an_untrained_model_is_poor_and_the_baseline_is_the_real_change():
