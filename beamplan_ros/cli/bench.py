@@ -68,8 +68,7 @@ def _model(arguments: Namespace, kind: str) -> "Model":
     from beamplan_ros.models.synthetic import random_model
 
     if arguments.file is None:
-        shape = arguments.states or 11, arguments.actions or 3
-        return random_model(kind, *shape)
+        return random_model(kind, arguments.states or 11, arguments.actions or 3)
     if arguments.model or arguments.states or arguments.actions:
         raise InputError("Give either MODEL or the options of an untrained model, not both.")
     return load_model(arguments.file)

@@ -5,11 +5,11 @@ examples:
   beamplan check arm.safetensors new.csv --state angle,speed --action torque --out arm.html
 """
 
-import math
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from rich.console import Console
@@ -17,10 +17,9 @@ from rich.progress import track
 
 from beamplan_ros.cli.logs import add_log_arguments, load_logs, read_config
 from beamplan_ros.cli.printing import print_notes, print_table
+from beamplan_ros.config.parameters.nodes import PlannerParameters, variables_in
 from beamplan_ros.errors import InputError
-
-if TYPE_CHECKING:
-    from beamplan_ros.evaluation.verdict import Errors
+from beamplan_ros.evaluation.verdict import Errors
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -30,7 +29,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace, console: Console) -> dict[str, Any]:
-    from beamplan_ros.config.parameters.nodes import PlannerParameters, variables_in
     from beamplan_ros.evaluation.check import check_model
     from beamplan_ros.evaluation.check_report import render_report
     from beamplan_ros.models.checkpoint import load_model
@@ -50,25 +48,22 @@ def run(arguments: Namespace, console: Console) -> dict[str, Any]:
     settings = replace(settings, cost=None, constraints=(), objective="likelihood")
     logs = load_logs(arguments, info)
     print_notes(console, logs.notes)
-
-    def progress(starts: Any, label: str) -> Any:
-        return track(
-            starts, label, console=console, transient=True, disable=not console.is_terminal
-        )
-
+    progress = partial(track, console=console, transient=True, disable=not console.is_terminal)
     objective = given.get("objective", "auto")
     if objective == "auto":  # A base then only ever follows goals and paths.
         objective = "goal" if parameters.path_x and parameters.path_y else None
     check = check_model(model, logs, settings, parameters.device, progress, objective)
     verdict, measured = check.verdict, check.measurements
+    one_step = []
+    if check.one_step is not None:
+        one_step = _rows(logs.state_names, trained=check.one_step[0], corrected=check.one_step[1])
     facts = {
         "verdict": verdict.grade,
         "summary": verdict.summary,
         "advice": verdict.advice,
         "ratio": verdict.ratio,
-        "states": _state_rows(measured.errors) if measured else [],
-        "actions": _action_rows(measured.errors) if measured else [],
-        "one_step": _one_step_rows(logs.state_names, check.one_step),
+        **(_tables(measured.errors) if measured else {"states": [], "actions": []}),
+        "one_step": one_step,
         "model": Path(arguments.model).name,
         "data": arguments.data,
         "steps": logs.steps,
@@ -90,16 +85,15 @@ def run(arguments: Namespace, console: Console) -> dict[str, Any]:
     if measured:
         columns = ["signal", f"error {check.ticks} ticks ahead", "if nothing changed", "ratio"]
         print_table(console, columns, (list(row.values())[:4] for row in facts["states"]))
-    if facts["one_step"]:
+    if one_step:
         columns = ["signal", "error 1 tick ahead", "with the online correction"]
-        print_table(console, columns, (list(row.values()) for row in facts["one_step"]))
+        print_table(console, columns, (row.values() for row in one_step))
     if measured and check.objective == "likelihood":
         columns = ["command", "error", "of a constant guess", "of plain cloning"]
         rows = ([it for it in row.values() if it is not None] for row in facts["actions"])
         print_table(console, columns[: 3 + (measured.errors.imitation.cloned is not None)], rows)
-    print_table(
-        console, ["objective", "verdict"], ((k, v.grade) for k, v in check.verdicts.items())
-    )
+    grades = ((name, it.grade) for name, it in check.verdicts.items())
+    print_table(console, ["objective", "verdict"], grades)
     console.print(f"Verdict: {verdict.grade}, for the objective {check.objective}", style="bold")
     console.print(verdict.summary, soft_wrap=True)
     print_notes(console, verdict.advice)
@@ -112,33 +106,32 @@ def _is_report(path: Path) -> bool:
     return b"<title>Check of " in page and b'<section class="verdict ' in page
 
 
-def _state_rows(errors: "Errors") -> list[dict[str, Any]]:
+def _tables(errors: Errors) -> dict[str, list[dict[str, Any]]]:
+    imitation = errors.imitation
+    states = _rows(
+        errors.state_names,
+        error=errors.model[-1],
+        baseline=errors.baseline[-1],
+        ratio=errors.ratios,
+        bins=errors.bins,
+        outside=errors.outside,
+    )
+    actions = _rows(
+        errors.action_names,
+        difference=imitation.planned,
+        baseline=imitation.constant,
+        cloning=imitation.cloned,
+    )
+    return {"states": states, "actions": actions}
+
+
+def _rows(names: list[str], **columns: np.ndarray | None) -> list[dict[str, Any]]:
+    """Return a row for each name. A missing column and a NaN become None, as JSON needs."""
+
+    def cell(column: np.ndarray | None, index: int) -> float | None:
+        return None if column is None or np.isnan(column[index]) else float(column[index])
+
     return [
-        {
-            "name": name,
-            "error": float(errors.model[-1, index]),
-            "baseline": float(errors.baseline[-1, index]),
-            "ratio": None if math.isnan(ratio) else float(ratio),
-            "bins": float(errors.bins[index]),
-            "outside": float(errors.outside[index]),
-        }
-        for index, (name, ratio) in enumerate(zip(errors.state_names, errors.ratios, strict=True))
+        {"name": name} | {key: cell(column, index) for key, column in columns.items()}
+        for index, name in enumerate(names)
     ]
-
-
-def _action_rows(errors: "Errors") -> list[dict[str, Any]]:
-    found = errors.imitation
-    return [
-        {
-            "name": name,
-            "difference": float(found.planned[index]),
-            "baseline": float(found.constant[index]),
-            "cloning": None if found.cloned is None else float(found.cloned[index]),
-        }
-        for index, name in enumerate(errors.action_names)
-    ]
-
-
-def _one_step_rows(names: list[str], errors: np.ndarray | None) -> list[dict[str, Any]]:
-    rows = () if errors is None else zip(names, *errors.tolist(), strict=True)
-    return [dict(zip(("name", "trained", "corrected"), row, strict=True)) for row in rows]

@@ -143,12 +143,8 @@ def _table(result: dict[str, Any]) -> Table:
         table.add_row("Returns", "  ".join(f"{value:.0f}" for value in result["returns"]))
         table.add_row("Mean return", f"{result['mean_return']:.0f}")
     table.add_row("Search", result["backend"])
-    table.add_row(
-        "Plan time",
-        "{plan_ms_p50:.1f} ms median, {plan_ms_p99:.1f} ms p99, of {budget_ms:.1f} ms".format(
-            **result
-        ),
-    )
+    times = "{plan_ms_p50:.1f} ms median, {plan_ms_p99:.1f} ms p99, of {budget_ms:.1f} ms"
+    table.add_row("Plan time", times.format(**result))
     share = result["missed_ticks"] / result["ticks"]
     table.add_row("Missed ticks", f"{result['missed_ticks']} of {result['ticks']} ({share:.1%})")
     return table

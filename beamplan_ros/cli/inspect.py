@@ -10,18 +10,20 @@ examples:
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich.console import Console
 
 from beamplan_ros.cli.logs import add_log_arguments, load_logs
 from beamplan_ros.cli.printing import print_facts, print_notes, print_table
-
-if TYPE_CHECKING:
-    from beamplan_ros.data.bags.survey import Topic
+from beamplan_ros.data.errors import MissingTopicError
+from beamplan_ros.data.summary import summarize
+from beamplan_ros.models.info import read_info, shipped_models
+from beamplan_ros.names import listed
 
 _NOTHING_READ = {"episodes": 0, "steps": 0, "state_dim": 0, "action_dim": 0, "mean_return": None}
 _MOST_BAGS_LISTED = 3
+_TOPIC_FACTS = ("name", "type", "messages", "rate", "longest_gap")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -29,8 +31,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace, console: Console) -> dict[str, Any]:
-    from beamplan_ros.models.info import shipped_models
-
     first, *others = arguments.data
     is_shipped = first in shipped_models() and not Path(first).exists()
     if not others and (is_shipped or _is_model_file(Path(first))):
@@ -47,8 +47,6 @@ def _is_model_file(path: Path) -> bool:
 
 
 def _inspect_model(model: str, console: Console) -> dict[str, Any]:
-    from beamplan_ros.models.info import read_info
-
     info = read_info(model)
     # `episodes` and `logs` are fingerprints, which tell a person nothing.
     training = {k: v for k, v in info.training.items() if k not in ("episodes", "logs")}
@@ -64,27 +62,23 @@ def _inspect_model(model: str, console: Console) -> dict[str, Any]:
         **{f"training: {key.replace('_', ' ')}": value for key, value in numbers.items()},
     }
     print_facts(console, facts)
-    rows = [
-        *zip(info.state_names, info.state_min, info.state_max, strict=True),
-        *zip(info.action_names, info.action_min, info.action_max, strict=True),
-    ]
-    kinds = ["state"] * len(info.state_names) + [
-        "action" if kind == "absolute" else "relative action"
-        for kind in info.command_kinds.values()
-    ]
-    rows_with_kind = ((name, kind, *ends) for kind, (name, *ends) in zip(kinds, rows, strict=True))
-    print_table(console, ["signal", "part", "min", "max"], rows_with_kind)
-    sizes = {"state_dim": len(info.state_names), "action_dim": len(info.action_names)}
-    logs = {
+    parts = ["state"] * len(info.state_names)
+    parts += ["relative action" if it else "action" for it in info.profile.relative]
+    rows = zip(
+        info.state_names + info.action_names,
+        parts,
+        info.state_min + info.action_min,
+        info.state_max + info.action_max,
+        strict=True,
+    )
+    print_table(console, ["signal", "part", "min", "max"], rows)
+    return {
         "episodes": training.get("logged_episodes"),
         "steps": training.get("logged_steps"),
         "mean_return": training.get("mean_return"),
-    }
-    return {
-        **logs,
-        **sizes,
+        "state_dim": len(info.state_names),
+        "action_dim": len(info.action_names),
         **asdict(info),
-        "format_version": info.format_version,
         "training": training,
     }
 
@@ -92,9 +86,7 @@ def _inspect_model(model: str, console: Console) -> dict[str, Any]:
 def _inspect_logs(arguments: Namespace, console: Console) -> dict[str, Any]:
     from beamplan_ros.data.bags.draft import draft_parameters
     from beamplan_ros.data.bags.survey import survey_bag
-    from beamplan_ros.data.errors import MissingTopicError
     from beamplan_ros.data.sources import find_sources, reading
-    from beamplan_ros.data.summary import summarize
 
     bags = [source for source in find_sources(arguments.data)[0] if source.kind == "bag"]
     surveys = []
@@ -108,7 +100,9 @@ def _inspect_logs(arguments: Namespace, console: Console) -> dict[str, Any]:
             for it in surveys[-1][0]
         )
         print_table(console, columns, rows)
-    topics = [_topic_facts(topic) for found, _ in surveys for topic in found]
+    topics = [
+        {key: getattr(it, key) for key in _TOPIC_FACTS} for found, _ in surveys for it in found
+    ]
     try:
         logs = load_logs(arguments)
     except MissingTopicError:
@@ -125,14 +119,7 @@ def _inspect_logs(arguments: Namespace, console: Console) -> dict[str, Any]:
     return {**summary, "topics": topics}
 
 
-def _topic_facts(topic: "Topic") -> dict[str, Any]:
-    keys = ("name", "type", "messages", "rate", "longest_gap")
-    return {key: getattr(topic, key) for key in keys}
-
-
 def _print_summary(console: Console, summary: dict[str, Any]) -> None:
-    from beamplan_ros.names import listed
-
     lengths = " to ".join(f"{n:,}" for n in dict.fromkeys(summary["length_range"]))
     terminals = f"; {summary['terminals']:,} terminal" if summary["terminals"] else ""
     facts = {

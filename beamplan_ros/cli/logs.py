@@ -3,13 +3,16 @@
 import re
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from beamplan_ros.config.mapping import Mapping
+from beamplan_ros.config.parameter_file import read_parameters
+from beamplan_ros.config.parameters.nodes import PlannerParameters
+from beamplan_ros.config.parameters.spelling import check_names
+from beamplan_ros.data.episodes import Logs
+from beamplan_ros.data.options import Columns, ReadOptions
 from beamplan_ros.errors import InputError
-
-if TYPE_CHECKING:
-    from beamplan_ros.data.episodes import Logs
-    from beamplan_ros.models.info import ModelInfo
+from beamplan_ros.models.info import ModelInfo
 
 
 def add_log_arguments(parser: ArgumentParser) -> None:
@@ -36,9 +39,8 @@ def add_log_arguments(parser: ArgumentParser) -> None:
     )
 
 
-def load_logs(arguments: Namespace, model: "ModelInfo | None" = None) -> "Logs":
+def load_logs(arguments: Namespace, model: ModelInfo | None = None) -> Logs:
     """`model` is the one that the logs are for. Its rate is their default."""
-    from beamplan_ros.data.options import Columns, ReadOptions
     from beamplan_ros.data.readers import read_logs
 
     options = ReadOptions.from_parameters(read_config(arguments))
@@ -59,11 +61,6 @@ def load_logs(arguments: Namespace, model: "ModelInfo | None" = None) -> "Logs":
 
 def read_config(arguments: Namespace) -> dict[str, Any]:
     """Return the parameters in --config, those about time converted as the node converts them."""
-    from beamplan_ros.config.mapping import Mapping
-    from beamplan_ros.config.parameter_file import read_parameters
-    from beamplan_ros.config.parameters.nodes import PlannerParameters
-    from beamplan_ros.config.parameters.spelling import check_names
-
     values = read_parameters(arguments.config) if arguments.config else {}
     timing = {key: it for key, it in values.items() if key in ("control_rate", "state_timeout")}
     try:

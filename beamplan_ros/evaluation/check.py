@@ -84,12 +84,11 @@ def check_model(
     """Judge `model` on those parts of `logs` that it never saw. `track` may show progress."""
     info = model.info
     check_signals(info, logs.state_names, logs.action_names)
-    if info.time_step and not isclose(
-        info.time_step, logs.time_step or info.time_step, rel_tol=0.01
-    ):
+    trained, sampled = info.time_step, logs.time_step
+    if trained and sampled and not isclose(trained, sampled, rel_tol=0.01):
         raise InputError(
-            f"The model was trained at {1 / info.time_step:g} Hz, and these logs were sampled at "
-            f"{1 / (logs.time_step or 1):g} Hz. Give the model's rate with --rate."
+            f"The model was trained at {1 / trained:g} Hz, and these logs were sampled at "
+            f"{1 / sampled:g} Hz. Give the model's rate with --rate."
         )
     settings.check_against(info)
     episodes = unseen_episodes(info, logs.episodes)
@@ -115,8 +114,7 @@ def check_model(
         verdicts[name] = judge(
             name, errors[ticks], stretches[ticks], ticks, uniform, goal, len(episodes)
         )
-    if objective is None:
-        objective = likely_objective(verdicts, shortest)
+    objective = objective or likely_objective(verdicts, shortest)
     chosen = objective if objective in verdicts else "goal"
     steps, ticks = sum(map(len, episodes)), spans[chosen]
     one_step = one_step_errors(model, episodes, MOST_REPLAYED_TICKS)
@@ -135,7 +133,7 @@ class _Checker:
     ) -> None:
         self._model, self._logs, self._episodes = model, logs, episodes
         self._settings, self._device, self._track = settings, device, track
-        self.relative = np.array([it == "relative" for it in model.info.command_kinds.values()])
+        self.relative = np.array(model.profile.relative)
         tokens = settings.horizon * model.layout.size
         self._share = np.clip(_USUAL_TOKENS / tokens, 0.2, 1)
 
@@ -145,20 +143,15 @@ class _Checker:
         if not episodes:
             return None
         predict = Predictor(model, self._settings.context_size, self._device)
-        starts = _spread(
-            episodes,
-            ticks,
-            ceil(MOST_PREDICTIONS * (self._share if info.profile.binned_states else 1)),
-        )
+        one_at_a_time = info.profile.binned_states
+        most = ceil(MOST_PREDICTIONS * (self._share if one_at_a_time else 1))
+        starts = _spread(episodes, ticks, most)
         situations = [self._situation(*start, ticks) for start in starts]
         real = np.array([logged_future(info, *start, ticks) for start in starts])
         predicted = predict(self._track(situations, "Predicting"))
         # A swap of each command alone is only affordable where all starts are predicted at once.
         alone = np.eye(len(self.relative), dtype=bool)
-        swaps = [
-            np.ones(len(alone), bool),
-            *(alone if not info.profile.binned_states and len(alone) > 1 else ()),
-        ]
+        swaps = [np.ones(len(alone), bool), *(() if one_at_a_time or len(alone) == 1 else alone)]
         swapped = [predict(self._track(self._swapped(situations, it), "Swapping")) for it in swaps]
 
         longest = max(episodes, key=len)

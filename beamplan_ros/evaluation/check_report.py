@@ -41,10 +41,8 @@ def _trajectories(measured: Measurements, shown: np.ndarray, time_step: float | 
     count, length, _ = measured.shown_real.shape
     times = (np.arange(length)[:, None] + np.arange(count) * (length - 1)) * (time_step or 1)
     for axes, signal in zip(plots, shown, strict=True):
-        real, predicted = (
-            measured.shown_real[..., signal].T,
-            measured.shown_predicted[..., signal].T,
-        )
+        real = measured.shown_real[..., signal].T
+        predicted = measured.shown_predicted[..., signal].T
         lines = [
             axes.plot(times, real, color=REAL, linewidth=1.2)[0],
             axes.plot(times, predicted, color=PLAN, linewidth=1.5)[0],

@@ -36,12 +36,6 @@ class Outcome(NamedTuple):
     goal_error: float | None  # The largest of any named value, in the last fifth of the episode.
 
 
-def normalised(environment_id: str, total_reward: float) -> float | None:
-    """Return a return on D4RL's scale, for the tasks that have one."""
-    reference = _REFERENCE_RETURNS.get(environment_id.partition("-")[0])
-    return reference and 100 * (total_reward - reference[0]) / (reference[1] - reference[0])
-
-
 def standard_error(returns: list[float]) -> float | None:
     """Return that of the mean. One episode has none."""
     return statistics.stdev(returns) / math.sqrt(len(returns)) if len(returns) > 1 else None
@@ -50,11 +44,12 @@ def standard_error(returns: list[float]) -> float | None:
 def summarize(environment_id: str, outcomes: list[Outcome]) -> dict[str, Any]:
     returns, steps, plan_ms, goal_errors = map(list, zip(*outcomes, strict=True))
     mean = statistics.mean(returns)
+    scale = _REFERENCE_RETURNS.get(environment_id.partition("-")[0])
     return {
         "returns": returns,
         "mean_return": mean,
         "standard_error": standard_error(returns),
-        "normalised": normalised(environment_id, mean),
+        "normalised": scale and 100 * (mean - scale[0]) / (scale[1] - scale[0]),
         "mean_steps": statistics.fmean(steps),
         "plan_ms_p50": statistics.median(plan_ms),
         "goal_errors": None if None in goal_errors else goal_errors,
@@ -137,11 +132,8 @@ class Trial:
             yield from map(self._episode, seeds)
             return
         # Spawned, since a forked copy of torch's threads or of CUDA can hang.
-        pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"))
-        try:
+        with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
             yield from pool.map(self._episode, seeds)
-        finally:
-            pool.shutdown(cancel_futures=True)
 
     def _episode(self, seed: int) -> Outcome:
         torch.set_num_threads(1)  # The rounding, and so the return, must not depend on `jobs`.

@@ -82,6 +82,17 @@ class Errors:
     def ignores_commands(self) -> bool:
         return bool(self.effects[0] < _LEAST_EFFECT)
 
+    @property
+    def without_effect(self) -> np.ndarray:
+        """Mark [M] the commands that can be swapped at no loss."""
+        count = len(self.action_names)
+        return np.resize(self.effects[-count:], count) < _LEAST_EFFECT
+
+    @property
+    def coarse(self) -> np.ndarray:
+        """Mark [N] the values whose motion in a tick is lost in their bin, 3.5 errors wide."""
+        return self.binned_values & (self.baseline[0] > 0) & (self.baseline[0] < 3 * self.bins)
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -140,7 +151,9 @@ def judge(
     ratios = errors.ratios[~np.isnan(errors.ratios)]
     if len(ratios) == 0:
         return Verdict("too little data", "No signal changes in the held-out logs.", [_RECORD])
-    ratio, advice = _mean_ratio(ratios), _advice(errors)
+    # Floored, so that one exactly predicted signal cannot hide the rest.
+    ratio = float(np.exp(np.log(np.maximum(ratios, 0.05)).mean()))
+    advice = _advice(errors)
     if stretches < LEAST_STRETCHES:
         summary = (
             f"The held-out logs hold {stretches} separate stretches of {ticks} ticks, and a "
@@ -173,7 +186,7 @@ def judge(
         if objective == "likelihood" and goal and goal.grade in ("good", "mixed"):
             remedy += f" Otherwise use `goal`, whose verdict is {goal.grade}."
         advice = [remedy] * (own > GOOD_RATIO) + advice
-    over_cloning, doubts = 0.0, bool(_coarse(errors).any())
+    over_cloning, doubts = 0.0, bool(errors.coarse.any())
     if objective == "likelihood":
         over_cloning = errors.imitation.over_cloning or 0.0
         advice = [_RETRAIN] * (over_cloning > _AS_CLONING) + advice
@@ -181,17 +194,12 @@ def judge(
             doubts = True
             advice.append(f"So few held-out demonstrations say little of a new scene. {_RECORD}")
     else:  # Imitation does not steer by its predictions, so one poor signal does no harm there.
-        doubts |= bool(_without_effect(errors).any() or (ratios >= 1).any())
+        doubts |= bool(errors.without_effect.any() or (ratios >= 1).any())
     if worst >= 1 or over_cloning > _FAR_BELOW_CLONING:
         return Verdict("poor", summary, ["Do not give it the robot.", *advice], ratio)
     if worst > GOOD_RATIO or over_cloning > _AS_CLONING or doubts:
         return Verdict("mixed", summary, advice or ["Record more, or train for longer."], ratio)
     return Verdict("good", summary, ["Next, run it in shadow mode.", *advice], ratio)
-
-
-def _mean_ratio(ratios: np.ndarray) -> float:
-    # Floored, so that one exactly predicted signal cannot hide the rest.
-    return float(np.exp(np.log(np.maximum(ratios, 0.05)).mean()))
 
 
 def _own_ratio(objective: str, errors: Errors) -> tuple[float, str, str]:
@@ -215,36 +223,23 @@ def _own_ratio(objective: str, errors: Errors) -> tuple[float, str, str]:
     return ratio, sentence, remedy
 
 
-def _coarse(errors: Errors) -> np.ndarray:
-    """Mark [N] the values whose motion in a tick is lost in their bin, which is 3.5 errors wide."""
-    return errors.binned_values & (errors.baseline[0] > 0) & (errors.baseline[0] < 3 * errors.bins)
-
-
-def _without_effect(errors: Errors) -> np.ndarray:
-    """Mark [M] the commands that can be swapped at no loss."""
-    return (
-        np.resize(errors.effects[-len(errors.action_names) :], len(errors.action_names))
-        < _LEAST_EFFECT
-    )
-
-
 def _advice(errors: Errors) -> list[str]:
-    outside, coarse = errors.outside > _OFTEN, _coarse(errors)
+    outside = errors.outside > _OFTEN
     states, actions = np.array(errors.state_names), np.array(errors.action_names)
     findings = (
         (states[outside], "Often outside the training range: {}. Record logs that cover it."),
         (
-            states[coarse],
+            states[errors.coarse],
             "Moving less than one bin in a tick, so the model may see it stand still: {}. Train a "
             "new compact model, which bins changes instead.",
         ),
         (
-            states[(errors.ratios >= 1) & ~outside & ~coarse],
+            states[(errors.ratios >= 1) & ~outside & ~errors.coarse],
             "Predicted no better than by the baseline: {}. Record more, train for longer, or add "
             "what drives it to the state.",
         ),
         (
-            actions[_without_effect(errors)],
+            actions[errors.without_effect],
             "No effect on what the model predicts: {}. See that it is mapped rightly, and that the "
             "state holds what it moves.",
         ),

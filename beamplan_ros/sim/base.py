@@ -58,12 +58,9 @@ class Base(gymnasium.Env):
         return self._observe(), 0.0, False, False, {}
 
     def _observe(self) -> np.ndarray:
-        x, y, heading, *wheels = np.append(self.pose, self._wheels) + self.np_random.normal(
-            0, _NOISE
-        )
-        return np.array(
-            [x, y, math.cos(heading), math.sin(heading), *_twist(np.array(wheels)), *wheels]
-        )
+        sensed = np.append(self.pose, self._wheels) + self.np_random.normal(0, _NOISE)
+        (x, y, heading), wheels = np.split(sensed, [3])
+        return np.array([x, y, math.cos(heading), math.sin(heading), *_twist(wheels), *wheels])
 
 
 def _twist(wheels: np.ndarray) -> tuple[float, float]:
@@ -87,18 +84,16 @@ class Turtlebot(Base):
         observation, *_ = super().step(action)
         errors = self.pose[: len(self.goal)] - self.goal
         turned = all(abs(math.remainder(it, math.tau)) < _ARRIVED_TURN for it in errors[2:])
-        rests = (
-            math.hypot(*errors[:2]) < _ARRIVED and turned and abs(_twist(self._wheels)[0]) < 0.02
-        )
+        arrived = turned and math.hypot(*errors[:2]) < _ARRIVED
+        rests = arrived and abs(_twist(self._wheels)[0]) < 0.02
         self._ticks, self._resting_ticks = self._ticks + 1, rests * (self._resting_ticks + 1)
         done = bool(self._resting_ticks >= _RESTING_TICKS)
         return observation, float(done), done, self._ticks >= self.most_ticks, {}
 
     def _next_goal(self) -> tuple[float, ...]:
         distance, direction = self.np_random.uniform([1, -math.pi], [2, math.pi])
-        return self.pose[0] + distance * math.cos(direction), self.pose[1] + distance * math.sin(
-            direction
-        )
+        x, y, _ = self.pose
+        return x + distance * math.cos(direction), y + distance * math.sin(direction)
 
 
 def _wall(*corners: tuple[float, float]) -> np.ndarray:
@@ -126,12 +121,12 @@ class Navigation(Turtlebot):
         self.pose[0] = -1.5
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict]:
-        observation, *outcome = super().step(action)
+        outcome = super().step(action)
         to_posts = np.hypot(*(self.posts[:, :2] - self.pose[:2]).T) - self.posts[:, 2]
         if min(*to_posts, *(self.walls - np.abs(self.pose[:2]))) < RADIUS:
             self.pose[:], self._wheels[:] = (-1.5, 0, 0), 0
-            return observation, 0.0, True, False, {}
-        return (observation, *outcome)  # type: ignore[return-value]
+            return outcome[0], 0.0, True, False, {}
+        return outcome
 
     def ranges(self, beams: int = 360) -> np.ndarray:
         """Return the laser's ranges [beams] over a turn from its own x axis, as in REP 117."""
@@ -163,9 +158,8 @@ def joystick(base: Base, ticks: int, seed: int) -> Iterator[tuple[np.ndarray, np
     for _ in range(ticks):
         if left == 0:
             left = int(random.integers(5, 40))
-            wanted = random.uniform([-0.6, -1.1], [1.3, 1.1]).clip(-1, 1) * (
-                random.random(2) > 0.25
-            )
+            wanted = random.uniform([-0.6, -1.1], [1.3, 1.1]).clip(-1, 1)
+            wanted *= random.random(2) > 0.25
         stick += 0.4 * (wanted - stick) + random.normal(0, 0.02, 2) * (wanted != 0)
         command, left = stick.clip(-1, 1) * base.top_speeds * (np.abs(stick) > 0.02), left - 1
         yield observation, command
