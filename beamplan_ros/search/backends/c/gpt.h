@@ -51,12 +51,12 @@ static Column *standardise(Column *restrict in, Column *restrict out, int width)
   return out;
 }
 
-/* With Abramowitz and Stegun's erf (7.1.26), which is good to 2e-7. */
+/* With Abramowitz and Stegun's normal tail (26.2.19), which is good to 2e-7 and needs no exponential. */
 static inline float gelu(float x) {
-  float z = fabsf(x) * 0.707106781f, t = 1 / (1 + 0.3275911f * z);
-  float sum = 0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f)));
-  float tail = 0.5f * t * sum * exponential(-z * z);
-  return x * (x < 0 ? tail : 1 - tail);
+  float a = at_most(fabsf(x), 10);
+  float root = 1 + a * (0.0498673470f + a * (0.0211410061f + a * (0.0032776263f + a * (3.80036e-5f + a * (4.88906e-5f + a * 5.383e-6f)))));
+  float square = root * root, fourth = square * square, eighth = fourth * fourth;
+  return at_least(x, 0) - 0.5f * a / (eighth * eighth);
 }
 
 /* `picks` [16] counts through the lanes of `a` and then of `b`. */
