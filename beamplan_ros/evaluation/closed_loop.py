@@ -86,15 +86,17 @@ def run_episode(
     seed: int,
     goal: Goal = None,
     recorder: RunRecorder | None = None,
+    follows_goal: bool = True,
 ) -> Outcome:
     """The outcome depends on `seed` alone, whichever episodes ran before."""
     states = [environment.reset(seed=seed)[0]]
     planner.reset(seed)
     rewards: list[float] = []
     seconds, over = [], False
+    followed = goal if follows_goal else None
     while not over:
         began = time.perf_counter()
-        action = planner.step(states[-1], rewards[-1] if rewards else None, goal=goal).action
+        action = planner.step(states[-1], rewards[-1] if rewards else None, goal=followed).action
         seconds.append(time.perf_counter() - began)
         action = action.astype(np.float32)
         state, reward, ended, timed_out, _ = environment.step(action)
@@ -142,7 +144,9 @@ class Trial:
         recorder = RunRecorder(self.record, info, info.time_step) if self.record else None
         try:
             with make_environment(self.environment_id, info) as environment:
-                return run_episode(planner, environment, seed, self.goal, recorder)
+                # The baseline imitates the logs, and is only measured against the goal.
+                follows_goal = self.settings.objective == "goal"
+                return run_episode(planner, environment, seed, self.goal, recorder, follows_goal)
         finally:
             if recorder:
                 recorder.close()

@@ -229,6 +229,13 @@ def test_evaluate_gives_the_same_returns_in_parallel(run):
     assert serial["mean_return"] > serial["baseline"]["mean_return"]
 
 
+@pytest.mark.filterwarnings("error:The goal is not followed")
+def test_evaluate_measures_its_baseline_against_the_goal_with_no_warning(run):
+    command = ["evaluate", "pendulum-random", "--env", "Pendulum-v1", "--objective", "goal"]
+    command += ["--goal", "1,0,0", "--beam-width", "2", "--horizon", "1", "--episodes", "2"]
+    assert len(run(*command, "--jobs", "1")["baseline"]["goal_errors"]) == 2
+
+
 @pytest.mark.parametrize("model", ["compact", "gpt"])
 def test_bench_reports_the_search_beside_its_baseline(run, model):
     small = ["--states", "2", "--actions", "1", "--beam-width", "4", "--horizon", "2"]
