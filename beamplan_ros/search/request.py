@@ -178,7 +178,8 @@ class RequestBuilder:
             request.origin[:] = origin
             if situation.correction is not None:
                 request.correction[:] = situation.correction
-            request.correction[-1:] -= self.guide.creep(situation.state)
+            if self.guide.pose:
+                request.correction[-1] -= self.guide.creep(situation.state)
             request.action_bounds[:] = self.guide.action_bounds(situation, origin)
             request.lead_bounds[:] = self._model.lead_bounds(window, situation.correction)
             request.grid[:] = NO_GRID

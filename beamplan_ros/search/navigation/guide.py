@@ -36,7 +36,6 @@ class Guide:
         self.heading: list[int] = []
         self.pose: list[int] = []  # The state values that the cost-to-go is a function of.
         self.shape = 0, GRID_SIZE, GRID_SIZE
-        self._creep = np.zeros((1, model.layout.state_dim))
         motion = self._motion
         if has_end and motion and (primitives := motion.primitives(settings.heading_for(info))):
             self._creep = motion.creep(primitives.heading)
