@@ -34,6 +34,12 @@ INFO = ModelInfo(
     training={},
     profile=RobotProfile.of_bins([-1000.0], [1000.0], 1),
 )
+TWO_INPUTS = {
+    "state": ["a", "b"],
+    **{f"inputs.{it}.topic": it for it in "ab"},
+    **{f"inputs.{it}.type": "std_msgs/msg/Float64" for it in "ab"},
+    **{f"inputs.{it}.signals.{it}": "data" for it in "ab"},
+}
 
 
 def configuration(info=INFO, **values):

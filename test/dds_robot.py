@@ -61,12 +61,15 @@ class Robot(PlannerClient):
         if self.state is not None:
             self.state_publisher.publish(Float64MultiArray(data=self.state))
 
+    def report_clock(self):
+        self._clock_publisher.publish(Clock(clock=Time(nanoseconds=self.clock_ns).to_msg()))
+
     def run_clock(self, periods, clock_steps=1):
         """Move simulated time on, with a state at the end of each period."""
         for _ in range(periods):
             for _ in range(clock_steps):
                 self.clock_ns += round(PERIOD_S * 1e9 / clock_steps)
-                self._clock_publisher.publish(Clock(clock=Time(nanoseconds=self.clock_ns).to_msg()))
+                self.report_clock()
                 self.spin(0.001)
             self.report()
             self.spin(PERIOD_S)

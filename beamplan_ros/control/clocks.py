@@ -1,7 +1,7 @@
 """When a message really came, and whether simulated time is still alive."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from statistics import median
 
 STALL_NS = 200_000_000  # The node wakes several times in so long, unless it has stalled.
@@ -67,3 +67,29 @@ class ClockMonitor:
     def is_dead(self, timeout_ns: int) -> bool:
         first_ns, last_ns = self._states or (0, 0)
         return last_ns - first_ns > max(timeout_ns, _SLOW_CLOCK * median(self._intervals))
+
+
+class RepeatFilter:
+    """A simulator in lockstep repeats its state while it waits for a command.
+
+    DDS keeps no order between topics, so such a repeat may be taken after the next step's /clock,
+    where it would pass for that step's state. Times of sending are 0 where they are not known.
+    """
+
+    def __init__(self) -> None:
+        self._clock_ns = 0
+        self._clock_sent_ns = 0  # When /clock first gave that time.
+        self._last_messages: dict[Hashable, object] = {}
+
+    def hear_clock(self, clock_ns: int, sent_ns: int) -> None:
+        if clock_ns != self._clock_ns:
+            self._clock_ns = clock_ns
+            self._clock_sent_ns = sent_ns
+
+    def is_overtaken(self, source: Hashable, message: object, sent_ns: int, now_ns: int) -> bool:
+        """Whether it repeats the last message of `source`, and may be from before `now_ns`."""
+        last = self._last_messages.get(source)
+        self._last_messages[source] = message
+        # The node's clock has a subscription of its own, which may be ahead of `hear_clock`.
+        is_earlier = now_ns != self._clock_ns or 0 < sent_ns < self._clock_sent_ns
+        return is_earlier and message == last

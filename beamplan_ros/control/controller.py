@@ -85,7 +85,7 @@ class Controller:
         self._publish = publish
         self._now_ns = now_ns
         self._clock_monitor = clock_monitor
-        self._scheduler = TickScheduler(configuration.period_ns)
+        self._scheduler = TickScheduler(configuration.period_ns, lockstep=self.lockstep)
         self._cost_to_go: float | None = None  # By the newest plan.
         self._searched = False  # This tick's state has gone to the search.
         self._deadline_ns: int | None = None  # By when this tick's command must leave, if owed.
@@ -416,6 +416,8 @@ class Controller:
             self.follower.clear()
             self.follower.unanswered_since_ns = now_ns
             self._deadline_ns = None
+        elif self.lockstep and self._scheduler.ticked_ns == self._advanced_ns < now_ns:
+            self.observations.await_inputs()  # What came since the tick only repeated its state.
         self._advanced_ns = now_ns
         return now_ns
 

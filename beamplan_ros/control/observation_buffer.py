@@ -22,7 +22,7 @@ class ObservationBuffer:
         self.opening: Sample | None = None  # `sample`, unless it is from before the last reset.
         self.reset_ns: int | None = None  # Until every signal has come again.
         self._inputs = configuration.mapping.inputs
-        self._unheard = set(self._inputs)
+        self.await_inputs()
 
     @property
     def state(self) -> np.ndarray | None:
@@ -38,8 +38,11 @@ class ObservationBuffer:
         self._unheard.discard(source)
         if self._unheard:
             return False
-        self._unheard = set(self._inputs)
+        self.await_inputs()
         return True
+
+    def await_inputs(self) -> None:
+        self._unheard = set(self._inputs)
 
     def newest_sample(self) -> Sample | None:
         """The state between two ticks. What is wrong with one is named at the tick, if it lasts."""
@@ -71,7 +74,7 @@ class ObservationBuffer:
         self.sampler.await_renewal()
         self.opening = None
         self.reset_ns = received_ns
-        self._unheard = set(self._inputs)
+        self.await_inputs()
 
     def rewind(self, now_ns: int) -> None:
         """The clock has jumped back, so every state in hand is from the future."""

@@ -17,9 +17,10 @@ class TickScheduler:
     Ticks are at least half a period apart, so an overrun is never followed by a burst.
     """
 
-    def __init__(self, period_ns: int) -> None:
+    def __init__(self, period_ns: int, *, lockstep: bool) -> None:
         self.state_arrived = False  # Since the last `advance`.
         self._period_ns = period_ns
+        self._lockstep = lockstep
         self._intervals: deque[float] = deque(maxlen=_INTERVALS_KEPT)  # Of states, in periods.
         self._at_rate = True
         self._arrived_ns: int | None = None
@@ -71,7 +72,9 @@ class TickScheduler:
         before_ns = self._arrived_ns
         self._arrived_ns = now_ns
         if before_ns is not None and now_ns > before_ns:  # A paused clock repeats itself.
-            self._intervals.append((now_ns - before_ns) / self._period_ns)
+            periods = (now_ns - before_ns) / self._period_ns
+            # In lockstep, a longer interval only means that steps went by unheard.
+            self._intervals.append(min(periods, 1) if self._lockstep else periods)
             doubt = GRACE / len(self._intervals)  # The first few intervals may be jitter alone.
             self._at_rate = abs(median(self._intervals) - 1) <= RATE_TOLERANCE + doubt
 

@@ -1,6 +1,7 @@
 """The planner's subscriptions, and what the log says about those that go wrong."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from rclpy.node import Node
@@ -19,8 +20,9 @@ NEWEST = best_effort(1)
 class Inputs:
     """Subscriptions whose unusable messages are dropped, with each cause logged once."""
 
-    def __init__(self, node: Node, clock: ReceiptClock, advance: Callable[[], None]) -> None:
-        self._node, self._clock, self._advance = node, clock, advance
+    def __init__(self, node: Node, clock: ReceiptClock) -> None:
+        self._node = node
+        self._clock = clock
         self._subscriptions: dict[Subscription, str | None] = {}
         self.log = OnceLogger(node)
 
@@ -31,27 +33,35 @@ class Inputs:
         handle: Callable[[Any, int], None],
         qos: QoSProfile = NEWEST,
         *,
-        advances: bool = False,
         if_silent: str | None = None,
     ) -> Subscription:
         """Subscribe. `handle` takes a message and the time of its receipt.
 
-        `advances` says that the controller must act at once. `if_silent` is what to log when the
-        topic has no publisher.
+        `if_silent` is what to log when the topic has no publisher.
         """
+        deliver = partial(self.deliver, handle)
+        return self.add_batched(kind, topic, deliver, qos, if_silent=if_silent)
 
-        def on_messages(batch: list[Received]) -> None:
-            for message, waited_ns, _ in batch:
-                try:
-                    handle(message, self._clock.received_ns(waited_ns))
-                except InputError as error:
-                    self.log.warning(f"Ignoring a message. {error}")
-            if advances:
-                self._advance()
-
-        subscription = subscribe(self._node, kind, topic, on_messages, qos)
+    def add_batched(
+        self,
+        kind: Any,
+        topic: str,
+        handle: Callable[[list[Received]], None],
+        qos: QoSProfile = NEWEST,
+        *,
+        if_silent: str | None = None,
+    ) -> Subscription:
+        """As `add`, but `handle` takes all the messages that have come."""
+        subscription = subscribe(self._node, kind, topic, handle, qos)
         self._subscriptions[subscription] = if_silent
         return subscription
+
+    def deliver(self, handle: Callable[[Any, int], None], batch: list[Received]) -> None:
+        for message, waited_ns, _ in batch:
+            try:
+                handle(message, self._clock.received_ns(waited_ns))
+            except InputError as error:
+                self.log.warning(f"Ignoring a message. {error}")
 
     def close(self) -> None:
         while self._subscriptions:

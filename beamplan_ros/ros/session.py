@@ -9,7 +9,8 @@ from rclpy.node import Node
 from rosgraph_msgs.msg import Clock
 from std_msgs.msg import Empty, Float64
 
-from beamplan_ros.control.clocks import ClockMonitor, ReceiptClock
+from beamplan_ros.config.topics import Input
+from beamplan_ros.control.clocks import ClockMonitor, ReceiptClock, RepeatFilter
 from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.control.controller import Controller
 from beamplan_ros.control.frames import Frames
@@ -18,6 +19,7 @@ from beamplan_ros.control.state_machine import State, StateMachine
 from beamplan_ros.control.worker.client import Worker
 from beamplan_ros.ros.command_output import CommandOutput
 from beamplan_ros.ros.displays import Displays
+from beamplan_ros.ros.executor import Received
 from beamplan_ros.ros.inputs import Inputs
 from beamplan_ros.ros.node_utils import STEADY, best_effort, message_class, resolved
 from beamplan_ros.ros.other_controllers import OtherControllers
@@ -60,6 +62,7 @@ class Session:
         self._simulated = bool(node.get_parameter("use_sim_time").value)
         self._clock = node.get_clock() if self._simulated else STEADY
         self._receipts = ReceiptClock(self.now_ns, time.monotonic_ns, simulated=self._simulated)
+        self._repeats = RepeatFilter()
         monitor = ClockMonitor(time.monotonic_ns) if self._simulated else None
         self.controller = Controller(
             configuration, worker, self._publish, machine, self.now_ns, monitor, frames
@@ -73,13 +76,12 @@ class Session:
         self._armed_at_tick: int | None = None
 
         # Messages that come together are handled in this order, so a tick's state comes last.
-        self._inputs = Inputs(node, self._receipts, self.advance)
+        self._inputs = Inputs(node, self._receipts)
         if monitor:
             silence = "use_sim_time is on, so time stands still."
-            self._inputs.add(Clock, "/clock", lambda *_: monitor.hear_clock(), if_silent=silence)
-        self._inputs.add(
-            Empty, "reset", lambda _, at_ns: self.controller.reset(at_ns), advances=True
-        )
+            on_clock = partial(self._on_clock, monitor)
+            self._inputs.add_batched(Clock, "/clock", on_clock, if_silent=silence)
+        self._inputs.add_batched(Empty, "reset", self._on_reset)
         self._others = OtherControllers(node, self._inputs, self.controller)
         self._task_inputs = TaskInputs(node, self._inputs, self.controller)
         self._subscribe_to_signals(configuration)
@@ -134,6 +136,22 @@ class Session:
         if self._armed_at_tick is not None:
             self._armed_at_tick = -1  # To hold the last command, the watchdog must hear of each.
 
+    def _on_clock(self, monitor: ClockMonitor, batch: list[Received]) -> None:
+        for message, _, sent_ns in batch:
+            monitor.hear_clock()
+            self._repeats.hear_clock(message.clock.sec * 10**9 + message.clock.nanosec, sent_ns)
+
+    def _on_reset(self, batch: list[Received]) -> None:
+        self._inputs.deliver(lambda _, received_ns: self.controller.reset(received_ns), batch)
+        self.advance()
+
+    def _on_states(self, source: Input, batch: list[Received]) -> None:
+        if self.controller.lockstep:
+            is_overtaken = partial(self._repeats.is_overtaken, source, now_ns=self.now_ns())
+            batch = [it for it in batch if not is_overtaken(it.message, it.sent_ns)]
+        self._inputs.deliver(partial(self.controller.receive_state, source), batch)
+        self.advance()
+
     def _on_timer(self) -> None:
         self._timer_ns = None
         self.advance()
@@ -161,11 +179,10 @@ class Session:
                 if_silent="Planning goes on without rewards." if is_used else None,
             )
         for source in mapping.inputs:
-            self._inputs.add(
+            self._inputs.add_batched(
                 message_class(source.type),
                 source.topic,
-                partial(self.controller.receive_state, source),
+                partial(self._on_states, source),
                 _STATES,
-                advances=True,
                 if_silent="The planner needs it for its state.",
             )

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from control_rig import FALLBACK, INFO, MS, PERIOD_MS, Rig, configuration
+from control_rig import FALLBACK, INFO, MS, PERIOD_MS, TWO_INPUTS, Rig, configuration
 from toys import random_model
 
 from beamplan_ros.control.clocks import ReceiptClock
@@ -14,12 +14,6 @@ from beamplan_ros.control.state_machine import State
 from beamplan_ros.models.profile import RobotProfile
 
 JOINT = random_model(state_dim=1, relative=[0], width=4).info
-TWO_INPUTS = {
-    "state": ["a", "b"],
-    **{f"inputs.{it}.topic": it for it in "ab"},
-    **{f"inputs.{it}.type": "std_msgs/msg/Float64" for it in "ab"},
-    **{f"inputs.{it}.signals.{it}": "data" for it in "ab"},
-}
 
 
 def test_a_state_that_waited_in_the_queue_is_as_old_as_its_receipt():

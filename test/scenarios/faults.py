@@ -197,6 +197,32 @@ def a_clock_that_dies_while_states_come_brings_the_fallback(robot):
     robot.await_diagnostics("/clock has ceased")
 
 
+@scenario(use_sim_time=True, lockstep=True)
+def in_lockstep_a_repeated_state_is_not_taken_for_the_next(robot):
+    def repeat_until_commands(count):
+        def repeat():
+            robot.report_clock()
+            robot.report()
+            robot.spin(PERIOD_S)
+
+        robot.until(lambda: repeat() or len(robot.commands) >= count)
+
+    robot.clock_ns = 0
+    repeat_until_commands(1)
+    robot.run_clock(1)
+    repeat_until_commands(2)
+    robot.signal("planner", signal.SIGSTOP)  # So that both wait, and /clock is taken first.
+    robot.report()
+    robot.state = None
+    robot.run_clock(1)
+    robot.signal("planner", signal.SIGCONT)
+    robot.spin(1.0)
+    assert len(robot.commands) == 2
+    robot.state = [0.3, 0.2, 0.1]
+    repeat_until_commands(3)
+    assert FALLBACK not in robot.commands
+
+
 @scenario(heartbeat_timeout=1.0)
 def a_watchdog_that_stalled_does_not_trip_on_waking(robot):
     robot.await_plans()
