@@ -88,7 +88,8 @@ class Configuration:
             raise InputError("scan_mount must be three finite numbers: x, y and yaw.")
         if parameters.lockstep and parameters.fallback in ("hold", "silence"):
             raise InputError("lockstep needs numbers as its fallback: the simulator waits for one.")
-        if takes_published and not (self.path_columns and self.heading_columns):
+        needs_pose = takes_published or parameters.nav2
+        if needs_pose and not (self.path_columns and self.heading_columns):
             raise InputError(
                 f"{'nav2' if parameters.nav2 else 'footprint_topic'} needs the robot's pose. Set "
                 "path_x, path_y and path_heading."
@@ -97,8 +98,6 @@ class Configuration:
             self._check_for_nav2()
 
     def _check_for_nav2(self) -> None:
-        if not (self.path_columns and self.heading_columns):
-            raise InputError("nav2 needs the robot's pose. Set path_x, path_y and path_heading.")
         if self.mapping.command.type not in TWISTS or not self._linear_columns:
             raise InputError(
                 "nav2 needs a Twist or a TwistStamped as command.type, with linear.x among its "
@@ -157,8 +156,7 @@ class Configuration:
         """
         parameters = PlannerParameters.from_values(values)
         mapping = Mapping.from_parameters(values)
-        unmapped = Mapping.from_parameters({})
-        wired = remapped or mapping.command.topic != unmapped.command.topic
+        wired = remapped or mapping.command.topic != Mapping().command.topic
         is_mapped = wired or mapping.formulas.state or mapping.formulas.action
         if is_mapped and values.get("model") is None:
             raise InputError(

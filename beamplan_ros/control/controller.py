@@ -10,12 +10,12 @@ from beamplan_ros.control.clocks import ClockMonitor
 from beamplan_ros.control.command_tracker import CommandTracker
 from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.control.follower import Follower, Request
-from beamplan_ros.control.frames import Frames
+from beamplan_ros.control.frames import Frames, Moment
 from beamplan_ros.control.limits import SpeedLimit
 from beamplan_ros.control.observation_buffer import ObservationBuffer
 from beamplan_ros.control.obstacles import Obstacles
 from beamplan_ros.control.published_footprint import PublishedFootprint
-from beamplan_ros.control.references import Now, trajectory_of
+from beamplan_ros.control.references import trajectory_of
 from beamplan_ros.control.run_recorder import RunRecorder
 from beamplan_ros.control.state_machine import Event, State, StateMachine
 from beamplan_ros.control.state_monitor import STALE, StateMonitor
@@ -333,10 +333,10 @@ class Controller:
         if not message.points:
             self.task.cancel()
             return
-        clocks = Now(self._read_clock(), ros_now_ns)
+        now = Moment(ros_now_ns, self._read_clock())
         state = self.observations.state
         self.task.set_trajectory(
-            trajectory_of(message, self.configuration, self.frames, state, clocks)
+            trajectory_of(message, self.configuration, self.frames, state, now)
         )
 
     def receive_scan(self, scan: Any, received_ns: int) -> None:

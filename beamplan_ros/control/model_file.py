@@ -2,9 +2,9 @@
 
 import hashlib
 import os
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from math import isclose
+from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
 
@@ -79,15 +79,10 @@ def _lacks_names(kind: str, names: list[str], wanted: list[str]) -> bool:
 
 
 def _copy_of(content: bytes) -> IO[bytes]:
-    copy = None
     try:
         copy = TemporaryFile()  # noqa: SIM115
-        copy.write(content)
-        copy.flush()
+        Path(_path_of(copy)).write_bytes(content)
     except OSError as error:
-        if copy:
-            with suppress(OSError):  # It tries once more to write what is left.
-                copy.close()
         raise InputError(
             f"The model cannot be copied into the temporary folder ({error.strerror}). Make room."
         ) from None

@@ -7,7 +7,7 @@ import numpy as np
 from beamplan_ros.config.fields import stamp_ns
 from beamplan_ros.control.cloud import Cloud
 from beamplan_ros.control.configuration import Configuration
-from beamplan_ros.control.frames import Anchor, Frames, Moment, UnknownFrameError
+from beamplan_ros.control.frames import Frames, Moment, UnknownFrameError
 from beamplan_ros.control.geometry import Transform
 from beamplan_ros.control.laser import Laser, Reading
 from beamplan_ros.control.observation_buffer import ObservationBuffer
@@ -35,9 +35,6 @@ class Obstacles:
         self.map_refusal: str | None = None  # Of the newest map. The one before it stays.
         self.guessed_frame: str | None = None  # A scan's that /tf lacks, placed by scan_mount.
         self._frames = frames
-        self._map_anchor: Anchor | None = None
-        self._map_ns = 0  # When the map, or an update of it, last came.
-        self._grid: Any = None  # The message that the map was made of.
 
     def inherit(self, old: "Obstacles") -> None:
         ours, theirs = (it.configuration.parameters.sensor_topics for it in (self, old))
@@ -45,33 +42,28 @@ class Obstacles:
         if ours.get("map") == theirs.get("map"):  # It may never be sent again.
             self.map = old.map
             self.map_refusal = old.map_refusal
-            self._map_anchor = old._map_anchor
-            self._map_ns = old._map_ns
-            self._grid = old._grid
             if self.map:
                 self.map.is_costmap = self.configuration.parameters.has_costmap
 
     def receive_map(self, grid: Any, now_ns: int) -> None:
         # A latched map is heard twice, and its copy must not undo an update.
-        if stamp_ns(grid) and grid == self._grid and not self.map_refusal:
+        if self.map and not self.map_refusal and stamp_ns(grid) and grid == self.map.grid:
             return
+        is_costmap = self.configuration.parameters.has_costmap
         try:
-            self.map = OccupancyMap(grid, is_costmap=self.configuration.parameters.has_costmap)
+            self.map = OccupancyMap(grid, now_ns, is_costmap=is_costmap)
+            self.map_refusal = None
         except InputError as error:
             self.map_refusal = as_clause(error)
-            return
-        self._map_anchor = self.map_refusal = None
-        self._map_ns = now_ns
-        self._grid = grid
 
     def receive_map_update(self, patch: Any, now_ns: int) -> None:
-        # After a refused map, an update belongs to that one.
-        if self.map and not self.map_refusal and self.map.update(patch):
-            self._map_ns = now_ns
+        if self.map and not self.map_refusal:  # After a refused map, an update belongs to that one.
+            self.map.update(patch, now_ns)
 
     def rewind(self, now_ns: int) -> None:
         self.laser.rewind(now_ns)
-        self._map_ns = min(self._map_ns, now_ns)
+        if self.map:
+            self.map.renewed_ns = min(self.map.renewed_ns, now_ns)
 
     def note_pose(self, observations: ObservationBuffer, message: Any, received_ns: int) -> None:
         """Keep the robot's pose as of this message, to place scans by."""
@@ -112,11 +104,17 @@ class Obstacles:
         if needs_map and self.map is None:
             cause = f": {self.map_refusal}" if self.map_refusal else ""
             return f"no usable map has come on {parameters.sensor_topics['map']}{cause}"
-        if self.map and now_ns - self._map_ns > parameters.map_timeout_s * 1e9:
+        if self.map and now_ns - self.map.renewed_ns > parameters.map_timeout_s * 1e9:
             return f"the map is stale: {self.map_refusal or 'none has come within map_timeout'}"
-        if self.map and state is not None:
-            return self._map_problem(configuration, _position(configuration, settings, state))
-        return None
+        if self.map is None or state is None:
+            return None
+        position = _position(configuration, settings, state)
+        try:
+            on_map = self.map.placement(self._frames).inverse.apply(position)
+        except InputError as error:
+            return f"{UNPLACED_MAP}: {as_clause(error)}"
+        is_free = self.map.is_free(on_map, parameters.map_unknown == "free")
+        return None if is_free else NOT_ON_FREE_SPACE
 
     @property
     def blind_angle(self) -> float:
@@ -147,7 +145,7 @@ class Obstacles:
             surroundings.forget_scans()
         surroundings.outline, surroundings.known_radius = np.zeros((0, 2)), np.inf
         if self.map:
-            placement = self._map_placement(self.map)
+            placement = self.map.placement(self._frames)
             unknown_is_free = configuration.parameters.map_unknown == "free"
             outline, whole = self.map.outline(placement.inverse.apply(position), unknown_is_free)
             surroundings.outline = placement.apply(outline)
@@ -168,20 +166,6 @@ class Obstacles:
         yaw = float(heading_of(state, self.configuration.heading_columns))
         x, y = state[self.configuration.path_columns]
         return Transform.planar(x, y, yaw)
-
-    def _map_problem(self, configuration: Configuration, position: np.ndarray) -> str | None:
-        assert self.map
-        try:
-            on_map = self._map_placement(self.map).inverse.apply(position)
-        except InputError as error:
-            return f"{UNPLACED_MAP}: {as_clause(error)}"
-        if not self.map.is_free(on_map, configuration.parameters.map_unknown == "free"):
-            return NOT_ON_FREE_SPACE
-        return None
-
-    def _map_placement(self, grid: OccupancyMap) -> Transform:
-        self._map_anchor = self._map_anchor or self._frames.anchor(grid.frame, "map")
-        return self._frames.place(self._map_anchor, "map").after(grid.origin)
 
     def _scan_of(self, reading: Reading) -> Scan:
         pose, _ = self.laser.pose_at(reading.moment) or (None, None)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from beamplan_ros.config.fields import stamp_ns
+from beamplan_ros.control.frames import Anchor, Frames
 from beamplan_ros.control.geometry import Transform
 from beamplan_ros.errors import InputError
 from beamplan_ros.search.costs.scene import MAX_COORDINATE, NEAR_OBSTACLES
@@ -21,12 +22,13 @@ _MOST_POINTS_A_SIDE = 64  # So that one coarse cell cannot use up the points of 
 class OccupancyMap:
     """Cells are squares, and all beyond the grid is unknown. Points are in the grid's frame."""
 
-    def __init__(self, grid: Any, *, is_costmap: bool = False) -> None:
+    def __init__(self, grid: Any, received_ns: int = 0, *, is_costmap: bool = False) -> None:
         info = grid.info
+        self.grid = grid  # As it came, without its updates.
+        self.renewed_ns = received_ns  # When it, or an update of it, last came.
         self.is_costmap = is_costmap
-        self._stamp_ns = stamp_ns(grid)
-        self.frame: str = grid.header.frame_id
-        self.origin = Transform.of(info.origin.position, info.origin.orientation)
+        self._anchor: Anchor | None = None
+        self._origin = Transform.of(info.origin.position, info.origin.orientation)
         if not 0 < info.width * info.height <= MAX_MAP_CELLS:
             raise InputError(
                 f"A map must have from 1 to {MAX_MAP_CELLS:,} cells, not {info.width} by "
@@ -35,7 +37,7 @@ class OccupancyMap:
             )
         if len(grid.data) != info.width * info.height:
             raise InputError(f"A map of {info.width} by {info.height} has {len(grid.data)} cells.")
-        is_placed = all((np.abs(part) <= MAX_COORDINATE).all() for part in self.origin)
+        is_placed = all((np.abs(part) <= MAX_COORDINATE).all() for part in self._origin)
         if not (1e-6 < info.resolution < 1e3 and is_placed):
             raise InputError(
                 f"A map's resolution must be positive, and its origin within {MAX_COORDINATE:g}."
@@ -45,10 +47,10 @@ class OccupancyMap:
         # The last outline: for which settings and position, its points, and how far it is whole.
         self._outline: tuple[tuple[bool, bool], np.ndarray, np.ndarray, float] | None = None
 
-    def update(self, patch: Any) -> bool:
-        """Take an OccupancyGridUpdate, or return False if the grid has overtaken it."""
-        if 0 < stamp_ns(patch) < self._stamp_ns:
-            return False
+    def update(self, patch: Any, received_ns: int) -> None:
+        """Take an OccupancyGridUpdate, unless the grid has overtaken it."""
+        if 0 < stamp_ns(patch) < stamp_ns(self.grid):
+            return
         x, y, width, height = patch.x, patch.y, patch.width, patch.height
         cells = self._cells[x : x + width, y : y + height]
         if min(x, y) < 0 or cells.shape != (width, height) or len(patch.data) != cells.size:
@@ -58,7 +60,12 @@ class OccupancyMap:
             )
         cells[:] = np.asarray(patch.data, np.int8).reshape(height, width).T
         self._outline = None
-        return True
+        self.renewed_ns = received_ns
+
+    def placement(self, frames: Frames) -> Transform:
+        """From the grid's frame to the planner's."""
+        self._anchor = self._anchor or frames.anchor(self.grid.header.frame_id, "map")
+        return frames.place(self._anchor, "map").after(self._origin)
 
     def is_free(self, position: np.ndarray, unknown_is_free: bool) -> bool:
         return not self._blocked(self._cell_of(position), 0, unknown_is_free).item()

@@ -7,8 +7,7 @@ import numpy as np
 
 from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.control.frames import Anchor, Frames
-from beamplan_ros.control.goals import Goal, goal_of_pose
-from beamplan_ros.control.references import Trajectory, last_goal
+from beamplan_ros.control.references import Goal, Trajectory, as_goal, goal_of_pose
 from beamplan_ros.errors import InputError, as_clause
 from beamplan_ros.models.info import ModelInfo
 from beamplan_ros.search.costs.scene import Scene, checked_points
@@ -73,7 +72,7 @@ class Task:
         self._accept()
 
     def set_trajectory(self, trajectory: Trajectory) -> None:
-        self.set_goal(last_goal(trajectory.states))
+        self.set_goal(as_goal(trajectory.states[-1]))
         self.start_anew()  # It may end where the robot stands.
         self._trajectory = trajectory
 

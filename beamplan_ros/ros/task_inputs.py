@@ -12,10 +12,10 @@ from sensor_msgs.msg import JointState, LaserScan, PointCloud2
 from std_msgs.msg import Empty, Float64MultiArray
 from trajectory_msgs.msg import JointTrajectory, MultiDOFJointTrajectory
 
-from beamplan_ros.control import goals
 from beamplan_ros.control.controller import Controller
 from beamplan_ros.control.geometry import Transform
 from beamplan_ros.control.paths import read_path
+from beamplan_ros.control.references import goal_of_array, goal_of_joints
 from beamplan_ros.errors import InputError, as_clause
 from beamplan_ros.ros.inputs import Inputs
 from beamplan_ros.ros.node_utils import message_class, resolved
@@ -128,7 +128,7 @@ class TaskInputs:
 
     def _on_goal(self, message: Float64MultiArray) -> None:
         size = self._controller.configuration.info.layout.state_dim
-        self._controller.task.set_goal(goals.goal_of_array(message.data, size))
+        self._controller.task.set_goal(goal_of_array(message.data, size))
 
     def _on_pose(self, message: PoseStamped) -> None:
         controller = self._controller
@@ -138,8 +138,7 @@ class TaskInputs:
         controller.task.set_pose(goal, controller.observations.state)
 
     def _on_joints(self, message: JointState) -> None:
-        goal = goals.goal_of_joints(message, self._controller.configuration)
-        self._controller.task.set_goal(goal)
+        self._controller.task.set_goal(goal_of_joints(message, self._controller.configuration))
 
     def _on_reference(self, message: JointTrajectory | MultiDOFJointTrajectory) -> None:
         self._controller.receive_reference(message, self._node.get_clock().now().nanoseconds)

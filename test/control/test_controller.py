@@ -6,7 +6,7 @@ import pytest
 from control_rig import FALLBACK, MS, PERIOD_MS, Rig
 
 from beamplan_ros.control.diagnostics import Level, status_of
-from beamplan_ros.control.goals import goal_of_array
+from beamplan_ros.control.references import goal_of_array
 from beamplan_ros.errors import InputError
 
 

@@ -10,7 +10,7 @@ from geometry_msgs.msg import Point, Quaternion
 
 from beamplan_ros.control.frames import Moment
 from beamplan_ros.control.geometry import Transform
-from beamplan_ros.control.scans import Sweep
+from beamplan_ros.control.laser import Sweep
 from beamplan_ros.errors import InputError
 
 POST = [(0.7, 0.08, 0.15)]

@@ -11,12 +11,12 @@ from sensor_msgs.msg import JointState, LaserScan
 from toys import random_model
 
 from beamplan_ros.config.parameter_file import read_parameters
-from beamplan_ros.control import goals
 from beamplan_ros.control.configuration import Configuration
 from beamplan_ros.control.diagnostics import Level, status_of
 from beamplan_ros.control.geometry import Transform
+from beamplan_ros.control.laser import Sweep
 from beamplan_ros.control.occupancy import OccupancyMap
-from beamplan_ros.control.scans import Sweep
+from beamplan_ros.control.references import goal_of_joints, goal_of_pose
 from beamplan_ros.errors import InputError
 from beamplan_ros.ros.demo_tasks import find_config
 
@@ -82,11 +82,11 @@ def test_a_bad_map_is_refused():
 
 def test_a_pose_sets_the_position_and_perhaps_the_heading():
     pose = Transform.planar(1, 2, math.pi / 2)
-    assert goals.goal_of_pose(pose, shipped("turtlebot3.yaml"), None) == [1, 2, *[None] * 6]
-    with_heading = goals.goal_of_pose(pose, shipped("navigation.yaml"), None)
+    assert goal_of_pose(pose, shipped("turtlebot3.yaml"), None) == [1, 2, *[None] * 6]
+    with_heading = goal_of_pose(pose, shipped("navigation.yaml"), None)
     assert with_heading[:4] == pytest.approx([1, 2, 0, 1]) and with_heading[4:] == [None] * 4
     with pytest.raises(InputError, match="set path_x"):
-        goals.goal_of_pose(pose, configuration(), None)
+        goal_of_pose(pose, configuration(), None)
 
 
 def test_joints_are_matched_by_name():
@@ -94,9 +94,9 @@ def test_joints_are_matched_by_name():
     message = JointState(
         name=["elbow_joint", "other", "shoulder_pan_joint"], position=[1.0, 2.0, 3.0]
     )
-    assert goals.goal_of_joints(message, arm) == [3, None, 1, None, None, None]
+    assert goal_of_joints(message, arm) == [3, None, 1, None, None, None]
     with pytest.raises(InputError, match=r"names other.*elbow_joint"):
-        goals.goal_of_joints(JointState(name=["other"], position=[1.0]), arm)
+        goal_of_joints(JointState(name=["other"], position=[1.0]), arm)
 
 
 def test_clearance_needs_a_scan_and_a_stale_one_is_a_fault():

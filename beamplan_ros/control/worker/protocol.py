@@ -67,18 +67,17 @@ class Answer(NamedTuple):
 
     @staticmethod
     def of(plan: Plan, plan_ms: float, *, details: bool) -> "Answer":
-        extra: dict[str, Any] | None = (
-            {"states": plan.states, "beam_states": plan.beam_states} if details else None
-        )
+        grid = plan.cost_to_go
+        extra: dict[str, Any] | None = None
+        if details:
+            extra = {"states": plan.states, "beam_states": plan.beam_states}
+            if grid:
+                extra["cost_to_go"] = grid._replace(values=grid.values.min(axis=0, keepdims=True))
         step = (plan.states[:2][-1] - plan.states[0]) / plan.stride
-        answer = Answer(
-            plan.commands, plan_ms, extra, plan.stride, plan.reached, plan.feasible, step
+        cells = grid.cells if grid else None
+        return Answer(
+            plan.commands, plan_ms, extra, plan.stride, plan.reached, plan.feasible, step, cells
         )
-        if not (grid := plan.cost_to_go):
-            return answer
-        if extra:
-            extra["cost_to_go"] = grid._replace(values=grid.values.min(axis=0, keepdims=True))
-        return answer._replace(cost_to_go=grid.cells)
 
     @property
     def actions(self) -> np.ndarray:
