@@ -11,8 +11,8 @@ from rclpy.subscription import Subscription
 from beamplan_ros.control.clocks import ReceiptClock
 from beamplan_ros.errors import InputError
 from beamplan_ros.ros.executor import Received, subscribe
-from beamplan_ros.ros.node_utils import best_effort
-from beamplan_ros.ros.topic_checks import OnceLogger
+from beamplan_ros.ros.node_utils import STEADY, best_effort
+from beamplan_ros.ros.topic_checks import CHECK_INTERVAL_S, OnceLogger
 
 NEWEST = best_effort(1)
 
@@ -24,6 +24,7 @@ class Inputs:
         self._node = node
         self._clock = clock
         self._subscriptions: dict[Subscription, str | None] = {}
+        self._timer = node.create_timer(CHECK_INTERVAL_S, self._check_topics, clock=STEADY)
         self.log = OnceLogger(node)
 
     def add(
@@ -49,10 +50,11 @@ class Inputs:
         handle: Callable[[list[Received]], None],
         qos: QoSProfile = NEWEST,
         *,
+        raw: bool = False,
         if_silent: str | None = None,
     ) -> Subscription:
         """As `add`, but `handle` takes all the messages that have come."""
-        subscription = subscribe(self._node, kind, topic, handle, qos)
+        subscription = subscribe(self._node, kind, topic, handle, qos, raw=raw)
         self._subscriptions[subscription] = if_silent
         return subscription
 
@@ -64,10 +66,11 @@ class Inputs:
                 self.log.warning(f"Ignoring a message. {error}")
 
     def close(self) -> None:
+        self._node.destroy_timer(self._timer)
         while self._subscriptions:
             self._node.destroy_subscription(self._subscriptions.popitem()[0])
 
-    def check_topics(self) -> None:
+    def _check_topics(self) -> None:
         node = self._node
         self.log.warn_of_mismatches("planner")
         for subscription, if_silent in self._subscriptions.items():

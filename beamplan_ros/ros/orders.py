@@ -1,12 +1,13 @@
 """Goals, paths and cancellations, handled once each and in the order in which they were sent."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
-from rclpy.node import Node
 from rclpy.qos import QoSProfile
 
-from beamplan_ros.ros.executor import Received, subscribe, take
+from beamplan_ros.ros.executor import Received, take
+from beamplan_ros.ros.inputs import Inputs
 from beamplan_ros.ros.node_utils import best_effort
 
 # A message is dropped for one that was sent after it by less than this. A larger difference is
@@ -28,33 +29,23 @@ class Orders:
     Each is also heard twice: reliably, so that nothing is lost, and from best-effort publishers.
     """
 
-    def __init__(self, node: Node, topics: list[OrderTopic]) -> None:
-        self._node = node
+    def __init__(self, inputs: Inputs, topics: list[OrderTopic]) -> None:
         self._sent_ns = dict.fromkeys(topics, 0)  # Of the last message handled.
-        self._subscriptions: dict[Any, OrderTopic] = {}
         # Cancellations are taken last, so that none is missed that was sent before a taken goal.
-        for topic in sorted(topics, key=lambda it: it.cancels):
-            for qos in (QoSProfile(depth=1), best_effort(1)):
-                self._subscribe(topic, qos)
+        self._subscriptions = {
+            inputs.add_batched(it.kind, it.name, partial(self._handle, it), qos, raw=it.raw): it
+            for it in sorted(topics, key=lambda it: it.cancels)
+            for qos in (QoSProfile(depth=1), best_effort(1))
+        }
 
-    def close(self) -> None:
-        for subscription in self._subscriptions:
-            self._node.destroy_subscription(subscription)
-
-    def _subscribe(self, topic: OrderTopic, qos: QoSProfile) -> None:
-        def on_messages(batch: list[Received]) -> None:
-            waiting = [(topic, it) for it in batch]
-            for subscription, other in self._subscriptions.items():
-                waiting += [(other, it) for it in take(subscription)]
-            for other, received in sorted(waiting, key=lambda it: (it[1].sent_ns, it[0].cancels)):
-                if not self._is_overtaken(other, received.sent_ns):
-                    self._sent_ns[other] = received.sent_ns
-                    other.handle(received.message)
-
-        subscription = subscribe(
-            self._node, topic.kind, topic.name, on_messages, qos, raw=topic.raw
-        )
-        self._subscriptions[subscription] = topic
+    def _handle(self, topic: OrderTopic, batch: list[Received]) -> None:
+        waiting = [(topic, it) for it in batch]
+        for subscription, other in self._subscriptions.items():
+            waiting += [(other, it) for it in take(subscription)]
+        for other, received in sorted(waiting, key=lambda it: (it[1].sent_ns, it[0].cancels)):
+            if not self._is_overtaken(other, received.sent_ns):
+                self._sent_ns[other] = received.sent_ns
+                other.handle(received.message)
 
     def _is_overtaken(self, topic: OrderTopic, sent_ns: int) -> bool:
         """Only a copy of a cancellation is dropped, whatever its sender's clock."""

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from action_msgs.msg import GoalStatus, GoalStatusArray
 from rclpy.node import Node
-from rclpy.qos import DurabilityPolicy, QoSProfile
 
 from beamplan_ros.config.topics import TRAJECTORY
 from beamplan_ros.control.controller import Controller
@@ -16,10 +15,9 @@ from beamplan_ros.errors import InputError
 from beamplan_ros.ros.client import ClientNode
 from beamplan_ros.ros.executor import take
 from beamplan_ros.ros.inputs import Inputs
-from beamplan_ros.ros.node_utils import best_effort, message_class, resolved
+from beamplan_ros.ros.node_utils import best_effort, latched, message_class, resolved
 
 _DEPTH = 100  # Commands. Ours must not push another controller's out of the queue.
-_STATUSES = QoSProfile(depth=10, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 _UNDER_WAY = (GoalStatus.STATUS_ACCEPTED, GoalStatus.STATUS_EXECUTING, GoalStatus.STATUS_CANCELING)
 
 
@@ -40,7 +38,7 @@ class OtherControllers:
         if command.type == TRAJECTORY:  # MoveIt commands the same controller through its action.
             controller_name = resolved(node, command.topic).rpartition("/")[0]
             self._status_topic = f"{controller_name}/follow_joint_trajectory/_action/status"
-            inputs.add(GoalStatusArray, self._status_topic, self._hear_action, _STATUSES)
+            inputs.add(GoalStatusArray, self._status_topic, self._hear_action, latched(10))
 
     def note_ours(self, action: np.ndarray) -> None:
         self._unheard.append(action)

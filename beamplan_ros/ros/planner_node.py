@@ -31,7 +31,6 @@ from beamplan_ros.ros.lifecycle import Transitions
 from beamplan_ros.ros.nav2 import Nav2Server
 from beamplan_ros.ros.node_utils import STEADY, StandaloneNode, best_effort
 from beamplan_ros.ros.session import SUPERVISION_S, Session, check_interfaces
-from beamplan_ros.ros.topic_checks import CHECK_INTERVAL_S
 from beamplan_ros.search.navigation.footprint import Footprint
 
 _RECORDER_CLOSES_S = 1.0  # A disk that hangs must not hold up the node's end.
@@ -68,7 +67,6 @@ class PlannerNode(LifecycleNode, StandaloneNode):
         for qos in (10, best_effort(1)):
             self.create_subscription(Empty, "stop", self._on_stop, qos)
         self.create_timer(SUPERVISION_S, self._supervise, clock=STEADY)
-        self.create_timer(CHECK_INTERVAL_S, self._check_topics, clock=STEADY)
         self.add_on_set_parameters_callback(self._on_set)
         self._transitions = Transitions(
             self,
@@ -241,10 +239,6 @@ class PlannerNode(LifecycleNode, StandaloneNode):
     def _order_search(self, session: Session, old: Configuration) -> None:
         # A search that was built while the footprint was lacking must never command.
         session.worker.switch_to(_order_for(self._configuration), at_once=old.lacks_footprint)
-
-    def _check_topics(self) -> None:
-        if self._session:
-            self._session.check_topics()
 
     def _revert_if_refused(self, worker: Worker) -> None:
         """Undo a change that only the search's process could find impossible."""

@@ -110,9 +110,6 @@ class Session:
         self._repeat_fallback()
         self.advance()
 
-    def check_topics(self) -> None:
-        self._inputs.check_topics()
-
     def report_to_watchdog(self) -> None:
         if self._machine.arms_watchdog:
             self._armed_at_tick = self.controller.tick
@@ -127,7 +124,7 @@ class Session:
             time.sleep(SUPERVISION_S)
             self._repeat_fallback()
         self._node.destroy_timer(self._timer)
-        for part in (self._inputs, self._others, self._task_inputs, self._displays, self._output):
+        for part in (self._inputs, self._others, self._displays, self._output):
             part.close()
 
     def _publish(self, action: np.ndarray) -> None:

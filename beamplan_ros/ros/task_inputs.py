@@ -1,13 +1,14 @@
-"""Goals, paths, scans and maps, from their topics to the controller."""
+"""Goals, paths, scans, maps and transforms, from their topics to the controller."""
 
 from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
 from geometry_msgs.msg import PolygonStamped, PoseStamped
 from nav_msgs.msg import OccupancyGrid, Path
 from rclpy.node import Node
-from rclpy.qos import DurabilityPolicy, QoSProfile
+from rclpy.qos import QoSProfile
 from sensor_msgs.msg import JointState, LaserScan, PointCloud2
 from std_msgs.msg import Empty, Float64MultiArray
 from trajectory_msgs.msg import JointTrajectory, MultiDOFJointTrajectory
@@ -18,11 +19,10 @@ from beamplan_ros.control.paths import read_path
 from beamplan_ros.control.references import goal_of_array, goal_of_joints
 from beamplan_ros.errors import InputError, as_clause
 from beamplan_ros.ros.inputs import Inputs
-from beamplan_ros.ros.node_utils import message_class, resolved
+from beamplan_ros.ros.node_utils import best_effort, latched, message_class, resolved
 from beamplan_ros.ros.orders import Orders, OrderTopic
-from beamplan_ros.ros.transforms import listen_to_transforms
 
-_LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+_TRANSFORMS = {"tf": best_effort(100), "tf_static": latched(100)}  # Many publishers share each.
 _UPDATES = QoSProfile(depth=100)  # Reliable, since none is sent again.
 
 
@@ -54,7 +54,7 @@ class TaskInputs:
         orders += [
             OrderTopic(Empty, it, self._on_cancel, cancels=True) for it in ("cancel", "stop")
         ]
-        self._orders = Orders(node, [it for it in orders if resolved(node, it.name) not in mapped])
+        Orders(inputs, [it for it in orders if resolved(node, it.name) not in mapped])
         topics = controller.configuration.parameters.sensor_topics
         scan, grid = (topics.get(it) and resolved(node, topics[it]) for it in ("scan", "map"))
         if scan and mapped.get(scan, "/LaserScan").endswith("/LaserScan"):
@@ -63,7 +63,7 @@ class TaskInputs:
         if "cloud" in topics and resolved(node, topics["cloud"]) not in mapped:
             inputs.add(PointCloud2, topics["cloud"], controller.obstacles.cloud.receive)
         if grid and grid not in mapped:
-            for qos in (_LATCHED, QoSProfile(depth=1)):
+            for qos in (latched(1), QoSProfile(depth=1)):
                 inputs.add(
                     OccupancyGrid, topics["map"], lambda it, _: controller.receive_map(it), qos
                 )
@@ -82,6 +82,19 @@ class TaskInputs:
             _UPDATES,
         )
 
+    def _subscribe_to_transforms(self) -> None:
+        """Hear the global topics, and those in the node's namespace, as Nav2 remaps them."""
+        self._hears_transforms = True
+        frames = self._controller.frames
+        if not find_spec("tf2_msgs"):
+            frames.why_unknown = "tf2_msgs is not installed, so /tf cannot give a transform"
+            return
+        for name, qos in _TRANSFORMS.items():
+            topics = {resolved(self._node, f"/{name}"): False, resolved(self._node, name): True}
+            for topic, namespaced in topics.items():
+                handle = partial(frames.receive, static=name == "tf_static", namespaced=namespaced)
+                self._inputs.add(message_class("tf2_msgs/msg/TFMessage"), topic, handle, qos)
+
     def refresh(self) -> None:
         controller = self._controller
         obstacles = controller.obstacles
@@ -90,8 +103,7 @@ class TaskInputs:
         # /tf can be busy, and most arms' planners never need it.
         needs_frames = is_base or avoids or controller.task.uses("project")
         if needs_frames and not self._hears_transforms:
-            self._hears_transforms = True
-            listen_to_transforms(self._node, self._inputs, controller.frames)
+            self._subscribe_to_transforms()
         if self._scan_topic and not obstacles.laser.is_expected:
             obstacles.laser.is_expected = self._node.count_publishers(self._scan_topic) > 0
         if avoids and obstacles.guessed_frame:
@@ -109,9 +121,6 @@ class TaskInputs:
                 "Obstacles are not avoided: a laser publishes, and there is no footprint and no "
                 "expression that reads `clearance`."
             )
-
-    def close(self) -> None:
-        self._orders.close()
 
     def _refusing(self, handle: Callable[[Any], None]) -> Callable[[Any], None]:
         def guarded(message: Any) -> None:
