@@ -1,5 +1,9 @@
-"""The FollowPath action server, on a thread of its own, since the node's executor serves none."""
+"""What the planner is to Nav2's behaviour tree: a FollowPath server that heeds `speed_limit`.
 
+The action has a thread of its own, since the node's executor serves none.
+"""
+
+import math
 import sys
 import threading
 from collections import deque
@@ -12,10 +16,12 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.task import Future
 
-from beamplan_ros.control.path_goals import CANCELLED, SUCCEEDED, Outcome, PathGoal
+from beamplan_ros.control.limits import SpeedLimit
+from beamplan_ros.control.path_goals import CANCELLED, INACTIVE, SUCCEEDED, Outcome, PathGoal
 from beamplan_ros.errors import InputError
-from beamplan_ros.ros.node_utils import resolved
+from beamplan_ros.ros.node_utils import message_class, resolved
 from beamplan_ros.ros.raw_goals import with_raw_goals
+from beamplan_ros.ros.session import Session
 
 # Nav2's own controller server keeps `follow_path`, for its costmap's sake.
 ACTION = "~/follow_path"
@@ -53,16 +59,24 @@ class _ServerNode(Node):
 
 
 class FollowPathServer:
-    """`wake` is called, from the server's thread, whenever `take` has something."""
+    """`wake` is called, from the server's thread, whenever `serve` has something to do.
+
+    It lasts as long as the node: the tree looks for its action only at its own start, and a speed
+    limit is sent only once.
+    """
 
     def __init__(self, planner: Node, wake: Callable[[], None]) -> None:
         self._type = action_type()
         self._wake = wake
         self._logger = planner.get_logger()
-        self._requests: deque[tuple[PathGoal, bool]] = deque()
+        self._requests: deque[tuple[PathGoal, bool]] = deque()  # True if it was cancelled.
         self._outcomes: deque[tuple[Future, Outcome]] = deque()
         self._goals: dict[bytes, tuple[PathGoal, Future]] = {}  # Those under way, by their ids.
         self._is_closing = False
+        self._speed_limit: SpeedLimit | None = None
+        planner.create_subscription(
+            message_class("nav2_msgs/msg/SpeedLimit"), "speed_limit", self._on_speed_limit, 10
+        )
         self._node = _ServerNode(planner)
         self._executor = SingleThreadedExecutor()
         self._executor.add_node(self._node)
@@ -81,11 +95,22 @@ class FollowPathServer:
         self._thread = threading.Thread(target=self._spin, daemon=True)
         self._thread.start()
 
-    def take(self) -> list[tuple[PathGoal, bool]]:
-        """Return, in order, each goal that has come or been cancelled, and whether the latter."""
+    def serve(self, session: Session | None) -> None:
+        """`session` is None unless the lifecycle is active."""
         if not self._thread.is_alive():
             raise RuntimeError("The action server has failed, so no goal could be cancelled.")
-        return [self._requests.popleft() for _ in range(len(self._requests))]
+        for _ in range(len(self._requests)):
+            goal, is_cancelled = self._requests.popleft()
+            if is_cancelled:
+                if session and session.goals.goal is goal:
+                    session.goals.end(CANCELLED)
+            elif session:
+                session.goals.begin(goal)
+            else:
+                goal.finish(INACTIVE)
+        if session:
+            session.controller.speed_limit = self._speed_limit
+            session.goals.update(is_warming_up=session.worker.is_warming_up)
 
     def close(self) -> None:
         self._is_closing = True
@@ -94,6 +119,17 @@ class FollowPathServer:
         self._executor.shutdown()
         self._server.destroy()
         self._node.destroy_node()
+
+    def _on_speed_limit(self, message: Any) -> None:
+        if not 0 <= message.speed_limit < math.inf:
+            self._logger.warning(
+                f"Ignoring a speed limit of {message.speed_limit:g}: it must be 0 or more.",
+                throttle_duration_sec=5,
+            )
+        elif message.speed_limit == 0:  # Nav2's word for no limit.
+            self._speed_limit = None
+        else:
+            self._speed_limit = SpeedLimit(message.speed_limit, message.percentage)
 
     def _spin(self) -> None:
         while not self._is_closing:

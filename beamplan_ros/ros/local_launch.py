@@ -67,22 +67,12 @@ class NodeProcess(subprocess.Popen[bytes]):
     """`name` is planner, watchdog or simulator."""
 
     def __init__(self, name: str, parameter_file: Path, log: Path, namespace: str = "/") -> None:
-        self.name, self._log = name, log
+        self.name = name
+        self._log = log
         command = [sys.executable, "-m", "beamplan_ros.ros.main", name]
+        command += ["--ros-args", "--params-file", str(parameter_file), "-r", f"__ns:={namespace}"]
         with log.open("wb") as output:
-            super().__init__(
-                [
-                    *command,
-                    "--ros-args",
-                    "--params-file",
-                    str(parameter_file),
-                    "-r",
-                    f"__ns:={namespace}",
-                ],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-            )
+            super().__init__(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
 
     @property
     def output(self) -> str:

@@ -41,17 +41,14 @@ def declare(node: Node, table: type[Table], *, changeable: bool = False) -> dict
         value = getattr(checked, name) if rule.within else values.get(name)
         value = table.defaults()[name] if value is None else value
         node.declare_parameter(name, value, _describe(rule, changeable), ignore_override=True)
-    for name in filter(owns, values):
-        text = next((text for key, text in KEYS.items() if fnmatchcase(name, key)), "")
-        descriptor = ParameterDescriptor(
-            description=text, dynamic_typing=True, read_only=not changeable
-        )
-        node.declare_parameter(name, None, descriptor)
-    for name in (name for name in values if changeable and name.startswith(VARIABLES)):
-        descriptor = ParameterDescriptor(
-            description="A variable of the expressions.", dynamic_typing=True
-        )
-        node.declare_parameter(name, None, descriptor)
+    texts = {**KEYS, f"{VARIABLES}*": "A variable of the expressions."}
+    for name in values:
+        if owns(name) or (changeable and name.startswith(VARIABLES)):
+            text = next((text for key, text in texts.items() if fnmatchcase(name, key)), "")
+            descriptor = ParameterDescriptor(
+                description=text, dynamic_typing=True, read_only=not changeable
+            )
+            node.declare_parameter(name, None, descriptor)
     return values
 
 

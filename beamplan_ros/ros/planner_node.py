@@ -27,8 +27,8 @@ from beamplan_ros.errors import InputError
 from beamplan_ros.expressions import UnknownNameError
 from beamplan_ros.ros import executor, parameters
 from beamplan_ros.ros.diagnostics import Diagnostics
+from beamplan_ros.ros.follow_path import FollowPathServer
 from beamplan_ros.ros.lifecycle import Transitions
-from beamplan_ros.ros.nav2 import Nav2Server
 from beamplan_ros.ros.node_utils import STEADY, StandaloneNode, best_effort
 from beamplan_ros.ros.session import SUPERVISION_S, Session, check_interfaces
 from beamplan_ros.search.navigation.footprint import Footprint
@@ -40,7 +40,7 @@ class PlannerNode(LifecycleNode, StandaloneNode):
     def __init__(self) -> None:
         self._session: Session | None = None  # First: ROS also destroys a half-made node.
         self._recorder: RunRecorder | None = None
-        self._nav2: Nav2Server | None = None
+        self._nav2: FollowPathServer | None = None
         # It trails the state machine and decides nothing, but under `nav2` it lets goals in.
         self._lifecycle_is_active = False
         self._published_footprint: Footprint | None = None
@@ -62,7 +62,8 @@ class PlannerNode(LifecycleNode, StandaloneNode):
         self._diagnostics = Diagnostics(self, lambda: self._is_active)
         self._worker_spoke = self.create_guard_condition(self._advance)
         if self._configuration.parameters.nav2:
-            self._nav2 = Nav2Server(self, self.create_guard_condition(self._serve_goals).trigger)
+            goal_came = self.create_guard_condition(self._serve_goals)
+            self._nav2 = FollowPathServer(self, goal_came.trigger)
         # Twice, so that a reliable `stop` is never lost and a best-effort one is still heard.
         for qos in (10, best_effort(1)):
             self.create_subscription(Empty, "stop", self._on_stop, qos)

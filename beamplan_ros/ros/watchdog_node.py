@@ -1,6 +1,7 @@
 """Sends the planner's fallback when the planner itself no longer can."""
 
 import time
+from functools import partial
 from typing import Any
 
 from std_msgs.msg import Empty, String
@@ -10,13 +11,7 @@ from beamplan_ros.control.state_machine import STOPPING_NS
 from beamplan_ros.errors import InputError
 from beamplan_ros.ros import heartbeat
 from beamplan_ros.ros.heartbeat import Heartbeat
-from beamplan_ros.ros.node_utils import (
-    STEADY,
-    StandaloneNode,
-    flush,
-    message_class,
-    resolved,
-)
+from beamplan_ros.ros.node_utils import STEADY, StandaloneNode, flush, message_class, resolved
 from beamplan_ros.ros.parameters import declare
 from beamplan_ros.ros.topic_checks import CHECK_INTERVAL_S, OnceLogger
 
@@ -38,13 +33,13 @@ class WatchdogNode(StandaloneNode):
         self._grace_ends_s: float | None = None  # Given once for each heartbeat.
         self._tripped_s: float | None = None
         self._ending_s: float | None = None
-        self._log = OnceLogger(self)
         self._route: tuple[str, str] | None = None
         self._commands: Any = None
         self._stop = self.create_publisher(Empty, "stop", 1)
         self.create_subscription(String, heartbeat.TOPIC, self._on_heartbeat, 10)
         self.create_timer(INTERVAL_S, self._check, clock=STEADY)
-        self.create_timer(CHECK_INTERVAL_S, self._check_topics, clock=STEADY)
+        check_topics = partial(OnceLogger(self).warn_of_mismatches, "watchdog")
+        self.create_timer(CHECK_INTERVAL_S, check_topics, clock=STEADY)
 
     def is_ready_to_end(self) -> bool:
         """Not before the planner, which may be ending too, has either answered or been covered."""
@@ -61,9 +56,6 @@ class WatchdogNode(StandaloneNode):
     def destroy_node(self) -> None:
         flush(*filter(None, [getattr(self, "_commands", None)]))
         super().destroy_node()
-
-    def _check_topics(self) -> None:
-        self._log.warn_of_mismatches("watchdog")
 
     def _on_heartbeat(self, message: String) -> None:
         try:
