@@ -19,16 +19,18 @@ STEEPEST_COST = 20.0  # A cost per step. A steeper one is scaled down, or it wou
 RESTING = 0.1  # Of an action's standard deviation.
 PULL_AT_REST = 0.25  # What is left of the goal's cost.
 LARGEST_COST = 1e7  # For a tick, which keeps a score below INFEASIBLE. Also a NaN's violation.
-PATH_STRIDE = 4  # Ticks. A path shows the way, so fine steps are worth more than a long horizon.
+OUTSIDE_COST = 5.0  # For each step beyond the logs' range, of a robot that does not come to rest.
+PATH_STRIDE = 4  # Ticks. A path or a reference shows the way, so fine steps matter more than reach.
 PATH_GROWTH = 1.7  # The power by which those steps lengthen: from 2 ticks to 6, at that stride.
 PATH_WEIGHT = 10  # Of the distance from a path, against the length that remains, under `auto`.
 
 # The λ of TD(λ), by which the estimates after each planned step are averaged. Judged by its last
 # alone, a plan can put off what must be done; planned again at every tick, it then never does it.
 REWARD_LAMBDA = 0.85
-# Joints, and a base on a path, need no detour that only pays at the horizon. Counting the far steps
-# in full would cut corners, and trade a true error now for a model's drift later.
+# Joints, and a robot on a path or near its goal, need no detour that only pays at the horizon.
+# Counting the far steps in full would cut corners, and choose the first action by their luck.
 DIRECT_LAMBDA = 0.6
+NEAR_GOAL = (0.5, 1.5)  # Planned steps of travel. From the one to the other, λ rises to 1.
 # Of its top speed. A slower base on a path looks further ahead: it may first have to manoeuvre.
 UNDER_WAY = 0.4
 

@@ -40,6 +40,7 @@ class Objective(Protocol):
     proposes_widely: bool  # If not, the model proposes, as the logs would.
     reads_states: bool  # If not, only the beams that are kept need their next state.
     td_lambda: float
+    far_lambda: float  # What a request's `far_sight` moves that towards.
     nearness_cost: float  # For each tick at the edge of a constraint.
 
     def score(self, step: Step, request: Request[Tensor]) -> Score: ...
@@ -64,6 +65,7 @@ class RewardObjective:
         self.nearness_cost = model.reward_std
         # A random driver tried everything, so the model holds far ahead. Its returns say little.
         self.td_lambda = 1 - (1 - constants.REWARD_LAMBDA) * model.profile.deliberate
+        self.far_lambda = self.td_lambda
 
     def score(self, step: Step, request: Request[Tensor]) -> Score:
         reward, value, ending, penalty = step.outcome()
@@ -79,14 +81,14 @@ class CostObjective:
     """
 
     proposes_widely = reads_states = True
+    td_lambda = constants.DIRECT_LAMBDA
+    far_lambda = 1.0
     nearness_cost = constants.NEARNESS_COST
 
     def __init__(self, model: Model, settings: SearchSettings, guide: Guide) -> None:
         self._pose = guide.pose
         self._has_ends = model.profile.has_ends
         self._to_goal = settings.objective == "goal"
-        is_direct = all(model.profile.relative) or settings.follows_path(model.info)
-        self.td_lambda = constants.DIRECT_LAMBDA if is_direct else 1.0
         size = model.layout.action_dim
         smoothness = 1.0 if settings.smoothness is None else settings.smoothness
         self.effort = constants.EFFORT / model.action_std / size  # [M]
@@ -95,11 +97,13 @@ class CostObjective:
         )  # [M]
 
     def score(self, step: Step, request: Request[Tensor]) -> Score:
+        states = torch.stack(step.states)
         if self._to_goal or step.evaluation is None:
-            errors = torch.stack(step.states) - step.goals[:, None]
+            errors = states - step.goals[:, None]
             costs = torch.linalg.vector_norm(errors * request.goal_scale, dim=2)
         else:
             costs = step.evaluation.costs
+        costs = costs + (states - states.clamp(*request.trusted_range)).abs() @ request.outside_costs
         own = (step.actions - step.last_actions).square_() @ self.roughness
         own = own.addmv_(step.actions.abs(), self.effort, alpha=len(costs))
         ticks_to_come = step.ticks_left + constants.TICKS_AFTER_PLAN
@@ -133,7 +137,7 @@ class DriftObjective:
 
     proposes_widely = False
     reads_states = True
-    td_lambda = constants.REWARD_LAMBDA
+    td_lambda = far_lambda = constants.REWARD_LAMBDA
     nearness_cost = 1.0  # A squared standard deviation.
 
     def __init__(self, model: TokenModel) -> None:

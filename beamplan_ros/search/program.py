@@ -182,7 +182,8 @@ class SearchProgram:
         gains, offsets = self.wide.draw(noise, request.last_plan) if self.wide else (noise, noise)
         last_actions = request.last_action[None]
         earned = noise.new_zeros(1)
-        td_lambda = objective.td_lambda + (1 - objective.td_lambda) * request.far_sight
+        rise = objective.far_lambda - objective.td_lambda
+        td_lambda = objective.td_lambda + rise * request.far_sight
         weight = noise.new_ones(1)  # How much this step counts.
         violations = noise.new_zeros((1, 2), dtype=torch.float64)
         trail: list[tuple[list[Tick], Tensor, Tensor]] = []

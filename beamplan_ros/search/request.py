@@ -19,6 +19,7 @@ from beamplan_ros.search.navigation.guide import Guide
 from beamplan_ros.search.plan import ActionRange, CostMap, Situation, goal_vector
 from beamplan_ros.search.progress import distance_left
 from beamplan_ros.search.settings import MAX_PLANNED_TICKS, SearchSettings
+from beamplan_ros.search.stability import Stability
 
 Array = TypeVar("Array", np.ndarray, Tensor)
 _LARGEST = 1e15  # No robot's signal comes near this, and beyond it float32 would overflow.
@@ -71,7 +72,9 @@ class Request(Generic[Array]):
     grid: Array  # The fields of `GridFrame`.
     cost_to_go: Array  # [headings or 0, S, S]
     rarity: Array  # [2, M]: the cost for each tick to come of a unit of action, below and above 0.
-    far_sight: Array  # [1]: by this share, the objective's λ is moved towards 1.
+    far_sight: Array  # [1]: by this share, the objective's λ is moved towards its `far_lambda`.
+    trusted_range: Array  # [2, N]: of the states,
+    outside_costs: Array  # and [N] what a unit beyond it costs in a tick.
     correction: Array  # [F + 1 or 0, N]: of the dynamics.
     window: Array  # The model's own, ending on the measured state. Its length may vary.
 
@@ -120,6 +123,7 @@ class RequestBuilder:
         )
         self._near_logs = _near_logs(model)
         self.guide = Guide(model, settings, action_range)
+        self._stability = Stability(model) if settings.proposes_widely else None
         self.cost_map: CostMap | None = None  # Of the newest request.
         self._shapes = Request(  # type: ignore[type-var]
             correction=(model.correction_size, states),
@@ -146,6 +150,8 @@ class RequestBuilder:
             cost_to_go=self.guide.shape,
             rarity=(2, actions),
             far_sight=(1,),
+            trusted_range=(2, states),
+            outside_costs=(states,),
             path=(section_size(settings.horizon) * ("project" in uses), on_path + 1),
         )
         starts = np.cumsum([0, *map(np.prod, vars(self._shapes).values())]).tolist()[:-1]
@@ -186,17 +192,35 @@ class RequestBuilder:
             self.cost_map = None
             request.max_change[:] = np.inf if situation.max_change is None else situation.max_change
             request.committed[:] = np.reshape(situation.committed, request.committed.shape)
-            if self._settings.proposes_widely:
-                self._fill_actions(request, situation)
             if self._settings.objective == "goal":
                 self._fill_goal(request, situation)
             if self._formula:
                 self._fill_scene(request, situation, self._formula)
+            if stability := self._stability:
+                self._fill_actions(request, situation)
+                goal = goal_vector(situation.goal, len(origin))
+                request.trusted_range[:] = stability.trusted_range(goal) - origin
+                request.outside_costs[:] = stability.outside_costs
+                request.far_sight[:] = stability.is_unstable or self._far_sight(request, situation)
             # Last, since a speed limit would bar most of the cost-to-go's primitives.
             if (bounds := situation.command_bounds) is not None:
                 bounds = np.where(self._relative, [[-np.inf], [np.inf]], bounds)
                 request.action_bounds[:] = request.action_bounds.clip(*bounds)
         return flat
+
+    def _far_sight(self, request: Request[np.ndarray], situation: Situation) -> float:
+        """Return 1 where the robot may need a detour that only pays late, and 0 where it cannot."""
+        settings, info = self._settings, self._model.info
+        if self._relative.all():
+            return 0.0
+        if settings.follows_path(info):
+            return self.guide.slowness(situation) if self.cost_map else 0.0
+        if settings.objective == "cost" or self.cost_map:
+            return 1.0
+        error = request.goal[0] - (situation.state - request.origin)
+        steps = np.linalg.norm(error * request.goal_scale) / settings.stride_for(info)
+        slowness = self.guide.slowness(situation) if self.guide.pose else 0.0
+        return max(slowness, float(np.interp(steps, constants.NEAR_GOAL, (0, 1))))
 
     def _fill_actions(self, request: Request[np.ndarray], situation: Situation) -> None:
         actions, delay, step_ticks = len(self._relative), self._delay_steps, self._step_ticks
@@ -316,7 +340,6 @@ class RequestBuilder:
             )
             if found := self.guide.path_target(situation.state, scene):
                 target, slope = found
-                request.far_sight[:] = self.guide.slowness(situation)
                 self._fill_cost_to_go(request, situation, target, slope * request.cost_scale[0])
 
 

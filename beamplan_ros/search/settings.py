@@ -122,10 +122,18 @@ class SearchSettings:
             return replace(self, objective="goal")
         return replace(self, objective="cost" if cost else "likelihood")
 
+    def for_reference(self, info: ModelInfo) -> "SearchSettings":
+        """Return those for a goal that moves. Like a path, it shows the way."""
+        settings = self.for_task(info, has_goal=True)
+        if settings.objective == "goal" and not self.stride and info.profile.stride > PATH_STRIDE:
+            return replace(settings, stride=PATH_STRIDE)
+        return settings
+
     def alternatives(self, info: ModelInfo) -> list["SearchSettings"]:
-        """Return all that `for_task` may give, and first that for no task."""
+        """Return all that those two may give, and first that for no task."""
         tasks = ((False, False), (True, False), (False, True))
-        return [*dict.fromkeys(self.for_task(info, has_goal=g, has_path=p) for g, p in tasks)]
+        found = [self.for_task(info, has_goal=goal, has_path=path) for goal, path in tasks]
+        return [*dict.fromkeys([*found, self.for_reference(info)])]
 
     def position_for(self, info: ModelInfo) -> list[int]:
         """Return the indices of x and y in the state, or nothing.

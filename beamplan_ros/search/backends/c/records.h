@@ -57,7 +57,7 @@ typedef struct {
   const double *origin, *cost_now, *cost_scale, *scalars, *bands, *priorities;
   const double *known_circle, *path_origin;
   const GridFrame *grid;
-  const float *cost_to_go, *rarity, *far_sight, *correction, *window;
+  const float *cost_to_go, *rarity, *far_sight, *trusted_range, *outside_costs, *correction, *window;
   const float *draws; /* The noise, uniform in [0, 1). */
   int obstacle_count, moving_count;
 } Request;

@@ -49,6 +49,14 @@ static void set_distances(Tile *t) {
   EACH_ROW t->costs[r] = sqrtf(squares[r]);
 }
 
+static void add_outside_costs(Tile *t) {
+  int states = t->program->states;
+  for (int n = 0; n < states; n++) {
+    float cost = t->request->outside_costs[n], low = t->request->trusted_range[n], high = t->request->trusted_range[states + n];
+    if (cost) EACH_ROW t->costs[r] += cost * fabsf(t->x[n][r] - clamp(t->x[n][r], low, high));
+  }
+}
+
 /* Add by how much the cost-to-go exceeds the last tick's cost, to that and to the step's `stage`. */
 static void add_excess(Tile *t, double *stage, int ticks) {
   const Program *p = t->program;
@@ -97,6 +105,7 @@ static void extend(Tile *t, Beam **parents, Beam **children, const float *penalt
     if (steps_late(p)) break;
     tick(t);
     if (p->objective == GOAL) set_distances(t);
+    add_outside_costs(t);
     EACH_ROW stage[r] -= t->costs[r] + p->nearness_cost * t->nearness[r];
   }
   if (t->request->grid->gain) add_excess(t, stage, ticks);
