@@ -103,7 +103,9 @@ class CostObjective:
             costs = torch.linalg.vector_norm(errors * request.goal_scale, dim=2)
         else:
             costs = step.evaluation.costs
-        costs = costs + (states - states.clamp(*request.trusted_range)).abs() @ request.outside_costs
+        costs = (
+            costs + (states - states.clamp(*request.trusted_range)).abs() @ request.outside_costs
+        )
         own = (step.actions - step.last_actions).square_() @ self.roughness
         own = own.addmv_(step.actions.abs(), self.effort, alpha=len(costs))
         ticks_to_come = step.ticks_left + constants.TICKS_AFTER_PLAN

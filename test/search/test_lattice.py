@@ -45,6 +45,16 @@ def test_each_kind_of_base_pays_its_own_way_to_park_beside_itself():
     assert 0.9 * 2 * np.pi / 0.15 < car < np.inf  # A whole loop.
 
 
+@pytest.mark.parametrize("wall", range(8, 20))
+def test_no_wide_arc_jumps_over_a_thin_wall(wall):
+    ends, weights = np.full((16, 30, 30), np.inf), np.ones((16, 30, 30))
+    ends[:, -1] = 0
+    weights[:, wall] = 300
+    wide_arcs = edges_for(CAR * [1, 1, 0.3])
+    assert np.abs(wide_arcs.steps[:, 1]).max() > 8
+    assert fill(ends, np.zeros_like(ends), weights, wide_arcs)[:, :wall].min() > 300
+
+
 @pytest.mark.parametrize("pivot", [0.0, 0.25, -0.15])
 def test_a_turn_on_the_spot_costs_the_same_wherever_the_base_has_its_pivot(pivot):
     """Its position then swings sideways, as that of a skid-steered base does."""

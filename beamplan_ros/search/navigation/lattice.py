@@ -82,7 +82,7 @@ def fill(ends: np.ndarray, floor: np.ndarray, weights: np.ndarray, edges: Edges)
 
     ends: [H, S, S], the value where a way may end, and elsewhere infinity.
     floor: [H, S, S]. No value is less, so the result is a cost with its local minima filled up.
-    weights: [H, S, S]. An edge's cost counts by the greater of those at its end and its middle.
+    weights: [H, S, S]. An edge's cost counts by the greatest of those that it passes.
     """
     values = np.array(np.maximum(ends, floor), np.float32, order="C")
     floor, weights = (np.ascontiguousarray(it, np.float32) for it in (floor, weights))
@@ -105,14 +105,17 @@ def fill_plainly(
     while not np.array_equal(values, before):  # type: ignore[arg-type]
         before = values.copy()
         for (heading, x, y, to), cost in zip(edges.steps.tolist(), edges.costs, strict=True):
-            start, middle, end = (
+            parts = max(abs(x), abs(y), 2)
+            start, *passed, end = (
                 tuple(
-                    slice(max(-it, 0) + int(it * share), size - max(it, 0) + int(it * share))
+                    slice(
+                        max(-it, 0) + int(it * k / parts), size - max(it, 0) + int(it * k / parts)
+                    )
                     for it in (x, y)
                 )
-                for share in (0, 0.5, 1)
+                for k in range(parts + 1)
             )
-            weight = np.maximum(weights[to][end], weights[to][middle])
+            weight = np.max([weights[to][it] for it in (*passed, end)], axis=0)
             through = np.maximum(values[to][end] + cost * weight, floor[heading][start])
             np.minimum(values[heading][start], through, out=values[heading][start])
     return values

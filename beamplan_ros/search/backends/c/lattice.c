@@ -15,6 +15,8 @@ typedef struct {
   int lowest, highest;
 } Queue;
 
+static inline int greatest(int a, int b) { return a > b ? a : b; }
+
 /* Floats sort as their bits do, so each bucket from 1 on is a thousandth wider than the last. */
 static inline int bucket_of(float value) {
   float from_one = value > 0 ? 1 + value : 1;
@@ -68,8 +70,14 @@ int fill_lattice(float *values, const float *floor, const float *weights, const 
       Step step = steps[e];
       int x = end_x - step.x, y = end_y - step.y, cell = x * size + y, node = step.heading * plane + cell;
       if ((unsigned)x >= (unsigned)size || (unsigned)y >= (unsigned)size) continue;
-      float middle = weights[to * plane + cell + step.x / 2 * size + step.y / 2], last = weights[end];
-      float value = at_end + costs[e] * (middle > last ? middle : last);
+      float weight = weights[end];
+      if (at_end + costs[e] * weight >= values[node]) continue;
+      int parts = greatest(greatest(abs(step.x), abs(step.y)), 2);
+      for (int k = 1; k < parts; k++) {
+        float passed = weights[to * plane + cell + step.x * k / parts * size + step.y * k / parts];
+        weight = passed > weight ? passed : weight;
+      }
+      float value = at_end + costs[e] * weight;
       value = value > floor[node] ? value : floor[node];
       if (value < values[node]) lower(&queue, node, values[node] = value);
     }
