@@ -131,12 +131,16 @@ class StateMonitor:
 
         info = configuration.info
         profile = info.profile
-        least = _MOVING * np.maximum(np.negative(info.action_min), info.action_max)
+        least = _MOVING * info.largest_command
         least[profile.relative] = np.inf
         least_step = _MOVING * np.hypot(*np.take(profile.typical_step, columns))
+
+        def drives(command: np.ndarray | None) -> bool:
+            return command is not None and (np.abs(command - profile.neutral) > least).any()
+
         signs = {
-            "speed": same_pose and (np.abs(profile.paired_command(sample.state)) > least).any(),
-            "command": same_pose and command is not None and (np.abs(command) > least).any(),
+            "speed": same_pose and drives(profile.paired_command(sample.state)),
+            "command": same_pose and drives(command),
             # Encoders can fail beside a gyroscope that works.
             "plan": same_position and step is not None and np.hypot(*step[columns]) > least_step,
         }

@@ -72,7 +72,7 @@ class Adaptation:
         self._relative = np.array(profile.relative)
         self._unread = np.logical_not(profile.dynamics_inputs)
         centres = tensors["bins.centres"][info.layout.action_slots]
-        self._least_action = _COMMANDED * np.abs(centres).max(axis=1)
+        self._least_action = _COMMANDED * np.abs(centres.T - profile.neutral).max(axis=0)
         Leads(profile, centres).unclamp(self._dynamics.own)
         squares = np.square(tensors["weights.dynamics.line"] / self._steps)[:, ~self._unread]
         shares = (squares / squares.sum(axis=0).clip(min=1e-9)).max(axis=1, initial=0)
@@ -162,7 +162,7 @@ class Adaptation:
         motion = np.abs(changes.sum(axis=0) / self._steps) / len(changes)
         is_still = motion.max() < _STILL
         if is_still and not self._is_stalled:
-            actions = commands[:-1] - commands[1:] * self._relative
+            actions = commands[:-1] - commands[1:] * self._relative - self._profile.neutral
             is_still = (np.abs(actions) > self._least_action).any()
         # It lasts until something moves: a held joint's command soon stops changing.
         self._is_stalled = bool(is_still)

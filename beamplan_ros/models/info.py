@@ -103,6 +103,11 @@ class ModelInfo:
     def layout(self) -> TransitionLayout:
         return TransitionLayout(len(self.state_names), len(self.action_names))
 
+    @property
+    def largest_command(self) -> np.ndarray:
+        """How far [M] the logs' commands lay from the neutral one."""
+        return np.abs(np.subtract([self.action_min, self.action_max], self.profile.neutral)).max(0)
+
     def endless_commands(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         """Mark [M] the angles that wrap, and that the range [M] lets go all the way round."""
         wraps = np.greater(self.profile.command_periods, 0)

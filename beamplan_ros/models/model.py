@@ -37,6 +37,7 @@ class Model(nn.Module, ABC):
     learning_rate: float
     centres: Tensor  # [D, V]
     relative: Tensor  # [M] bool
+    neutral: Tensor  # [M]
     action_std: Tensor  # [M]: of the bins.
     logged_actions: Tensor  # [PROPOSAL_POOL, M]: actions from wherever the robot was driven.
     typical_action_change: Tensor  # [M]: how much the logs' actions differed from tick to tick.
@@ -60,6 +61,7 @@ class Model(nn.Module, ABC):
         for name, value in {
             "centres": centres,
             "relative": torch.tensor(info.profile.relative),
+            "neutral": torch.zeros_like(std) + torch.tensor(info.profile.neutral),
             "action_std": std,
             "logged_actions": actions.gather(1, torch.from_numpy(bins).long()).T.contiguous(),
             "typical_action_change": std.clone(),

@@ -37,6 +37,7 @@ class RobotProfile:
     dependents: list[int] = field(default_factory=list)  # State values that are functions
     sources: list[int] = field(default_factory=list)  # of these, as a tip is of the joints.
     periods: list[float] | None = None  # [N + M]: of an angle that wraps, and else 0.
+    neutral: list[float] | float = 0.0  # [M]: the action at rest, as a drone's thrust in hover.
 
     @classmethod
     def of_bins(
@@ -67,6 +68,7 @@ class RobotProfile:
             (self.typical_errors or self.typical_step, (state_dim,)),
             (self.origin or self.typical_step, (state_dim,)),
             (self.periods or self.typical_step + self.pairing_error, (state_dim + action_dim,)),
+            (self.neutral or self.pairing_error, (action_dim,)),
             (self.largest_change or self.pairing_error, (action_dim,)),
         ):
             if np.shape(values) != shape or not np.isfinite(values).all():

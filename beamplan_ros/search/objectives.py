@@ -87,6 +87,7 @@ class CostObjective:
 
     def __init__(self, model: Model, settings: SearchSettings, guide: Guide) -> None:
         self._pose = guide.pose
+        self._neutral = model.neutral
         self._has_ends = model.profile.has_ends
         self._to_goal = settings.objective == "goal"
         size = model.layout.action_dim
@@ -107,7 +108,8 @@ class CostObjective:
             costs + (states - states.clamp(*request.trusted_range)).abs() @ request.outside_costs
         )
         own = (step.actions - step.last_actions).square_() @ self.roughness
-        own = own.addmv_(step.actions.abs(), self.effort, alpha=len(costs))
+        actions = step.actions - self._neutral
+        own = own.addmv_(actions.abs(), self.effort, alpha=len(costs))
         ticks_to_come = step.ticks_left + constants.TICKS_AFTER_PLAN
         if self._has_ends:
             ending = step.outcome().ending - constants.UNLIKELY_ENDING
@@ -117,9 +119,7 @@ class CostObjective:
         if self._pose:
             costs = costs + self._excess(step, request, costs[-1])
             # The cost-to-go counts on an unusual action's price, so a plan must pay it.
-            unusual = (-step.actions).relu() @ request.rarity[
-                0
-            ] + step.actions.relu() @ request.rarity[1]
+            unusual = (-actions).relu() @ request.rarity[0] + actions.relu() @ request.rarity[1]
             own += unusual * (len(costs) * ticks_to_come)
         return Score(-(costs.sum(dim=0) + own), -ticks_to_come * costs[-1], 1.0)
 

@@ -261,7 +261,8 @@ class SearchProgram:
         """Return the violation and its severity [rows, 2] while the robot comes to rest."""
         if problem.evaluate is None or not self.stop_ticks:
             return 0.0
-        ticks, states, _ = self._hold(problem, self.rollouts.commands * 0, self.stop_ticks)
+        at_rest = self.model.neutral.expand_as(self.rollouts.commands)
+        ticks, states, _ = self._hold(problem, at_rest, self.stop_ticks)
         first_tick = 1 + self.delay_steps + sum(self.step_ticks)
         return problem.evaluate(
             states, [it.commands for it in ticks], progress, first_tick

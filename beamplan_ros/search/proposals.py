@@ -16,8 +16,10 @@ class WideProposals:
     """
 
     def __init__(self, model: Model, beam_width: int) -> None:
-        self._pool = pool = model.logged_actions
-        self.bounds = pool.amin(dim=0).clamp(max=0), pool.amax(dim=0).clamp(min=0)
+        self._neutral = neutral = model.neutral
+        self._pool = model.logged_actions - neutral
+        least, greatest = model.logged_actions.aminmax(dim=0)
+        self.bounds = least.minimum(neutral), greatest.maximum(neutral)
         self.protected = beam_width // 4
         self.noise_per_row = model.layout.action_dim + 3
 
@@ -27,6 +29,7 @@ class WideProposals:
         noise: [steps, rows, noise_per_row], uniform in [0, 1). last_plan: [steps, M] actions.
         """
         (steps, rows, _), (low, high) = noise.shape, self.bounds
+        last_plan = last_plan - self._neutral  # Until the end, actions count from there.
         pick, size, kind, each = noise.tensor_split([1, 2, 3], dim=2)
         logged = self._pool[(pick[..., 0] * len(self._pool)).long()]
         fine = ((2 * size - 1).relu() * LOG_FINEST).exp()  # Half of them keep their size.
@@ -50,4 +53,4 @@ class WideProposals:
         ]
         fixed = min(max(self.protected, 2), rows - 1)
         offsets[:, :fixed], gains[:, :fixed] = torch.cat(chosen, dim=1)[:, :fixed], 0
-        return gains, offsets
+        return gains, offsets.addcmul_(1 - gains, self._neutral)

@@ -262,7 +262,7 @@ class RequestBuilder:
             self._fill_cost_to_go(request, situation, target, scale[position].min(), beyond)
 
     def _rests_at_goal(self, situation: Situation) -> bool:
-        commands = [it.action for it in situation.history]
+        commands = [it.action - self._model.profile.neutral for it in situation.history]
         if not commands or (np.abs(commands) > self._resting).any():
             return False
         return (distance_left(self._model.info, self._settings, situation) or 0) <= 1

@@ -37,7 +37,7 @@ def measure_trained(model: Compact, batch: Batch, rates: np.ndarray) -> None:
     rollouts.start(batch.windows, model.unlimited)
     states = [rollouts.states]
     for _ in range(MAX_STOP_TICKS):
-        rollouts.act(model.commands_of(rollouts.commands, torch.zeros_like(batch.commands)))
+        rollouts.act(model.commands_of(rollouts.commands, model.neutral.expand_as(batch.commands)))
         rollouts.advance()
         states.append(rollouts.states)
     changes = torch.stack(states).diff(dim=0) / travel * travel.new_tensor(~rates)

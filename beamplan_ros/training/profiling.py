@@ -11,6 +11,8 @@ _JOINTS_STRIDE = 2  # A plan that holds an action for longer lags further behind
 _PLANNED_STEPS = 10  # The default horizon.
 _WORTH_A_TERM = 0.8  # A value joins a pairing if it leaves less than this share of the error.
 _PAIRING_MARGIN = 1.5
+_QUIETEST = 0.03  # A share of the steps.
+_NEAR_ZERO = 0.25  # Of a command's range.
 _SLOWEST_START = 0.02  # Of a command's largest size, in a tick.
 
 
@@ -37,7 +39,19 @@ def robot_profile(steps: Steps, relative: np.ndarray, dynamics_inputs: np.ndarra
         caution=0.0,
         origin=steps.origin.tolist(),
         periods=periods.tolist() if periods.any() else None,
+        neutral=_neutral(commands, np.abs(changes / travel).max(axis=1), relative).tolist(),
     )
+
+
+def _neutral(commands: np.ndarray, motion: np.ndarray, relative: np.ndarray) -> np.ndarray:
+    """Return the action [M] under which the robot moves least, given its motion [rows].
+
+    That is zero unless the commands [rows, M] never come near it, as a thrust or a pulse width.
+    """
+    found = np.median(commands[motion <= np.quantile(motion, _QUIETEST)], axis=0)
+    low, high = commands.min(axis=0), commands.max(axis=0)
+    is_offset = (low * high > 0) & (np.abs(found) > _NEAR_ZERO * (high - low))
+    return np.where(is_offset & ~relative, found, 0)
 
 
 def largest_change(steps: Steps, relative: np.ndarray) -> np.ndarray:

@@ -69,7 +69,10 @@ def test_it_finds_the_references_best_plan(objective, random):
         value_weight=random.choice([0.3, 1.0]),
         deliberate=random.choice([0, 0.4, 1]),
         typical_log_std=random.choice([-3, -0.5, 0.2]),
+        stop_ticks=random.choice([0, 3]),
+        neutral=[random.choice([0, 0.4]) * (not it) for it in model.profile.relative],
     )
+    model.neutral.copy_(torch.tensor(model.profile.neutral))
     chosen = SearchSettings(
         beam_width=random.choice([1, 2, 5, 17, 40]),
         horizon=random.choice([3, 4]),

@@ -38,8 +38,7 @@ class Job:
             action_range = box.low.tolist(), box.high.tolist()
         braking_ticks = 0
         if configuration.settings.is_constrained:
-            largest = np.maximum(np.negative(info.action_min), info.action_max)
-            ticks = np.where(info.profile.relative, 0, largest / step).max()
+            ticks = np.where(info.profile.relative, 0, info.largest_command / step).max()
             braking_ticks = min(math.ceil(ticks), MAX_STOP_TICKS)
         limits_rate = bool(np.isfinite(step).any())
         # Their values and the correction come with each situation, so a change builds nothing.

@@ -109,7 +109,8 @@ class Guide:
         state, scene = situation.state, situation.scene
         place = complex(*state[self.position])
         variables = {**self._variables, **scene.variables}
-        table = self._cost_to_go.table(place, target, scene.walls, action_bounds, variables)
+        bounds = action_bounds - self._model.profile.neutral
+        table = self._cost_to_go.table(place, target, scene.walls, bounds, variables)
         grid = table.grid
         pose = grid.corner.real, grid.corner.imag, grid.yaw
         cells = table.at(place, float(heading_of(state, self.heading))) / grid.cell

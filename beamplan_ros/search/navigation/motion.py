@@ -51,8 +51,9 @@ class Motion:
         """position: the indices of x and y in the state."""
         self._model = model
         self._position = position
-        self._pool = pool = model.logged_actions.cpu().numpy()
-        self._action_range = action_range
+        # Here, actions count from the neutral one.
+        self._pool = pool = (model.logged_actions - model.neutral).cpu().numpy()
+        self._action_range = np.subtract(action_range, model.profile.neutral)
         info = model.info
         # [2 * M + 1, M]: each action at its least, then each at its greatest, and last none.
         least, greatest = pool.min(axis=0).clip(max=0), pool.max(axis=0).clip(min=0)
@@ -89,7 +90,7 @@ class Motion:
         first, width = sectors.T
         turned = (np.arctan2(y, x)[:, None] + constants.CONE - first) % math.tau
         barred = travels & (turned < width + 2 * constants.CONE).any(axis=1)
-        return np.where(barred.reshape(2, -1), 0, [[-np.inf], [np.inf]])
+        return np.where(barred.reshape(2, -1), self._model.profile.neutral, [[-np.inf], [np.inf]])
 
     @torch.no_grad()
     def primitives(self, named_heading: list[int]) -> Primitives | None:
@@ -161,7 +162,7 @@ class Motion:
         """
         model, rollouts, profile = self._model, self._rollouts, self._model.profile
         starts = np.atleast_2d(state)
-        rests = profile.paired_command(starts + profile.origin) * profile.relative
+        rests = profile.paired_command(starts + profile.origin) * profile.relative + profile.neutral
         windows = [
             model.window_of(start, (), rest, model.info.context_size)
             for start, rest in zip(starts, rests, strict=True)
@@ -171,7 +172,9 @@ class Motion:
         rollouts.select(torch.arange(len(held), device=held.device) % len(starts))
         states = []
         for tick in range(ticks + resting):
-            rollouts.act(model.commands_of(rollouts.commands, held * (tick < ticks)))
+            rollouts.act(
+                model.commands_of(rollouts.commands, model.neutral + held * (tick < ticks))
+            )
             rollouts.advance()
             states.append(rollouts.states)
         return torch.stack(states).cpu().numpy()

@@ -163,6 +163,6 @@ static void tick(Tile *t) {
 }
 
 static void add_violation_in_stopping(Tile *t) {
-  memset(t->wanted, 0, t->program->actions * sizeof(Column));
+  for (int m = 0; m < t->program->actions; m++) EACH_ROW t->wanted[m][r] = t->program->neutral[m];
   for (int i = 0; i < t->program->stop_ticks; i++) limit(t), tick(t);
 }

@@ -14,7 +14,7 @@ static void propose_widely(Tile *t, int step, int row, const float *last, float 
   int is_sequence = row < smaller(p->protected > 2 ? p->protected : 2, 2 * p->beam_width - 1);
   if (is_sequence && row < CUT_SHORT) {
     int ends[CUT_SHORT] = {p->steps, 0, p->steps - 1, p->steps / 2};
-    for (int m = 0; m < p->actions; m++) action[m] = plan[m] * (step < ends[row]);
+    for (int m = 0; m < p->actions; m++) action[m] = step < ends[row] ? plan[m] : p->neutral[m];
     return;
   }
   const float *noise = noise_at(t, step, row);
@@ -33,6 +33,7 @@ static void propose_widely(Tile *t, int step, int row, const float *last, float 
   for (int m = 0; m < p->actions; m++) {
     float each = noise[EACH + m], digits = each * 97, reach = (p->proposal_high[m] - p->proposal_low[m]) / 2;
     int is_zero = digits - (int)digits < (float)p->zero_share && (from_pool || !is_sequence);
-    action[m] = !is_zero * (from_pool ? logged[m] * factor : last[m] + (2 * each - 1) * reach * factor);
+    float neutral = p->neutral[m], scaled = neutral + (logged[m] - neutral) * factor;
+    action[m] = is_zero ? neutral : from_pool ? scaled : last[m] + (2 * each - 1) * reach * factor;
   }
 }

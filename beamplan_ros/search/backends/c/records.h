@@ -38,7 +38,7 @@ typedef struct {
   const int *sources, *dependents;
   const int *relative, *step_ticks, *instructions, *margins, *pose;
   const float *pairing, *action_low, *action_high;
-  const float *proposal_low, *proposal_high, *pool, *effort, *roughness;
+  const float *proposal_low, *proposal_high, *neutral, *pool, *effort, *roughness;
   const float *edges, *centres, *tables, *token_inputs, *polygon, *quantiles;
   double discount, td_lambda, nearness_cost, ticks_after_plan, ending_cost, unlikely_ending;
   double infeasible, per_violation, largest_cost, free_space, later_segment;

@@ -91,9 +91,9 @@ static void extend(Tile *t, Beam **parents, Beam **children, const float *penalt
     } else if (tick_index == ticks) {
       for (int m = 0; m < p->actions; m++) EACH_ROW {
         float action = t->x[t->window_size + m][r] - p->relative[m] * t->x[t->observed + m][r];
-        float change = action - parents[r]->values[t->row_size + m];
-        stage[r] -= change * change * p->roughness[m] + ticks * fabsf(action) * p->effort[m];
-        stage[r] -= fabsf(action) * t->request->rarity[(action > 0) * p->actions + m] * (ticks * to_come);
+        float change = action - parents[r]->values[t->row_size + m], offset = action - p->neutral[m];
+        stage[r] -= change * change * p->roughness[m] + ticks * fabsf(offset) * p->effort[m];
+        stage[r] -= fabsf(offset) * t->request->rarity[(offset > 0) * p->actions + m] * (ticks * to_come);
         children[r]->values[t->row_size + m] = action;
       }
       Column *outcome = p->has_ends ? run(t, p->outcome, t->x) : NULL;
