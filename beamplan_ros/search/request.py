@@ -9,6 +9,7 @@ from torch import Tensor
 
 from beamplan_ros.errors import InputError
 from beamplan_ros.expressions import Formula
+from beamplan_ros.models.angles import nearest
 from beamplan_ros.models.model import Model
 from beamplan_ros.search import constants
 from beamplan_ros.search.constants import FURTHEST_GOAL, SAME_UNIT, STEEPEST_COST
@@ -173,6 +174,18 @@ class RequestBuilder:
     def origin_for(self, state: np.ndarray) -> np.ndarray:
         """Return the origin [N] from which float32 still resolves a tick's travel at `state`."""
         return state - state.clip(*self._near_logs) + self._model.profile.origin
+
+    def is_tracking(self, situation: Situation) -> bool:
+        """Whether there is a reference, or the goal is within a planned step of a direct way."""
+        assert self._stability
+        if situation.reference is not None:
+            return True
+        if self.guide.pose or self._stability.is_unstable:
+            return False
+        profile = self._model.profile
+        offset = situation.state - goal_vector(situation.goal, len(situation.state))
+        steps = np.abs(nearest(offset, 0, profile.state_periods)) / profile.typical_step
+        return not (steps > profile.stride).any()
 
     def flat(self, situation: Situation) -> np.ndarray:
         origin = self.origin_for(situation.state)

@@ -198,9 +198,10 @@ class Searches:
         has_goal = not np.isnan(goal_vector(situation.goal, 1)).all()
         has_path = situation.scene.path is not None
         info = self.first.model.info
-        if situation.reference is not None and not has_path:
-            return self._searches[self.settings.for_reference(info)]
-        return self._searches[self.settings.for_task(info, has_goal=has_goal, has_path=has_path)]
+        search = self._searches[self.settings.for_task(info, has_goal=has_goal, has_path=has_path)]
+        if search.settings.objective == "goal" and search.program.requests.is_tracking(situation):
+            return self._searches[self.settings.for_tracking(info)]
+        return search
 
 
 def _refuse_unless_it_fits(model: Model, settings: SearchSettings, device: torch.device) -> None:

@@ -122,8 +122,8 @@ class SearchSettings:
             return replace(self, objective="goal")
         return replace(self, objective="cost" if cost else "likelihood")
 
-    def for_reference(self, info: ModelInfo) -> "SearchSettings":
-        """Return those for a goal that moves. Like a path, it shows the way."""
+    def for_tracking(self, info: ModelInfo) -> "SearchSettings":
+        """Return those for a goal that moves or is near, which needs fine steps and no reach."""
         settings = self.for_task(info, has_goal=True)
         if settings.objective == "goal" and not self.stride and info.profile.stride > PATH_STRIDE:
             return replace(settings, stride=PATH_STRIDE)
@@ -133,7 +133,7 @@ class SearchSettings:
         """Return all that those two may give, and first that for no task."""
         tasks = ((False, False), (True, False), (False, True))
         found = [self.for_task(info, has_goal=goal, has_path=path) for goal, path in tasks]
-        return [*dict.fromkeys([*found, self.for_reference(info)])]
+        return [*dict.fromkeys([*found, self.for_tracking(info)])]
 
     def position_for(self, info: ModelInfo) -> list[int]:
         """Return the indices of x and y in the state, or nothing.

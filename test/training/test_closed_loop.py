@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from drivers import driven, keyboard, smoothed
+from restless import HOVER, Balancer, Drone, piloted
 
 from beamplan_ros import Planner, SearchSettings
 from beamplan_ros.cli.main import main
@@ -20,9 +21,10 @@ from beamplan_ros.tokens import Transition
 
 
 def trained(folder, robot, episodes, steps):
+    episodes = [*map(list, episodes)]
     states, actions = (
-        [f"{kind}{index}" for index in range(space.shape[0])]
-        for kind, space in (("s", robot.observation_space), ("a", robot.action_space))
+        [f"{kind}{index}" for index in range(len(values))]
+        for kind, values in zip("sa", episodes[0][0], strict=True)
     )
     rows = [[i * robot.dt, *s, *a] for it in episodes for i, (s, a) in enumerate(it)]
     table, model = str(folder / "log.csv"), str(folder / "robot.safetensors")
@@ -94,3 +96,48 @@ def test_a_base_whose_lag_has_doubled_is_learned_again_from_its_runs(base_model,
 def test_an_arm_repeats_a_pick_and_place_through_its_pauses(tmp_path):
     model = trained(tmp_path, Arm(), (demonstration(Arm(), seed) for seed in range(30)), 1500)
     assert run_episode(Planner.load(model), Arm(), seed=100).total_reward == 1
+
+
+def test_a_base_under_pulse_widths_parks_and_rests_at_their_neutral(tmp_path):
+    robot = Base()
+    logs = [(state, 1500 + 400 * it / robot.top_speeds) for state, it in joystick(robot, 6000, 0)]
+    model = trained(tmp_path, robot, [logs], 600)
+    assert read_info(model).profile.neutral == [1500, 1500]
+    planner, robot = Planner.load(model, SearchSettings(objective="goal")), Base()
+    state, _ = robot.reset(seed=0)
+    for _ in range(200):
+        plan = planner.step(state, goal=[0, 0.5, 1, 0, *[None] * 4])
+        state, *_ = robot.step((plan.action - 1500) / 400 * robot.top_speeds)
+    assert plan.cost_to_go and plan.reached
+    np.testing.assert_allclose(plan.action, 1500, atol=20)
+
+
+@pytest.fixture(scope="module")
+def drone_model(tmp_path_factory):
+    logs = piloted(Drone(), 6000, [0.015, 0.006])
+    return trained(tmp_path_factory.mktemp("drone"), Drone(), [logs], 600)
+
+
+def test_a_drones_neutral_thrust_is_that_of_hovering(drone_model):
+    assert read_info(drone_model).profile.neutral == [0, pytest.approx(HOVER, abs=0.01)]
+
+
+def test_a_drone_tracks_a_reference_and_then_hovers_at_its_end(drone_model):
+    planner, drone, errors = Planner.load(drone_model), Drone(), []
+    phase = np.pi * (1 - np.cos(np.linspace(0, np.pi, 250)))
+    rows = np.full((len(phase), 5), np.nan)
+    rows[:, :2] = np.c_[np.sin(phase), np.sin(2 * phase) / 2]
+    for tick in range(350):
+        ahead = rows[min(tick, len(rows) - 1) :]
+        drone.step(planner.step(drone.state, goal=ahead if tick < len(rows) else ahead[0]).action)
+        errors.append(np.linalg.norm(drone.state[:2] - ahead[0, :2]))
+    assert max(errors) < 0.06
+
+
+def test_a_balancing_base_reaches_a_goal_that_says_nothing_of_its_tilt(tmp_path):
+    model = trained(tmp_path, Balancer(), [piloted(Balancer(), 6000, [0.6])], 600)
+    planner, robot = Planner.load(model), Balancer()
+    for _ in range(300):
+        robot.step(planner.step(robot.state, goal=[1, None, None, None]).action)
+        assert abs(robot.state[2]) < 0.5
+    assert robot.state[0] == pytest.approx(1, abs=0.1)
