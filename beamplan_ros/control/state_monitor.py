@@ -8,11 +8,10 @@ from beamplan_ros.control.limits import Box
 from beamplan_ros.control.observation_buffer import ObservationBuffer
 from beamplan_ros.errors import InputError
 from beamplan_ros.names import listed
+from beamplan_ros.search.constants import FAR_MARGIN
 from beamplan_ros.search.settings import AUTO, SearchSettings
 
-# Shares of a signal's range in the logs, which only come near its true extremes.
-TRAINING_MARGIN = 0.1  # Beyond this, a value is outside the training range.
-FAR_MARGIN = 0.5  # Beyond this, the model knows nothing.
+TRAINING_MARGIN = 0.1  # Of a signal's range in the logs, which only come near its true extremes.
 _MOVING = 0.1  # Of a command's largest size in the logs, or of a typical step. Less may be noise.
 _TIMEOUTS_TO_START = 4  # Of state_timeout. A base takes its delay and its lag to get going.
 

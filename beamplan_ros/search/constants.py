@@ -19,6 +19,7 @@ STEEPEST_COST = 20.0  # A cost per step. A steeper one is scaled down, or it wou
 RESTING = 0.1  # Of an action's standard deviation.
 PULL_AT_REST = 0.25  # What is left of the goal's cost.
 LARGEST_COST = 1e7  # For a tick, which keeps a score below INFEASIBLE. Also a NaN's violation.
+FAR_MARGIN = 0.5  # Of a value's range in the logs. Further beyond it, the model knows nothing.
 OUTSIDE_COST = 5.0  # For each step beyond the logs' range, of a robot that does not come to rest.
 PATH_STRIDE = 4  # Ticks. A path or a reference shows the way, so fine steps matter more than reach.
 PATH_GROWTH = 1.7  # The power by which those steps lengthen: from 2 ticks to 6, at that stride.
@@ -30,7 +31,7 @@ REWARD_LAMBDA = 0.85
 # Joints, and a robot on a path or near its goal, need no detour that only pays at the horizon.
 # Counting the far steps in full would cut corners, and choose the first action by their luck.
 DIRECT_LAMBDA = 0.6
-NEAR_GOAL = (0.5, 1.5)  # Planned steps of travel. From the one to the other, λ rises to 1.
+NEAR_GOAL = (1.0, 2.0)  # Planned steps of travel. From the one to the other, λ rises to 1.
 # Of its top speed. A slower base on a path looks further ahead: it may first have to manoeuvre.
 UNDER_WAY = 0.4
 
@@ -79,6 +80,7 @@ RENEWAL_TICKS = 10  # Between two cost-to-gos. The constraints know each new obs
 # Motion primitives, and their prices.
 HELD_TICKS = (8, 30)  # The least and the most, for a base to get up to speed.
 MOVES_ALIKE = 0.25  # Of the top speed: how much a primitive may depend on the heading.
+SIDEWAYS = 0.4  # Of the top speed. A base that slides this fast needs no manoeuvre near its goal.
 IN_USE = 0.1  # Of an action's largest size. A smaller one is a hand's tremor.
 USUAL_SHARE = 0.25  # Of the logs' motion. A sign that is used less often is unusual in itself.
 AS_USUAL = 0.3  # A logarithm of a ratio of shares. Left and right differ by as much by chance.

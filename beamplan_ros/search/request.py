@@ -9,12 +9,12 @@ from torch import Tensor
 
 from beamplan_ros.errors import InputError
 from beamplan_ros.expressions import Formula
-from beamplan_ros.models.angles import nearest
 from beamplan_ros.models.model import Model
 from beamplan_ros.search import constants
 from beamplan_ros.search.constants import FURTHEST_GOAL, SAME_UNIT, STEEPEST_COST
 from beamplan_ros.search.costs.scene import MOVING_OBSTACLES, NEAR_OBSTACLES, NOWHERE, section_size
 from beamplan_ros.search.costs.sensitivity import Sensitivity
+from beamplan_ros.search.foresight import Foresight
 from beamplan_ros.search.navigation.cost_to_go import Target
 from beamplan_ros.search.navigation.guide import Guide
 from beamplan_ros.search.plan import ActionRange, CostMap, Situation, goal_vector
@@ -124,7 +124,9 @@ class RequestBuilder:
         )
         self._near_logs = _near_logs(model)
         self.guide = Guide(model, settings, action_range)
-        self._stability = Stability(model) if settings.proposes_widely else None
+        if settings.proposes_widely:
+            self._stability = stability = Stability(model)
+            self.foresight = Foresight(model.info, settings, self.guide, stability.is_unstable)
         self.cost_map: CostMap | None = None  # Of the newest request.
         self._shapes = Request(  # type: ignore[type-var]
             correction=(model.correction_size, states),
@@ -175,18 +177,6 @@ class RequestBuilder:
         """Return the origin [N] from which float32 still resolves a tick's travel at `state`."""
         return state - state.clip(*self._near_logs) + self._model.profile.origin
 
-    def is_tracking(self, situation: Situation) -> bool:
-        """Whether there is a reference, or the goal is within a planned step of a direct way."""
-        assert self._stability
-        if situation.reference is not None:
-            return True
-        if self.guide.pose or self._stability.is_unstable:
-            return False
-        profile = self._model.profile
-        offset = situation.state - goal_vector(situation.goal, len(situation.state))
-        steps = np.abs(nearest(offset, 0, profile.state_periods)) / profile.typical_step
-        return not (steps > profile.stride).any()
-
     def flat(self, situation: Situation) -> np.ndarray:
         origin = self.origin_for(situation.state)
         window = window_of(self._model, situation, self._settings.context_size, origin)
@@ -209,31 +199,16 @@ class RequestBuilder:
                 self._fill_goal(request, situation)
             if self._formula:
                 self._fill_scene(request, situation, self._formula)
-            if stability := self._stability:
+            if self._settings.proposes_widely:
                 self._fill_actions(request, situation)
-                goal = goal_vector(situation.goal, len(origin))
-                request.trusted_range[:] = stability.trusted_range(goal) - origin
-                request.outside_costs[:] = stability.outside_costs
-                request.far_sight[:] = stability.is_unstable or self._far_sight(request, situation)
+                request.trusted_range[:] = self._stability.trusted_range(situation) - origin
+                request.outside_costs[:] = self._stability.outside_costs(situation.state)
+                request.far_sight[:] = self.foresight.far_sight(situation, bool(self.cost_map))
             # Last, since a speed limit would bar most of the cost-to-go's primitives.
             if (bounds := situation.command_bounds) is not None:
                 bounds = np.where(self._relative, [[-np.inf], [np.inf]], bounds)
                 request.action_bounds[:] = request.action_bounds.clip(*bounds)
         return flat
-
-    def _far_sight(self, request: Request[np.ndarray], situation: Situation) -> float:
-        """Return 1 where the robot may need a detour that only pays late, and 0 where it cannot."""
-        settings, info = self._settings, self._model.info
-        if self._relative.all():
-            return 0.0
-        if settings.follows_path(info):
-            return self.guide.slowness(situation) if self.cost_map else 0.0
-        if settings.objective == "cost" or self.cost_map:
-            return 1.0
-        error = request.goal[0] - (situation.state - request.origin)
-        steps = np.linalg.norm(error * request.goal_scale) / settings.stride_for(info)
-        slowness = self.guide.slowness(situation) if self.guide.pose else 0.0
-        return max(slowness, float(np.interp(steps, constants.NEAR_GOAL, (0, 1))))
 
     def _fill_actions(self, request: Request[np.ndarray], situation: Situation) -> None:
         actions, delay, step_ticks = len(self._relative), self._delay_steps, self._step_ticks
@@ -266,7 +241,7 @@ class RequestBuilder:
         rows = (state - request.origin + offset).clip(-_LARGEST, _LARGEST)
         request.goal[: len(rows)] = rows
         request.goal[len(rows) :] = rows[-1]
-        if target and self._rests_at_goal(situation):
+        if target and self.guide.manoeuvres and self._rests_at_goal(situation):
             scale *= constants.PULL_AT_REST
         request.goal_scale[:] = scale
         if target:

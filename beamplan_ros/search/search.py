@@ -199,7 +199,8 @@ class Searches:
         has_path = situation.scene.path is not None
         info = self.first.model.info
         search = self._searches[self.settings.for_task(info, has_goal=has_goal, has_path=has_path)]
-        if search.settings.objective == "goal" and search.program.requests.is_tracking(situation):
+        requests = search.program.requests
+        if search.settings.objective == "goal" and requests.foresight.is_tracking(situation):
             return self._searches[self.settings.for_tracking(info)]
         return search
 

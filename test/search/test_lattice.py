@@ -71,3 +71,12 @@ def test_a_turn_on_the_spot_costs_the_same_wherever_the_base_has_its_pivot(pivot
     found = [table.at(place, yaw + turn) for place, turn in zip(places, turns, strict=True)]
     expected = np.abs(turns) / twists[:, 2].max() * DESCENT * primitives.top_speed
     np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_only_a_base_that_slides_both_ways_without_turning_is_holonomic():
+    def is_holonomic(twists):
+        return Primitives([2], twists, np.array(twists, float), twists).is_holonomic
+
+    skid_steered = np.vstack([DIFFERENTIAL, [[-1, 0, 0]]])
+    skid_steered[:, 1] = 3 * skid_steered[:, 2]
+    assert [*map(is_holonomic, (*BASES, skid_steered))] == [False, False, True, False]

@@ -120,7 +120,8 @@ def _stack(
     """Return [steps, values]: the parts' rows in turn, and their arrays side by side."""
     if len(parts) == len(role(parts[0])) == 1:  # A long log is not held twice.
         return _load(next(iter(role(parts[0]).values())), parts[0].steps, finite, dtype)
-    matrix = np.empty((sum(part.steps for part in parts), total_width(role(parts[0]))), dtype)
+    shape = sum(part.steps for part in parts), total_width(role(parts[0]))
+    matrix: np.ndarray = np.empty(shape, dtype)
     row = 0
     for part in parts:
         column, rows = 0, slice(row, row := row + part.steps)

@@ -33,12 +33,14 @@ class Guide:
             self._motion = Motion(model, position, action_range)
 
         self._cost_to_go: CostToGo | None = None
+        self.manoeuvres = False  # Even to a goal that is near.
         self.heading: list[int] = []
         self.pose: list[int] = []  # The state values that the cost-to-go is a function of.
         self.shape = 0, GRID_SIZE, GRID_SIZE
         motion = self._motion
         if has_end and motion and (primitives := motion.primitives(settings.heading_for(info))):
             self._creep = motion.creep(primitives.heading)
+            self.manoeuvres = not primitives.is_holonomic
             self.heading = primitives.heading
             self._top_speed = primitives.top_speed
             self.pose = [*position, *self.heading]

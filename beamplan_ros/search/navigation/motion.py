@@ -39,6 +39,13 @@ class Primitives(NamedTuple):
         return float(sideways @ turns / max(turns @ turns, 1e-18))
 
     @property
+    def is_holonomic(self) -> bool:
+        """Whether it moves along both of its axes, either way, with no turn."""
+        velocities = self.twists[:, :2] - self.twists[:, 2:] * [0, self.pivot]
+        slowest = np.min([velocities.max(axis=0), -velocities.min(axis=0)])
+        return bool(slowest > constants.SIDEWAYS * self.top_speed)
+
+    @property
     def prices(self) -> np.ndarray:
         """What a tick of each costs [P], in ticks."""
         sizes = np.stack([-self.actions, self.actions], axis=1).clip(min=0)
@@ -53,7 +60,7 @@ class Motion:
         self._position = position
         # Here, actions count from the neutral one.
         self._pool = pool = (model.logged_actions - model.neutral).cpu().numpy()
-        self._action_range = np.subtract(action_range, model.profile.neutral)
+        self._action_range = np.array(action_range) - model.profile.neutral
         info = model.info
         # [2 * M + 1, M]: each action at its least, then each at its greatest, and last none.
         least, greatest = pool.min(axis=0).clip(max=0), pool.max(axis=0).clip(min=0)
