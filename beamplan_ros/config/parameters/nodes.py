@@ -85,7 +85,7 @@ class PlannerParameters(Table):
     )
     stride: int | str = parameter(
         AUTO,
-        "Ticks in a planned step of `goal` and `cost`; auto is chosen from the logs.",
+        "Ticks in a planned step of `goal` and `cost`; auto is chosen from the logs and the task.",
         within=(1, MAX_STRIDE),
         live=True,
     )
