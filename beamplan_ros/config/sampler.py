@@ -47,7 +47,9 @@ class Sampler:
         self._recent: dict[Input, deque[tuple[int, bytes]]] = {
             source: deque(maxlen=_RECENT_MESSAGES) for source in self._names
         }
-        self._total, self._count, self._last = 0.0, 0, 0.0
+        self._total = 0.0
+        self._count = 0
+        self._last = 0.0
         self.await_renewal()
 
     def await_renewal(self) -> None:
@@ -102,7 +104,8 @@ class Sampler:
     def take_reward(self, sample: Sample | None, action: np.ndarray | None) -> float | None:
         """Return what the last tick's `action`, taken at its `sample`, earned, if that is known."""
         total, count = self._total, self._count
-        self._total, self._count = 0.0, 0
+        self._total = 0.0
+        self._count = 0
         formulas = self._mapping.formulas
         if formulas.reward and sample is not None and action is not None:
             taken = dict(zip(formulas.action_names(len(action)), action, strict=True))

@@ -143,7 +143,8 @@ class Obstacles:
             surroundings.turned = now.yaw - then[0].yaw if now and then else 0.0
         else:
             surroundings.forget_scans()
-        surroundings.outline, surroundings.known_radius = np.zeros((0, 2)), np.inf
+        surroundings.outline = np.zeros((0, 2))
+        surroundings.known_radius = np.inf
         if self.map:
             placement = self.map.placement(self._frames)
             unknown_is_free = configuration.parameters.map_unknown == "free"

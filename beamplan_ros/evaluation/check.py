@@ -131,8 +131,12 @@ class _Checker:
         device: str,
         track: Track,
     ) -> None:
-        self._model, self._logs, self._episodes = model, logs, episodes
-        self._settings, self._device, self._track = settings, device, track
+        self._model = model
+        self._logs = logs
+        self._episodes = episodes
+        self._settings = settings
+        self._device = device
+        self._track = track
         self.relative = np.array(model.profile.relative)
         tokens = settings.horizon * model.layout.size
         self._share = np.clip(_USUAL_TOKENS / tokens, 0.2, 1)

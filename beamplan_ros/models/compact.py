@@ -357,7 +357,8 @@ class CompactDecoder(PlanDecoder):
 
     def _finish_action(self) -> None:
         model = self._model
-        self._windows, self._origin = self._to_rows(self._windows), None
+        self._windows = self._to_rows(self._windows)
+        self._origin = None
         actions = model.decode(self._tokens, self._layout.action_slots)
         states, last = model.window.state(self._windows), model.window.last_command(self._windows)
         self._commands = self._rollouts.limit(states, last, actions)
@@ -384,9 +385,11 @@ class PlainCompactDecoder(Continuations):
     """Runs the training pass for every token: the oracle, and the benchmark's baseline."""
 
     def __init__(self, model: Compact, window: Tensor, context_size: int) -> None:
-        self._model, self._context_size = model, context_size
+        self._model = model
+        self._context_size = context_size
         self._tokens = window.new_zeros((1, model.layout.size), dtype=torch.long)
-        self._windows, self._slot = window[None], model.layout.state_dim
+        self._windows = window[None]
+        self._slot = model.layout.state_dim
 
     def log_probs(self) -> Tensor:
         model, zero = self._model, self._windows.new_zeros(len(self._windows), 1)
@@ -398,7 +401,8 @@ class PlainCompactDecoder(Continuations):
         return model(batch, asked)[0][..., self._slot].T.contiguous()
 
     def select(self, rows: Tensor) -> None:
-        self._tokens, self._windows = self._tokens[rows], self._windows[rows]
+        self._tokens = self._tokens[rows]
+        self._windows = self._windows[rows]
 
     def append(self, tokens: Tensor) -> None:
         model = self._model

@@ -69,7 +69,8 @@ class Gpt(TokenModel, kind="gpt"):
     ) -> None:
         super().__init__(info, tokenizer)
         self.add_drift_net()
-        self.width, self.head_count = width, heads
+        self.width = width
+        self.head_count = heads
         self.learning_rate = min(0.25 / width, 8e-3)
         self.bin_embeddings = BinTable(tokenizer.in_use, width, std=0.2)
         self.positions = nn.Parameter(torch.randn(info.context_size * self.layout.size, width) / 4)

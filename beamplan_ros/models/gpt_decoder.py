@@ -113,7 +113,8 @@ class FixedShapeDecoder(Decoder):
         seen, (tokens, slots) = self._seen, self._cells[:rows, :, :stop].unbind(dim=1)
         new = slice(self._slots_in_use, self._slots_in_use + rows * (stop - seen))
         self._cells[:, 1, seen:stop] = self._slots[new].view(-1, rows).T
-        self._seen, self._slots_in_use = stop, new.stop
+        self._seen = stop
+        self._slots_in_use = new.stop
         positions = self._slots[seen:stop, None]
         hidden = self._embedded[positions, tokens[:, seen:].T].flatten(0, 1)
         for layer, block in enumerate(self._blocks):

@@ -138,7 +138,9 @@ class TokenMlpDecoder(Decoder):
     """
 
     def __init__(self, model: TokenMlp, context_size: int) -> None:
-        self._model, self._layout, self._context_size = model, model.layout, context_size
+        self._model = model
+        self._layout = model.layout
+        self._context_size = context_size
         self._heads = model.action_heads.frozen() + model.outcome_heads.frozen()
         self._every_bin = torch.arange(float(model.info.bins), device=model.device)
         scaled_actions = model.scaled_centres[self._layout.action_slots]
@@ -155,11 +157,13 @@ class TokenMlpDecoder(Decoder):
         # `_tokens` [rows, D] is the transition being made, or else the one just finished, and
         # `_past` [rows, c - 1, D] holds the features of those before it.
         if given >= state_dim:
-            self._past, self._tokens = self._model.features(window[:, :-1]), window[:, -1]
+            self._past = self._model.features(window[:, :-1])
+            self._tokens = window[:, -1]
             self._begin_action()
         else:
             self._past = self._model.features(window[:, :-1].roll(1, dims=1))
-            self._tokens, self._slot = window[:, -2], 0
+            self._tokens = window[:, -2]
+            self._slot = 0
         for token in context[len(context) - given + self._slot :]:
             self.append(token[None])
 
@@ -211,7 +215,8 @@ class TokenMlpDecoder(Decoder):
         return made if self._origin is None else made.index_select(0, self._origin)
 
     def _reorder_past(self) -> None:
-        self._past, self._origin = self._to_rows(self._past), None
+        self._past = self._to_rows(self._past)
+        self._origin = None
 
     def _slide(self) -> BinLaplace:
         """Move the finished transition into the past, and predict the state after it."""
@@ -232,7 +237,8 @@ class TokenMlpDecoder(Decoder):
 
     def _begin_action(self) -> None:
         # At once rather than on demand, since the rows are about to multiply into proposals.
-        self._slot, self._result = self._layout.state_dim, None
+        self._slot = self._layout.state_dim
+        self._result = None
         self._hidden = self._model.action_net(self._seen(self._slot))  # [rows, 64]
 
     def _outcome(self) -> Tensor:

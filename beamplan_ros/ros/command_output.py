@@ -16,7 +16,8 @@ from beamplan_ros.ros.node_utils import flush, message_class, resolved
 
 class CommandOutput:
     def __init__(self, node: Node, configuration: Configuration) -> None:
-        self._node, self._command = node, configuration.mapping.command
+        self._node = node
+        self._command = configuration.mapping.command
         self._class = message_class(self._command.type)
         self._topic = resolved(node, self._command.topic)
         self._period_s = configuration.period_ns / 1e9
@@ -32,7 +33,8 @@ class CommandOutput:
         now_s = time.monotonic()
         if fallback is self._fallback and now_s - self._armed_s < heartbeat.INTERVAL_S:
             return
-        self._armed_s, self._fallback = now_s, fallback
+        self._armed_s = now_s
+        self._fallback = fallback
         packed = None if fallback is None else Heartbeat.pack(self._message(fallback))
         beat = Heartbeat(True, self._period_s, self._topic, self._command.type, packed)
         self._heartbeats.publish(beat.to_message())

@@ -22,7 +22,8 @@ class Task:
     earned: float  # So far in this episode.
 
     def __init__(self, parameters: SimulatorParameters) -> None:
-        self._env, self._seed = _make_env(parameters.env), parameters.seed
+        self._env = _make_env(parameters.env)
+        self._seed = parameters.seed
         self.robot = self._env.unwrapped
         if hasattr(self.robot, "laser_mount") and not isinstance(parameters.scan_mount, str):
             if len(parameters.scan_mount) != 3:
@@ -106,7 +107,8 @@ class Sensors:
             if stamp is not None and hasattr(message, "header"):
                 message.header.stamp = stamp
             if hasattr(message, "child_frame_id"):
-                message.header.frame_id, message.child_frame_id = "odom", "base_link"
+                message.header.frame_id = "odom"
+                message.child_frame_id = "base_link"
             if not source.signals:
                 message.data = observation.tolist()
             # By path, so that position and velocity name their joints in the same order.

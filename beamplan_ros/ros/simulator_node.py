@@ -30,7 +30,8 @@ class SimulatorNode(StandaloneNode):
         values = declare(self, SimulatorParameters)
         self._settings = SimulatorParameters.from_values(values)
         mapping = Mapping.from_parameters(values)
-        self._task, self._command = Task(self._settings), mapping.command
+        self._task = Task(self._settings)
+        self._command = mapping.command
         self._sensors = Sensors(mapping, self._task.observation)
         if len(mapping.formulas.action) not in (0, self._task.action_dim):
             raise InputError(f"`action` must list the task's {self._task.action_dim} values.")
@@ -122,7 +123,8 @@ class SimulatorNode(StandaloneNode):
     def _scan(self, stamp: Any) -> LaserScan:
         ranges = self._task.robot.ranges().tolist()
         scan = LaserScan(ranges=ranges, angle_increment=math.tau / len(ranges))
-        scan.header.stamp, scan.header.frame_id = stamp, "laser"
+        scan.header.stamp = stamp
+        scan.header.frame_id = "laser"
         scan.angle_max = math.tau - scan.angle_increment
         scan.range_min, scan.range_max = self._task.robot.laser_range
         return scan
@@ -130,9 +132,12 @@ class SimulatorNode(StandaloneNode):
     def _publish_goal(self) -> None:
         if self._goals and not self._finished:
             message, (x, y, yaw) = PoseStamped(), [*self._task.robot.goal, 0.0][:3]
-            message.header.frame_id, pose = "odom", message.pose
-            pose.position.x, pose.position.y = float(x), float(y)
-            pose.orientation.z, pose.orientation.w = math.sin(yaw / 2), math.cos(yaw / 2)
+            message.header.frame_id = "odom"
+            pose = message.pose
+            pose.position.x = float(x)
+            pose.position.y = float(y)
+            pose.orientation.z = math.sin(yaw / 2)
+            pose.orientation.w = math.cos(yaw / 2)
             self._goals.publish(message)
 
     def _report(self) -> None:

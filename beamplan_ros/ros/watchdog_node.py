@@ -70,7 +70,8 @@ class WatchdogNode(StandaloneNode):
         # A planner that merely comes back has not been activated by anyone: it must stop first.
         if not beat.active:
             self._tripped_s = None
-        self._armed_by, self._heard_s = beat if beat.active else None, time.monotonic()
+        self._armed_by = beat if beat.active else None
+        self._heard_s = time.monotonic()
         self._grace_ends_s = None
 
     def _follow_route(self, beat: Heartbeat) -> None:
@@ -81,7 +82,8 @@ class WatchdogNode(StandaloneNode):
             )
             if self._commands is not None:
                 self.destroy_publisher(self._commands)
-            self._commands, self._route = commands, (beat.topic, beat.type)
+            self._commands = commands
+            self._route = (beat.topic, beat.type)
 
     def _check(self) -> None:
         beat, now_s = self._armed_by, time.monotonic()

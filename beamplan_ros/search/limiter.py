@@ -14,7 +14,8 @@ class Limiter:
     """Applies, in turn: the bounds on actions, a position's lead over its joint, rate and range."""
 
     def __init__(self, model: Model, action_range: ActionRange) -> None:
-        self._model, profile = model, model.profile
+        self._model = model
+        profile = model.profile
 
         def tensor(values: ArrayLike) -> Tensor:
             return torch.tensor(np.array(values), device=model.device, dtype=torch.float32)

@@ -48,7 +48,9 @@ class Search:
         settings.check_against(model.info, limits.delay_steps)
         settings = settings.for_task(model.info)
         self.device = choose_device(device)
-        self.settings, self._seed, self._delay_steps = settings, seed, limits.delay_steps
+        self.settings = settings
+        self._seed = seed
+        self._delay_steps = limits.delay_steps
         self.warnings: list[str] = []
         self.model = model.for_planning(self.device)
         _refuse_unless_it_fits(self.model, settings, self.device)

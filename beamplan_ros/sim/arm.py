@@ -32,13 +32,17 @@ class Arm(gymnasium.Env):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
-        self.joints, self._speeds = HOME + self.np_random.uniform(-0.15, 0.15, 3), np.zeros(3)
+        self.joints = HOME + self.np_random.uniform(-0.15, 0.15, 3)
+        self._speeds = np.zeros(3)
         self.held_command = self.joints.copy()
-        self._ticks, self._resting_ticks, self._has_grasped = 0, 0, False
+        self._ticks = 0
+        self._resting_ticks = 0
+        self._has_grasped = False
         return self._observe(), {}
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict]:
-        self._ticks, dt = self._ticks + 1, self.dt / _SUBSTEPS
+        self._ticks = self._ticks + 1
+        dt = self.dt / _SUBSTEPS
         if self._ticks > _BRAKED_TICKS:
             self.held_command = np.array(action)
         for _ in range(_SUBSTEPS):

@@ -36,7 +36,8 @@ class Base(gymnasium.Env):
             -self.top_speeds, self.top_speeds, dtype=np.float64
         )
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (8,), np.float64)
-        self.pose, self._wheels = np.zeros(3), np.zeros(2)
+        self.pose = np.zeros(3)
+        self._wheels = np.zeros(2)
         self._commands = deque([np.zeros(2)] * delay)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
@@ -86,7 +87,8 @@ class Turtlebot(Base):
         turned = all(abs(math.remainder(it, math.tau)) < _ARRIVED_TURN for it in errors[2:])
         arrived = turned and math.hypot(*errors[:2]) < _ARRIVED
         rests = arrived and abs(_twist(self._wheels)[0]) < 0.02
-        self._ticks, self._resting_ticks = self._ticks + 1, rests * (self._resting_ticks + 1)
+        self._ticks = self._ticks + 1
+        self._resting_ticks = rests * (self._resting_ticks + 1)
         done = bool(self._resting_ticks >= _RESTING_TICKS)
         return observation, float(done), done, self._ticks >= self.most_ticks, {}
 

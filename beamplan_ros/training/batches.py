@@ -67,7 +67,9 @@ class Transitions:
         merits: np.ndarray,
     ) -> None:
         """merits: [S], how much each step is worth imitating."""
-        self._model, self._steps, self._labels = model, steps, labels
+        self._model = model
+        self._steps = steps
+        self._labels = labels
         self.kinds = kinds
         self._changes = steps.changes()
         values = [self._changes, labels.actions, steps.rewards, targets.rewards_to_go]
@@ -143,7 +145,9 @@ class Windows:
         imitation: np.ndarray,
     ) -> None:
         """rewards_to_go, imitation: [S]."""
-        self._model, self._steps, self._imitation = model, steps, imitation
+        self._model = model
+        self._steps = steps
+        self._imitation = imitation
         values = np.column_stack([steps.states, steps.actions, steps.rewards, rewards_to_go])
         self._tokens = model.tokenizer.encode(values)
 

@@ -106,8 +106,10 @@ class Imagination:
         self, policy: MixturePolicy, clone: Compact, second: Dynamics, starts: Batch
     ) -> None:
         assert isinstance(clone.policy, MixturePolicy)
-        self._policy, self._cloned_policy = policy, clone.policy
-        self._clone, self._second = clone, second
+        self._policy = policy
+        self._cloned_policy = clone.policy
+        self._clone = clone
+        self._second = second
         self._starts = starts.windows
         self.mean_reward = float((clone.outcome.mean / clone.outcome.scale)[0].clamp(*_SURVIVAL))
         self._bounds = clone.centres[clone.layout.action_slots].aminmax(dim=1)

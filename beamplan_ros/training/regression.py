@@ -24,7 +24,9 @@ class Regression:
     """Maps a step's `columns` [S, k], and those of the `memory` steps before it, to a target."""
 
     def __init__(self, steps: Steps, columns: Tensor, memory: int, outputs: int) -> None:
-        self._steps, self._columns, self._offsets = steps, columns, range(-memory, 1)
+        self._steps = steps
+        self._columns = columns
+        self._offsets = range(-memory, 1)
         self.net = mlp((memory + 1) * columns.shape[1], HELPER_WIDTH, HELPER_WIDTH, outputs)
         self._optimizer = torch.optim.Adam(self.net.parameters(), fused=True)
 

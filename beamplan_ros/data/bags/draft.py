@@ -164,7 +164,8 @@ class _Draft:
             command["signals"] = self._name(signals, "" if topic.type in TWISTS else "_command")
             action = list(command["signals"])
         if action:
-            self._command, self._action = command, action
+            self._command = command
+            self._action = action
         elif messages:
             self.notes.append(f"{topic.name} has no field that a command can set.")
         return bool(action)

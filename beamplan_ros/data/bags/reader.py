@@ -28,8 +28,10 @@ class _Collector:
 
     def __init__(self, source: Input, topic: str | None, size: int | None = None) -> None:
         self.source = replace(source)  # A copy, which has seen no other bag's names.
-        self.topic, self.size = topic, size
-        self._positions, self._values = array("q"), array("d")
+        self.topic = topic
+        self.size = size
+        self._positions = array("q")
+        self._values = array("d")
         self.dropped = Counter[str]()
 
     def add(self, message: Any, position: int) -> None:

@@ -34,7 +34,8 @@ class Cells:
         time: int | None,
         notes: list[str],
     ) -> None:
-        self._header, self._time = header, time
+        self._header = header
+        self._time = time
         self._marks: dict[str, str] = {}  # Where each decimal mark was first seen.
         self._comma_is_decimal = header.delimiter != "," and len(header.names) > 1
         self.text_lines: list[int] = []  # Skipped: units, comments, a repeated header.

@@ -84,8 +84,11 @@ def _columns(frame: Frame, signals: Sequence[str]) -> list[int]:
 
 class _Signal:
     def __init__(self, axes: Axes, column: int, is_state: bool) -> None:
-        self._axes, self._column, self._is_state = axes, column, is_state
-        self._low, self._high = np.inf, -np.inf
+        self._axes = axes
+        self._column = column
+        self._is_state = is_state
+        self._low = np.inf
+        self._high = -np.inf
         axes.axvline(0, color=MUTED, linewidth=0.6)
         self._beams = LineCollection([], colors=BEAM, linewidths=0.9)
         self._earlier = LineCollection([], colors=PLAN, linewidths=1.2, linestyles=":", zorder=3)
@@ -132,7 +135,8 @@ class _Signal:
 
 class _PlanTimes:
     def __init__(self, axes: Axes) -> None:
-        self._axes, self._most_ms = axes, 0.0
+        self._axes = axes
+        self._most_ms = 0.0
         axes.set_title("plan time (ms)")
         axes.locator_params(nbins=3)
         (self._times,) = axes.plot([], [], color=REAL, linewidth=1.4)

@@ -25,7 +25,8 @@ _SHADES = 4  # Of each colour towards white: enough for smooth lines, and few fo
 
 class Window:
     def __init__(self, signals: Sequence[str] = (), pendulum: bool = False) -> None:
-        self._signals, self._pendulum = signals, pendulum
+        self._signals = signals
+        self._pendulum = pendulum
         self._frames: deque[Frame] = deque()
         self._view: ViewFigure | None = None
         self._figure = plt.figure("beamplan view", figsize=(10, 6))
@@ -74,7 +75,9 @@ class Gif:
     """Keeps the first plans, and draws them only at the end, so that drawing costs no tick."""
 
     def __init__(self, path: str, signals: Sequence[str] = (), pendulum: bool = False) -> None:
-        self._path, self._signals, self._pendulum = Path(path).expanduser(), signals, pendulum
+        self._path = Path(path).expanduser()
+        self._signals = signals
+        self._pendulum = pendulum
         if self._path.suffix.lower() != ".gif" or not self._path.parent.is_dir():
             raise InputError(f"--gif must be a .gif file in a folder that exists, not '{path}'.")
         self._frames: list[Frame] = []

@@ -21,7 +21,8 @@ class FromAbove:
     """
 
     def __init__(self, axes: Axes) -> None:
-        self._axes, self._bounds = axes, np.zeros((0, 2))
+        self._axes = axes
+        self._bounds = np.zeros((0, 2))
         axes.set(title="from above", aspect="equal")
         axes.locator_params(nbins=5)
         self._arrows = LineCollection([], colors=MUTED, linewidths=0.6, alpha=1 / 3)

@@ -62,7 +62,8 @@ class NativeBackend:
     def __init__(self, program: SearchProgram, instruction_set: str) -> None:
         self.name = f"native {instruction_set}"
         self._search = entry_point("search", instruction_set)
-        self._program, self._arrays = program, Arrays()
+        self._program = program
+        self._arrays = Arrays()
         rollouts = program.rollouts
         assert isinstance(rollouts, CompactRollouts)
         self._record = _describe(program, rollouts, self._arrays)

@@ -17,7 +17,8 @@ _GRAPH_MEMORY = threading.Lock()
 class TorchBackend:
     def __init__(self, program: Program, device: torch.device) -> None:
         self.name = "torch"
-        self._program, self._device = program, device
+        self._program = program
+        self._device = device
         self._replays: dict[int, Program] = {}  # By the length of the request.
 
     def __call__(self, request: Tensor, noise: Tensor) -> np.ndarray:
