@@ -188,7 +188,7 @@ class RequestBuilder:
             if situation.correction is not None:
                 request.correction[:] = situation.correction
             if self.guide.pose:
-                request.correction[-1] -= self.guide.creep(situation.state)
+                request.correction[-1] -= self.guide.creep(situation)
             request.action_bounds[:] = self.guide.action_bounds(situation, origin)
             request.lead_bounds[:] = self._model.lead_bounds(window, situation.correction)
             request.grid[:] = NO_GRID

@@ -60,13 +60,15 @@ class Guide:
             return self._motion.action_bounds(situation.state - origin, sectors)
         return np.outer([-1, 1], np.full(self._model.layout.action_dim, np.inf))
 
-    def creep(self, state: np.ndarray) -> np.ndarray:
-        """Return by how much [N] the model would move a base that rests at `state`, in a tick.
+    def creep(self, situation: Situation) -> np.ndarray:
+        """Return by how much [N] the model would move a base that rests here, in a tick.
 
-        Left in the plan, that would have the base wait beside its goal, to be carried there.
+        Left in the plan, that would have the base wait beside its goal, to be carried there. Under
+        way the model has no such error, so it fades out.
         """
-        turns = heading_of(state, self.heading) / math.tau
-        return self._creep[round(turns * len(self._creep)) % len(self._creep)]
+        count = len(self._creep)
+        turned = round(heading_of(situation.state, self.heading) / math.tau * count) % count
+        return self._creep[turned] * self.slowness(situation)
 
     def goal_target(self, goal: np.ndarray) -> Target | None:
         """goal: [N], with NaN where a value is free."""
