@@ -106,15 +106,9 @@ class Compact(Model, kind="compact"):
         last_command: np.ndarray,
         context_size: int,
     ) -> np.ndarray:
-        layout = self.window
-        past = [*history][::-1][: min(context_size - 1, layout.past)]
-        absent = layout.past - len(past)
-        states = [state, *(it.state for it in past), *[state] * absent]
-        commands = [*(it.action for it in past), *[last_command] * absent]
-        past_states, past_commands = (
-            np.clip([it], -_LARGEST, _LARGEST) for it in (states, commands)
-        )
-        return layout.build(past_states, past_commands, np.array([len(past)]))[0]
+        past = [*history][::-1][: context_size - 1] or [Transition(state, last_command, None)]
+        row = self.window.row([state, *(it.state for it in past)], [it.action for it in past])
+        return np.minimum(np.maximum(row, -_LARGEST), _LARGEST).astype(np.float32)
 
     def rollouts(self, options: Options) -> "CompactRollouts":
         # The carried state and the features stay in fp32: bf16 cannot add 2 cm to 10 m.
@@ -164,7 +158,7 @@ class Compact(Model, kind="compact"):
     def lead_bounds(self, window: np.ndarray, correction: np.ndarray | None) -> np.ndarray:
         leads = self.leads
         if correction is None or not any(self.profile.relative):
-            return leads.bounds()
+            return leads.unloaded_bounds
         paired = self.profile.paired_command(window[: self.layout.state_dim] + self.profile.origin)
         inputs = np.append(
             window[: self.window.observed], np.tile(paired, self.window.commands + 1)

@@ -29,10 +29,11 @@ class Leads:
         self._centres = np.array(profile.pairing[-1])
         lead = profile.pairing_error + _MARGIN * np.abs(action_centres).max(axis=1)
         self._largest = np.where(profile.relative, lead, np.inf)
+        self.unloaded_bounds = self.bounds(0.0)
         # The leads are the dynamics' last M features, and the commands their last M inputs.
         self._commands = np.flatnonzero(profile.relative) - len(profile.relative)
 
-    def bounds(self, sag: np.ndarray | float = 0.0) -> np.ndarray:
+    def bounds(self, sag: np.ndarray | float) -> np.ndarray:
         """Return those [2, M] of a command, less the share that its state pairs with it."""
         return self._centres + np.array(
             [np.minimum(sag, 0) - self._largest, np.maximum(sag, 0) + self._largest]

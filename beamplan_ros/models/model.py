@@ -114,7 +114,7 @@ class Model(nn.Module, ABC):
 
     def lead_bounds(self, window: np.ndarray, correction: np.ndarray | None) -> np.ndarray:
         """Return `Leads.bounds` [2, M] for a plan from this window."""
-        return self.leads.bounds()
+        return self.leads.unloaded_bounds
 
     def commands_of(self, last_commands: Tensor, actions: Tensor) -> Tensor:
         """Map actions [rows, M] to commands [rows, M], with no limits."""

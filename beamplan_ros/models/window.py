@@ -61,6 +61,14 @@ class WindowLayout:
         ]
         return np.hstack([part.reshape(len(known), -1) for part in parts], dtype=np.float32)
 
+    def row(self, states: list[np.ndarray], commands: list[np.ndarray]) -> np.ndarray:
+        """As `build`, but quicker for one row [W], whose past is all real."""
+        ages = [min(age, len(commands) - 1) for age in range(self.past)]
+        changes = [states[age] - states[age + 1] for age in ages[: self.memory]]
+        return np.concatenate(
+            [states[0], *changes, *(commands[it] for it in ages[: self.commands])]
+        )
+
     def slide(self, rows: Tensor, command: Tensor, change: Tensor, context_size: int) -> Tensor:
         """Return rows [n, W] a tick later, after a command [n, M] and a change [n, N] of state."""
         parts = [self.state(rows) + change]

@@ -175,7 +175,8 @@ class RequestBuilder:
 
     def origin_for(self, state: np.ndarray) -> np.ndarray:
         """Return the origin [N] from which float32 still resolves a tick's travel at `state`."""
-        return state - state.clip(*self._near_logs) + self._model.profile.origin
+        low, high = self._near_logs
+        return state - np.minimum(np.maximum(state, low), high) + self._model.profile.origin
 
     def flat(self, situation: Situation) -> np.ndarray:
         origin = self.origin_for(situation.state)

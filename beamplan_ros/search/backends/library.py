@@ -90,6 +90,7 @@ class Arrays:
         self.widest = max(self.widest, inputs, padded)
         weight, *rest = (nn.functional.pad(it, (0, padded - len(layer.bias))) for it in layer)
         blocks = weight.reshape(inputs, -1, _BLOCK).transpose(0, 1)
+        outputs = -(-len(layer.bias) // 4) * 4
         return Layer(
-            inputs, padded, self(blocks, padded * inputs), *(self(it, padded) for it in rest)
+            inputs, outputs, self(blocks, padded * inputs), *(self(it, padded) for it in rest)
         )

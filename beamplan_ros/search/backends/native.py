@@ -83,7 +83,7 @@ class NativeBackend:
             self._rounded[:] = self._flat
         draws = noise.float().contiguous()
         lists = self._request.obstacles, self._request.moving
-        counts = (np.count_nonzero(it[:, 0] != scene.NOWHERE) for it in lists)
+        counts = (len(it) and np.count_nonzero(it[:, 0] != scene.NOWHERE) for it in lists)
         given = _Request(*self._pointers, draws.data_ptr(), *counts)
         answer = np.empty((SHOWN_BEAMS, self._stride), np.float32)
         count = self._search(

@@ -22,6 +22,7 @@ class Guide:
     def __init__(self, model: Model, settings: SearchSettings, action_range: ActionRange) -> None:
         info = model.info
         self._model = model
+        self._unbounded = np.outer([-1, 1], np.full(model.layout.action_dim, np.inf))
         self._variables = settings.variables
         self._formula = formula = settings.formula_for(info)
         is_flat = formula is None or 3 not in formula.dimensions.values()
@@ -58,7 +59,7 @@ class Guide:
         """Return the least and the greatest action [2, M]. States count from `origin` [N]."""
         if self._motion and self._avoids and len(sectors := situation.scene.blind_sectors):
             return self._motion.action_bounds(situation.state - origin, sectors)
-        return np.outer([-1, 1], np.full(self._model.layout.action_dim, np.inf))
+        return self._unbounded
 
     def creep(self, situation: Situation) -> np.ndarray:
         """Return by how much [N] the model would move a base that rests here, in a tick.

@@ -30,8 +30,6 @@ typedef struct {
   int taken;
 } Pass;
 
-typedef float Quad __attribute__((vector_size(16), may_alias));
-
 /* One tile's tokens, and room for their activations. */
 typedef struct {
   int count, lengths[TILE], *tokens[TILE], *slots[TILE]; /* Of each one's row, up to it. */

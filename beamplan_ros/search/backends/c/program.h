@@ -62,11 +62,11 @@ static void replay(Tile *t, Chosen *plans, int count, float *answer, size_t stri
 /* The dynamics' linear part with the request's correction added, so that no row pays for it. */
 static Layer corrected_line(Tile *t) {
   Layer line = *t->program->line.layers;
-  size_t size = (size_t)line.inputs * line.outputs, states = t->program->states;
-  float *weights = allocate(t, size + line.outputs, sizeof(float)), *bias = weights + size;
+  size_t padded = (line.outputs + BLOCK - 1) / BLOCK * BLOCK, size = line.inputs * padded, states = t->program->states;
+  float *weights = allocate(t, size + padded, sizeof(float)), *bias = weights + size;
   if (t->out_of_memory) return line;
   memcpy(weights, line.weights, size * sizeof(float));
-  memcpy(bias, line.bias, line.outputs * sizeof(float));
+  memcpy(bias, line.bias, padded * sizeof(float));
   for (size_t n = 0; n < states; n++) {
     const float *column = t->request->correction + n;
     float *block = weights + (n - n % BLOCK) * line.inputs + n % BLOCK;

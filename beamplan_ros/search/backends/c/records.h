@@ -2,9 +2,9 @@
 
 #include <stdint.h>
 
-enum { BLOCK = 8 }; /* A layer's outputs are padded to a multiple of this. */
+enum { BLOCK = 8 }; /* A layer's arrays are padded to a multiple of this, and its `outputs` to one of 4. */
 
-/* clamp(weights * input + bias, low, high). weights: [outputs / BLOCK, inputs, BLOCK]. */
+/* clamp(weights * input + bias, low, high). weights: [blocks, inputs, BLOCK]. */
 typedef struct {
   int inputs, outputs;
   const float *weights, *bias, *low, *high;

@@ -12,13 +12,24 @@ static Beam *beam_at(Tile *t, void *beams, int index) {
   return (Beam *)((char *)beams + index * (sizeof(Beam) + sizeof(float) * (values + values % 2)));
 }
 
+/* Row by row, every value would be a store of its own. */
+static void load_beams(Tile *t, Beam *const *beams, int size) {
+  for (int r = 0; r < TILE; r += 4) {
+    const float *a = beams[r]->values, *b = beams[r + 1]->values, *c = beams[r + 2]->values, *d = beams[r + 3]->values;
+    Column *restrict x = t->x;
+    for (int i = 0; i < size; i++) *(Quad *)(x[i] + r) = (Quad){a[i], b[i], c[i], d[i]};
+  }
+}
+
 /* With no formula, `reward` reads no next state, so only the beams that are kept are stepped. */
 static int steps_late(const Program *p) { return p->objective == REWARD && !p->instruction_count; }
 
 static void ask_policy(Tile *t, Beam **beams, int count, int is_first) {
   const Program *p = t->program;
   for (int first = 0; first < count; first += TILE) {
-    EACH_ROW load(t->x, r, beams[smaller(first + r, count - 1)]->values, t->row_size);
+    Beam *tile[TILE];
+    EACH_ROW tile[r] = beams[smaller(first + r, count - 1)];
+    load_beams(t, tile, t->row_size);
     if (steps_late(p) && !is_first) predict_change(t), slide(t);
     Column *normal = run(t, p->policy, t->x);
     Column log_std = {0}, *logits = normal + 2 * p->actions, *modes = logits + p->modes;
@@ -168,10 +179,10 @@ static int best_rollouts(Tile *t, Start start, Chosen *shown) {
           action[m] = centre[m] + offset * std[m], penalties[r] += (float)p->action_cost / 2 * offset * offset;
         }
         for (int m = 0; m < actions; m++) t->wanted[m][r] = action[m] = clamp(action[m], p->proposal_low[m], p->proposal_high[m]);
-        load(t->x, r, parent->values, t->window_size);
         t->progress[r] = parent->progress, t->violations[r] = parent->violation, t->severities[r] = parent->severity;
         children[r] = beam_at(t, banks[step % 2], first + r);
       }
+      load_beams(t, parents, t->window_size);
       t->now = now;
       extend(t, parents, children, penalties, p->step_ticks[step], ticks_left);
     }

@@ -16,6 +16,7 @@ enum { TILE = 2 * LANES, MOST_ALLOCATIONS = 32 };
 #define EACH_ROW for (int r = 0; r < TILE; r++)
 
 typedef float Vector __attribute__((vector_size(4 * LANES), may_alias));
+typedef float Quad __attribute__((vector_size(16), may_alias));
 typedef int32_t Indices __attribute__((vector_size(4 * LANES)));
 typedef float Column[TILE]; /* One value of every row. */
 typedef double Precise[TILE];
@@ -123,7 +124,10 @@ INLINE void multiply(const Layer *layer, Inputs in, Column *restrict out) {
 #if REGISTERS < 32 /* A block's sums do not fit, and half of them are too few to keep the multipliers busy. */
   for (; j + 2 * BLOCK <= layer->outputs; j += 2 * BLOCK)
     sum_up(layer, in, out, j, 0, 6), sum_up(layer, in, out, j, 6, 5), sum_up(layer, in, out, j, 11, 5);
-  if (j < layer->outputs) sum_up(layer, in, out, j, 0, 4), sum_up(layer, in, out, j, 4, 4);
+  int left = layer->outputs - j;
+  if (left > BLOCK) sum_up(layer, in, out, j, 0, 6), sum_up(layer, in, out, j, 6, 6);
+  else if (left > 4) sum_up(layer, in, out, j, 0, 4), sum_up(layer, in, out, j, 4, 4);
+  else if (left) sum_up(layer, in, out, j, 0, 4);
 #else
   for (; j < layer->outputs; j += BLOCK) sum_up(layer, in, out, j, 0, BLOCK);
 #endif
@@ -143,7 +147,7 @@ static void apply_to_active(const Layer *layer, Column *restrict in, Column *res
 /* The result lasts until the next network runs. */
 static Column *run(Tile *t, Network network, Column *in) {
   for (int i = 0; i < network.count; in = t->scratch[i++ % 2])
-    apply_to_active(network.layers + i, in, t->scratch[i % 2]);
+    (i ? apply_to_active : apply)(network.layers + i, in, t->scratch[i % 2]);
   return in;
 }
 
