@@ -17,7 +17,8 @@ from beamplan_ros.search.backends.native_gpt import NativeGptDecoder
 
 MAX_ROWS, STATES = 20, 4
 VARIANTS = ["compact", "compact with memory", "gpt"]
-VARIANTS += [f"gpt {width} {name}" for name in instruction_sets() for width in (12, 16, 48)]
+VARIANTS += [f"gpt {width} {name}" for name in instruction_sets() for width in (12, 48, 64)]
+VARIANTS += [f"gpt {it} {name} winograd" for name in instruction_sets()[:1] for it in (12, 16, 128)]
 
 
 @cache
@@ -31,7 +32,8 @@ def decoder_of(variant, context_size):
     if variant == "gpt":
         return FixedShapeDecoder(model_of(variant), MAX_ROWS, context_size)
     if variant.startswith("gpt"):
-        return NativeGptDecoder(model_of(variant), MAX_ROWS, context_size, variant.split()[2])
+        name, by_winograd = variant.split()[2], "winograd" in variant
+        return NativeGptDecoder(model_of(variant), MAX_ROWS, context_size, name, by_winograd)
     return model_of(variant).new_decoder(context_size)
 
 

@@ -11,7 +11,7 @@ from beamplan_ros.models.gpt_decoder import FixedShapeDecoder
 from beamplan_ros.models.model import Model
 from beamplan_ros.models.rollouts import Options, Rollouts
 from beamplan_ros.models.token_model import TokenRollouts
-from beamplan_ros.search.backends.library import instruction_sets
+from beamplan_ros.search.backends.library import has_spare_adders, instruction_sets
 from beamplan_ros.search.backends.native_gpt import HEADS, NativeGptDecoder
 
 _TOLERANCES = {torch.float32: 1e-3, torch.bfloat16: 0.05}  # Of a probability.
@@ -29,7 +29,7 @@ def fastest_rollouts(model: Model, options: Options) -> Rollouts:
     if model.device.type == "cuda":
         decoder = checked_triton_decoder(*given, dtype)
     elif in_c and model.device.type == "cpu" and model.head_count == HEADS:
-        decoder = NativeGptDecoder(*given, in_c[0])
+        decoder = NativeGptDecoder(*given, in_c[0], has_spare_adders(in_c[0]))
     decoder = decoder or FixedShapeDecoder(*given, dtype)
     return TokenRollouts(model, decoder, options._replace(precision="fp32"))  # They do their own.
 

@@ -23,7 +23,11 @@ def record(*groups: tuple[Any, str]) -> type[ctypes.Structure]:
     return type("Record", (ctypes.Structure,), {"_fields_": members})
 
 
-Layer = record((ctypes.c_int, "inputs outputs"), (ctypes.c_void_p, "weights bias low high"))
+Layer = record(
+    (ctypes.c_int, "inputs outputs"),
+    (ctypes.c_void_p, "weights bias low high"),
+    (ctypes.c_float, "input_scale"),
+)
 Network = record((ctypes.c_int, "count"), (ctypes.POINTER(Layer), "layers"))
 
 
@@ -39,6 +43,12 @@ def instruction_sets(precision: str = "fp32") -> list[str]:
     if precision == "bf16":  # It has only `gpt`.
         return [BF16] if library and library.has_bf16() else []
     return ["baseline", "avx2", "avx512"][: library.instruction_sets() if library else 0][::-1]
+
+
+def has_spare_adders(instruction_set: str) -> bool:
+    """Whether c/winograd.h is the faster way to multiply. It needs AVX-512's 32 registers, and
+    Intel's processors add those vectors in the units that multiply them."""
+    return instruction_set == "avx512" and bool(shared_function("is_amd")())
 
 
 def entry_point(name: str, instruction_set: str) -> Any:

@@ -1,6 +1,7 @@
 """The decoder of `gpt` on a CPU: rows share the work for as long as they agree, and C does it."""
 
 import ctypes
+import math
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -32,7 +33,7 @@ _Gpt = record(
     (ctypes.c_int, "width padded layers transition_size bins"),
     (ctypes.POINTER(_Block), "blocks"),
     (ctypes.POINTER(Layer), "heads"),
-    (ctypes.c_void_p, "embeddings hidden"),
+    (ctypes.c_void_p, "embeddings queries hidden"),
 )
 _Rows = record(
     (ctypes.c_int, "count room length seen slots_in_use capacity new_count last_count"),
@@ -52,7 +53,14 @@ class NativeGptDecoder(Decoder):
     """
 
     @torch.no_grad()
-    def __init__(self, model: Gpt, max_rows: int, context_size: int, instruction_set: str) -> None:
+    def __init__(
+        self,
+        model: Gpt,
+        max_rows: int,
+        context_size: int,
+        instruction_set: str,
+        by_winograd: bool = False,
+    ) -> None:
         if model.head_count != HEADS:
             raise ValueError("The C layers take four heads.")
         self.instruction_set = instruction_set
@@ -70,7 +78,7 @@ class NativeGptDecoder(Decoder):
         capacity = max_rows * room
         new, last = (arrays.zeros(capacity, 2, dtype=np.int32).ctypes.data for _ in range(2))
         self._rows: Any = _Rows(room=room, capacity=capacity, new=new, last=last)
-        described = _describe(model, room, capacity, arrays, instruction_set == BF16)
+        described = _describe(model, room, capacity, arrays, instruction_set == BF16, by_winograd)
         self._given = ctypes.byref(described), ctypes.byref(self._rows)
 
     def start(self, context: Tensor) -> None:
@@ -158,12 +166,16 @@ class NativeGptDecoder(Decoder):
                     helper.result()
 
 
-def _describe(model: Gpt, positions: int, capacity: int, arrays: Arrays, in_bf16: bool) -> Any:
+def _describe(
+    model: Gpt, positions: int, capacity: int, arrays: Arrays, in_bf16: bool, by_winograd: bool
+) -> Any:
     def packed(values: Tensor) -> Tensor:
         """In bf16, two neighbours of the last dimension lie in one float."""
         return values.bfloat16().contiguous().view(torch.float) if in_bf16 else values
 
     def for_c(layer: Affine) -> Any:
+        if by_winograd:
+            return _for_winograd(layer, arrays)
         weight = packed(layer.weight.T).T
         return arrays.layer(len(weight), layer._replace(weight=weight))
 
@@ -176,7 +188,8 @@ def _describe(model: Gpt, positions: int, capacity: int, arrays: Arrays, in_bf16
         if blocks:
             pool = [arrays.zeros(capacity, stored).ctypes.data for _ in range(2)]
         else:  # These depend on a token and its position alone.
-            table = layers[0].bias.addmm(functional.layer_norm(embedded, [width]), layers[0].weight)
+            normed = functional.layer_norm(embedded, [width])
+            table, queries = (it.bias.addmm(normed, it.weight) for it in layers[:2])
             pool = [arrays(packed(it), len(embedded), stored) for it in table.chunk(2, dim=1)]
         blocks.append(_Block(*map(for_c, layers), *pool))
     heads = [for_c(Affine.of(*it)) for it in model.folded_heads()]
@@ -185,8 +198,20 @@ def _describe(model: Gpt, positions: int, capacity: int, arrays: Arrays, in_bf16
         (_Block * len(blocks))(*blocks),
         (Layer * len(heads))(*heads),
         arrays(functional.pad(embedded, (0, padded - width)), len(embedded), padded),
+        arrays(queries, len(embedded), padded),
         arrays.zeros(capacity, padded).ctypes.data,
     )
+
+
+def _for_winograd(layer: Affine, arrays: Arrays) -> Any:
+    """Return the layer as c/winograd.h takes it. Inputs are about 1 in size."""
+    scale = 2.0 ** (math.frexp(layer.weight.square().mean().sqrt())[1] // 2)  # Exact to apply.
+    weight = layer.weight / scale
+    triples = weight[: len(weight) // 3 * 3].double()
+    bias = layer.bias - (triples[0::3] * triples[1::3]).sum(dim=0)
+    described = arrays.layer(len(weight), layer._replace(weight=weight, bias=bias))
+    described.input_scale = scale
+    return described
 
 
 def _layers(block: Block, padded: int) -> list[Affine]:

@@ -11,7 +11,7 @@ int has_bf16(void) { return __builtin_cpu_supports("avx512bf16"); }
 #define MULTIPLY_ADD(sums, inputs, weight) _mm512_dpbf16_ps(sums, (__m512bh)(inputs), (__m512bh)_mm512_set1_ps(weight))
 #include "tile.h"
 
-/* It overwrites `in`, which `gpt` never reads again. */
+/* It overwrites `in`. */
 static void apply_to_pairs(const Layer *layer, Column *in, Column *out) {
   typedef uint32_t Bits __attribute__((vector_size(4 * LANES), may_alias));
   for (int i = 0; i < layer->inputs; i++)

@@ -11,6 +11,10 @@
 
 #include "gpt.h"
 
+#ifdef __x86_64__
+int is_amd(void) { return __builtin_cpu_is("amd"); }
+#endif
+
 /* Return how many of baseline, AVX2 and AVX-512, in that order, this processor runs. */
 int instruction_sets(void) {
 #ifdef __x86_64__

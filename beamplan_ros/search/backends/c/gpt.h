@@ -1,6 +1,7 @@
 /* models/gpt.py: new tokens through its layers. ../native_gpt.py declares the same records. */
 
 #include "prefixes.h"
+#include "winograd.h"
 
 /* A vector of keys or values as it lies in memory. */
 #ifndef STORED
@@ -17,9 +18,9 @@ typedef struct {
 typedef struct {
   int width, padded, layers, transition_size, bins;
   const Block *blocks;
-  const Layer *heads;      /* For each token of a transition, and then for its ending. */
-  const float *embeddings; /* [positions, bins + 1, padded] */
-  float *hidden;           /* [slots, padded] */
+  const Layer *heads;                /* For each token of a transition, and then for its ending. */
+  const float *embeddings, *queries; /* [positions, bins + 1, padded]. The queries are the first block's. */
+  float *hidden;                     /* [slots, padded] */
 } Gpt;
 
 /* Some tokens, and the layers that they pass. Each thread takes the next tile that is left. */
@@ -38,6 +39,11 @@ typedef struct {
   Quad *weights; /* [TILE, length] of the attention, one for each head. */
   Tile memory;
 } Tokens;
+
+/* It may overwrite `in`. */
+static void linear(const Layer *layer, Column *in, Column *out) {
+  (layer->input_scale ? apply_by_winograd : apply)(layer, in, out);
+}
 
 static Column *standardise(Column *restrict in, Column *restrict out, int width) {
   Column mean = {0}, scale = {0};
@@ -121,7 +127,7 @@ static inline void find(const STORED **found, const STORED *pool, Path path, int
   }
 }
 
-static void score(const Vector *query, const STORED *pool, Path path, Quad *scores) {
+INLINE void score(const Vector *restrict query, const STORED *pool, Path path, Quad *scores) {
   int length = path.length, vectors = path.vectors;
   for (int first = 0; first < length; first += AT_ONCE) {
     const STORED *keys[AT_ONCE];
@@ -137,7 +143,7 @@ static void score(const Vector *query, const STORED *pool, Path path, Quad *scor
 }
 
 /* The softmax of `scores` weighs the values. */
-static void average(Quad *scores, const STORED *pool, Path path, Vector *mean) {
+INLINE void average(Quad *scores, const STORED *pool, Path path, Vector *restrict mean) {
   int length = path.length, vectors = path.vectors;
   Vector *whole = (Vector *)scores, top = whole[0], total = {0};
   int count = (length + AT_ONCE - 1) / AT_ONCE * (AT_ONCE / QUADS);
@@ -166,9 +172,8 @@ static void average(Quad *scores, const STORED *pool, Path path, Vector *mean) {
 
 /* From the queries in `rows` to what they attend to. Neighbours share most of their slots, so all
    read their keys before any reads a value. */
-static void attend(const Gpt *model, int layer, int room, Tokens *t) {
+INLINE void attend(const Gpt *model, int layer, int room, int vectors, Tokens *t) {
   const Block *block = model->blocks + layer;
-  int vectors = model->padded / LANES;
   Vector *rows = (Vector *)t->rows;
   Path paths[TILE];
   for (int r = 0; r < t->count; r++) {
@@ -178,23 +183,37 @@ static void attend(const Gpt *model, int layer, int room, Tokens *t) {
   for (int r = 0; r < t->count; r++) average(t->weights + r * room, block->values, paths[r], rows + r * vectors);
 }
 
+/* Copy each token's entry of a table [positions, bins + 1, padded] to `rows`. */
+static void look_up(const Gpt *model, const float *table, Tokens *t) {
+  EACH_ROW {
+    int at = smaller(r, t->count - 1), position = t->lengths[at] - 1;
+    size_t entry = position * (model->bins + 1) + t->tokens[at][position];
+    memcpy(t->rows + r * model->padded, table + entry * model->padded, model->padded * sizeof(float));
+  }
+}
+
 /* Take the tokens through a block whose keys are all stored, and store their keys for the next. */
 static void through_block(const Gpt *model, int layer, int room, Tokens *t) {
   const Block *block = model->blocks + layer, *next = block + 1;
   int width = model->width, padded = model->padded;
   Column *restrict hidden = t->hidden, *restrict narrow = t->narrow, *restrict wide = t->wide;
-  apply(&block->query, standardise(hidden, narrow, width), wide);
-  transpose(*wide, t->rows, padded, TILE);
-  attend(model, layer, room, t);
+  if (layer) {
+    linear(&block->query, standardise(hidden, narrow, width), wide);
+    transpose(*wide, t->rows, padded, TILE);
+  } else {
+    look_up(model, model->queries, t);
+  }
+  if (padded == 8 * LANES) attend(model, layer, room, 8, t); /* A constant keeps queries and sums in registers. */
+  else attend(model, layer, room, padded / LANES, t);
   transpose(t->rows, *narrow, TILE, padded);
-  apply(&block->out, narrow, wide);
+  linear(&block->out, narrow, wide);
   for (int i = 0; i < width; i++) EACH_ROW hidden[i][r] += wide[i][r];
-  apply(&block->up, standardise(hidden, narrow, width), wide);
+  linear(&block->up, standardise(hidden, narrow, width), wide);
   for (int i = 0; i < 4 * width; i++) EACH_ROW wide[i][r] = gelu(wide[i][r]);
-  apply(&block->down, wide, narrow);
+  linear(&block->down, wide, narrow);
   for (int i = 0; i < width; i++) EACH_ROW hidden[i][r] += narrow[i][r];
   if (layer + 1 == model->layers) return;
-  apply(&next->key_value, standardise(hidden, narrow, width), wide);
+  linear(&next->key_value, standardise(hidden, narrow, width), wide);
   transpose(*wide, t->rows, 2 * padded, TILE);
   for (int r = 0; r < t->count; r++) {
     size_t vectors = padded / LANES, place = t->slots[r][t->lengths[r] - 1] * vectors;
@@ -205,7 +224,7 @@ static void through_block(const Gpt *model, int layer, int room, Tokens *t) {
 
 static void append_likeliest(const Gpt *model, Tokens *t) {
   int best[TILE] = {0};
-  apply(model->heads + t->lengths[0] % model->transition_size, standardise(t->hidden, t->narrow, model->width), t->wide);
+  linear(model->heads + t->lengths[0] % model->transition_size, standardise(t->hidden, t->narrow, model->width), t->wide);
   float *restrict top = t->wide[0];
   for (int token = 1; token < model->bins; token++)
     EACH_ROW best[r] = t->wide[token][r] > top[r] ? token : best[r], top[r] = at_least(top[r], t->wide[token][r]);
@@ -230,12 +249,8 @@ static float *hidden_of(const Gpt *model, const Tokens *t, int r) {
 
 /* Take up the tokens' hidden states, or their embeddings. */
 static void load_hidden(const Gpt *model, Tokens *t, int are_new) {
-  EACH_ROW {
-    int at = smaller(r, t->count - 1), position = t->lengths[at] - 1;
-    size_t entry = position * (model->bins + 1) + t->tokens[at][position];
-    const float *from = are_new ? model->embeddings + entry * model->padded : hidden_of(model, t, at);
-    memcpy(t->rows + r * model->padded, from, model->padded * sizeof(float));
-  }
+  if (are_new) look_up(model, model->embeddings, t);
+  else EACH_ROW memcpy(t->rows + r * model->padded, hidden_of(model, t, smaller(r, t->count - 1)), model->padded * sizeof(float));
   transpose(t->rows, *t->hidden, TILE, model->padded);
 }
 
@@ -265,7 +280,7 @@ int ENTRY(gpt_head)(const Gpt *model, const Rows *rows, int head, int size, int 
     t->count = smaller(TILE, rows->count - first);
     for (int r = 0; r < t->count; r++) take(rows, (Token){first + r, rows->length - 1}, t, r);
     load_hidden(model, t, 0);
-    apply(model->heads + head, standardise(t->hidden, t->narrow, model->width), t->wide);
+    linear(model->heads + head, standardise(t->hidden, t->narrow, model->width), t->wide);
     if (as_log_probs) {
       Column top, sum = {0}, *restrict logits = t->wide;
       EACH_ROW top[r] = logits[0][r];

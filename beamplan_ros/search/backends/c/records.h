@@ -8,6 +8,7 @@ enum { BLOCK = 8 }; /* A layer's arrays are padded to a multiple of this, and it
 typedef struct {
   int inputs, outputs;
   const float *weights, *bias, *low, *high;
+  float input_scale; /* Zero, but for winograd.h. */
 } Layer;
 
 typedef struct {
