@@ -19,7 +19,7 @@ import sys
 import tempfile
 import time
 import tracemalloc
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from timeit import timeit
@@ -32,20 +32,20 @@ from beamplan_ros.models.checkpoint import load_model, save_model
 from beamplan_ros.models.synthetic import random_model
 
 ROOT = Path(__file__).parent.parent
-TURNS = 3
+TURNS, TURN_SECONDS = 25, 0.1
 
 
 def times_ms(work, seconds=3.0, clock=time.perf_counter):
     found, stop = [], time.monotonic() + seconds
-    while len(found) < 2 or time.monotonic() < stop:
+    while not found or time.monotonic() < stop:
         began = clock()
         work()
         found.append(1e3 * (clock() - began))
     return found
 
 
-def plan_ms(model, objective, precision="fp32"):
-    """The median, along the model's own predictions, with a full window."""
+def stepping(model, objective, precision="fp32"):
+    """Return a function that plans, along the model's own predictions, with a full window."""
     planner = Planner.load(model, SearchSettings(objective=objective, precision=precision))
     info = load_model(model).info
     states = [np.add(info.state_min, info.state_max) / 2]
@@ -55,58 +55,73 @@ def plan_ms(model, objective, precision="fp32"):
 
     for _ in range(4):
         step()
-    return np.median(times_ms(step))
-
-
-def in_a_process(checkout, model, objective, threads=1, precision="fp32"):
-    done = subprocess.run(
-        [sys.executable, __file__, "one", str(model), objective, precision],
-        env={**os.environ, "PYTHONPATH": str(checkout), "OMP_NUM_THREADS": str(threads)},
-        stdout=subprocess.PIPE,
-        check=True,
-    )
-    return json.loads(done.stdout)
+    return step
 
 
 def one(model, *settings):
-    """Each checkout makes its own untrained `gpt`, since it may not read another's files."""
+    """Time a turn for each line that comes in.
+
+    Each checkout makes its own untrained `gpt`, since it may not read another's files.
+    """
     with tempfile.TemporaryDirectory() as folder:
         if model == "gpt":
             save_model(random_model("gpt", 11, 3), model := Path(folder) / "gpt.safetensors")
-        print(plan_ms(model, *settings))
+        step = stepping(model, *settings)
+    print(flush=True)
+    for _ in sys.stdin:
+        print(np.median(times_ms(step, TURN_SECONDS)), flush=True)
+
+
+def in_turns(model, objective, *variants):
+    """Return each variant's median time. A variant is a checkout, its threads and its precision.
+
+    Turns are short, since a shared machine's speed changes within seconds.
+    """
+    with ExitStack() as stack:
+        planners = [
+            stack.enter_context(
+                subprocess.Popen(
+                    [sys.executable, __file__, "one", model, objective, precision],
+                    env={**os.environ, "PYTHONPATH": checkout, "OMP_NUM_THREADS": str(threads)},
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    text=True,
+                )
+            )
+            for checkout, threads, precision in variants
+        ]
+        for planner in planners:
+            planner.stdout.readline()
+        return np.median([[*map(take_turn, planners)] for _ in range(TURNS)], axis=0)
+
+
+def take_turn(planner):
+    print(file=planner.stdin, flush=True)
+    return float(planner.stdout.readline())
 
 
 def turns(other):
-    for work in ("hopper", "reward"), ("pendulum", "likelihood"), ("gpt", "reward"):
-        found = [[in_a_process(it, *work) for it in (other, ROOT)] for _ in range(TURNS)]
-        theirs, ours = np.median(found, axis=0)
-        print(f"{', '.join(work)}: {ours:.2f} ms against {theirs:.1f}, {theirs / ours:.2f} times")
-    ours = np.median([in_a_process(ROOT, *work, precision="bf16") for _ in range(TURNS)])
-    print(f"The same in bf16: {ours:.0f} ms, {theirs / ours:.2f} times")
+    variants = (other, 1, "fp32"), (ROOT, 1, "fp32")
+    for work in ("hopper", "reward"), ("pendulum", "likelihood"):
+        theirs, ours = in_turns(*work, *variants)
+        print(f"{', '.join(work)}: {ours:.2f} ms against {theirs:.2f}, {theirs / ours:.2f} times")
+    theirs, *both = in_turns("gpt", "reward", *variants, (ROOT, 1, "bf16"))
+    for precision, ours in zip(("fp32", "bf16"), both, strict=True):
+        print(f"gpt, {precision}: {ours:.0f} ms against {theirs:.0f}, {theirs / ours:.2f} times")
 
 
 def cores():
     for work in ("pendulum-gpt", "likelihood"), ("gpt", "reward"):
-        found = [
-            [*(in_a_process(ROOT, *work, it) for it in (1, 2)), side_by_side(*work)]
-            for _ in range(TURNS)
-        ]
-        single, both, each = np.median(found, axis=0)
+        single, both = in_turns(*work, (ROOT, 1, "fp32"), (ROOT, 2, "fp32"))
         print(f"{', '.join(work)}: {single:.0f} ms on one, {both:.0f} on two, {single / both:.2f}")
-        print(f"  Two plans side by side: {each:.0f} ms, so two cores give {2 * single / each:.2f}")
-
-
-def side_by_side(*work):
-    with ThreadPoolExecutor() as threads:
-        return np.mean([*threads.map(lambda _: in_a_process(ROOT, *work), range(2))])
 
 
 def busy():
     for model in ("hopper", "gpt"):
-        alone = in_a_process(ROOT, model, "reward")
+        (alone,) = in_turns(model, "reward", (ROOT, 1, "fp32"))
         neighbour = subprocess.Popen([sys.executable, "-c", "while True: pass"])
         try:
-            beside = in_a_process(ROOT, model, "reward", threads=os.cpu_count())
+            (beside,) = in_turns(model, "reward", (ROOT, os.cpu_count(), "fp32"))
         finally:
             neighbour.kill()
             neighbour.wait()
@@ -169,7 +184,6 @@ def points_of(room, state):
 
 
 def drive(other=ROOT):
-    """Turns are short, since a shared machine's speed changes within seconds."""
     from beamplan_ros.sim.base import Navigation
 
     state, _ = (room := Navigation()).reset(seed=0)
@@ -276,8 +290,7 @@ def multiplies():
     # The policy and the dynamics run once a beam, and the reward and value head once a proposal.
     once_a_beam = flop(model.policy.net, model.policy.normal_head, model.dynamics.net)
     gflop = ((steps - 1) * beams * once_a_beam + steps * rows * flop(model.outcome.net)) / 1e9
-    ms, rate = plan_ms("hopper", "reward"), matmul_gflops(torch.device("cpu"), 2)
-    print(f"{gflop:.2f} GFLOP in {ms:.2f} ms: {gflop / ms / rate * 1e3:.0%} of {rate:.0f} GFLOP/s")
+    rate = matmul_gflops(torch.device("cpu"), 2)
     optimizer = MPPI(
         lambda windows, commands: next_windows(model, windows, commands),
         lambda windows, commands: -model.outcome(windows, commands)[:, 0],
@@ -286,8 +299,13 @@ def multiplies():
         num_samples=rows,
         horizon=steps,
     )
-    theirs = times_ms(lambda: optimizer.command(torch.zeros(model.window.size)))
-    print(f"pytorch-mppi, {rows} samples of {steps} steps: {np.median(theirs):.1f} ms")
+    works = stepping("hopper", "reward"), lambda: optimizer.command(torch.zeros(model.window.size))
+    found = [[np.median(times_ms(it, TURN_SECONDS)) for it in works] for _ in range(TURNS)]
+    ms, theirs = np.median(found, axis=0)
+    print(f"{gflop:.2f} GFLOP in {ms:.2f} ms: {gflop / ms / rate * 1e3:.0%} of {rate:.0f} GFLOP/s")
+    print(
+        f"pytorch-mppi, {rows} samples of {steps} steps: {theirs:.1f} ms, {theirs / ms:.2f} times"
+    )
 
 
 def next_windows(model, windows, commands):
