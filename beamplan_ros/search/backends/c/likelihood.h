@@ -19,6 +19,16 @@ typedef struct {
   int token, child; /* The prefix that it leads to, or -1 until it is taken. */
 } Option;
 
+/* A score's size above its row, so the lowest is the best and, of equals, the earliest. Unlike
+   ranking.h's doubles, a float leaves room for the row, and a match is then one instruction. */
+typedef uint64_t Standing;
+static const Standing LAST = UINT64_MAX;
+
+static inline Standing standing(float score, int row) {
+  union { float size; uint32_t bits; } it = {fabsf(score)};
+  return (Standing)it.bits << 32 | row;
+}
+
 typedef struct {
   Prefix *trail;        /* [tokens + 1, beam_width] */
   Hypothesis *beams[2]; /* [beam_width], best first, after an even and an odd number of tokens. */
@@ -31,7 +41,8 @@ typedef struct {
   float *costs;         /* [beam_width, V]: negative log-probabilities; infinite once an option. */
   Option *options;      /* [V, beam_width]: each prefix's tokens, likeliest first, */
   int *sorted;          /* [beam_width]: of which so many have been asked for. */
-  Ranking ranking;
+  Standing *tree;       /* [2 * leaves]: a tournament, with the winner at 1 and row i at leaves + i. */
+  size_t leaves;
 } Decoder;
 
 /* Each mode's logit [K] and then its bins [K, M]; with no modes, the hidden state. */
@@ -183,10 +194,15 @@ static void add_option(Tile *t, Decoder *d, int row) {
   costs[token] = INFINITY;
 }
 
-static inline int64_t best_extension(Tile *t, Decoder *d, Hypothesis it) {
-  if (it.taken == t->program->bins) return ABSENT;
-  if (it.taken == d->sorted[it.prefix]) add_option(t, d, it.prefix);
-  return key_of(it.score - option(t, d, it.prefix, it.taken)->cost);
+/* Enter a hypothesis's best extension that is left into the tournament. */
+static inline void offer(Tile *t, Decoder *d, Hypothesis it, int row) {
+  Standing best = LAST, *tree = d->tree;
+  if (it.taken < t->program->bins) {
+    if (it.taken == d->sorted[it.prefix]) add_option(t, d, it.prefix);
+    best = standing(it.score - option(t, d, it.prefix, it.taken)->cost, row);
+  }
+  for (size_t at = d->leaves + row; at > 1; at /= 2) tree[at] = best, best = tree[at ^ 1] < best ? tree[at ^ 1] : best;
+  tree[1] = best;
 }
 
 static void predict_token(Tile *t, Decoder *d, int row, int slot) {
@@ -205,22 +221,21 @@ static void extend_by_token(Tile *t, Decoder *d, int slot) {
   const Program *p = t->program;
   Hypothesis *old = d->beams[d->made % 2], *new = d->beams[(d->made + 1) % 2];
   int kept = 0, count = 0, is_read = slot < p->states + p->actions;
-  clear(d->ranking);
+  for (size_t at = 0; at < 2 * d->leaves; at++) d->tree[at] = LAST;
   for (int row = 0, predicted = 0; kept < p->beam_width; kept++) {
-    for (; row < d->kept && key_of(old[row].score) > winner(d->ranking).key; row++) {
+    for (; row < d->kept && standing(old[row].score, row) < d->tree[1]; row++) {
       if (old[row].prefix == predicted) predict_token(t, d, predicted++, slot);
-      if (slot != p->states || d->is_live[old[row].prefix]) enter(d->ranking, row, best_extension(t, d, old[row]));
+      if (slot != p->states || d->is_live[old[row].prefix]) offer(t, d, old[row], row);
     }
-    Entry best = winner(d->ranking);
-    if (kept && best.key <= key_of(-INFINITY)) break;
-    Hypothesis *it = old + best.row;
+    if (kept && d->tree[1] >= standing(-INFINITY, 0)) break;
+    Hypothesis *it = old + (uint32_t)d->tree[1];
     Option *chosen = option(t, d, it->prefix, it->taken++), *read = is_read ? chosen : option(t, d, it->prefix, 0);
     if (read->child < 0) {
       int origin = prefix(t, d, d->made, it->prefix)->origin;
       *prefix(t, d, d->made + 1, read->child = count++) = (Prefix){origin, it->prefix, read->token};
     }
     new[kept] = (Hypothesis){it->score - chosen->cost, read->child, 0};
-    enter(d->ranking, best.row, best_extension(t, d, *it));
+    offer(t, d, *it, it - old);
   }
   d->made++, d->kept = kept, d->count = count;
 }
@@ -242,7 +257,8 @@ static int likeliest_sequences(Tile *t, Start start, Chosen *shown, int most_sho
       .costs = allocate(t, width * p->bins, sizeof(float)),
       .options = allocate(t, width * p->bins, sizeof(Option)),
       .sorted = allocate(t, width, sizeof(int)),
-      .ranking = new_ranking(t, width),
+      .tree = allocate(t, 2 * leaves_for(width), sizeof(Standing)),
+      .leaves = leaves_for(width),
   };
   if (t->out_of_memory) return 0;
   d.trail[0] = (Prefix){0}, d.beams[0][0] = (Hypothesis){0};

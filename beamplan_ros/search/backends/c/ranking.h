@@ -12,11 +12,13 @@ typedef struct {
 
 static const int64_t ABSENT = INT64_MIN;
 
-static Ranking new_ranking(Tile *t, size_t rows) {
+static size_t leaves_for(size_t rows) {
   size_t leaves = 1;
   while (leaves < rows) leaves *= 2;
-  return (Ranking){allocate(t, 2 * leaves, sizeof(Entry)), leaves};
+  return leaves;
 }
+
+static Ranking new_ranking(Tile *t, size_t rows) { return (Ranking){allocate(t, 2 * leaves_for(rows), sizeof(Entry)), leaves_for(rows)}; }
 
 static void clear(Ranking ranking) {
   for (size_t at = 0; at < 2 * ranking.leaves; at++) ranking.entries[at] = (Entry){ABSENT, 0};
