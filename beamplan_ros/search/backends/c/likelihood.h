@@ -38,7 +38,8 @@ typedef struct {
   float *contexts;      /* [beam_width, context_width]: the policy's, before the action's first token. */
   int *peaks;           /* [beam_width, D] */
   int *is_live;         /* [beam_width] */
-  float *costs;         /* [beam_width, V]: negative log-probabilities; infinite once an option. */
+  const float **tables; /* [beam_width]: the next token's log-probabilities, if a table has them. */
+  float *costs;         /* [beam_width, V]: otherwise their negatives; infinite once an option. */
   Option *options;      /* [V, beam_width]: each prefix's tokens, likeliest first, */
   int *sorted;          /* [beam_width]: of which so many have been asked for. */
   Standing *tree;       /* [2 * leaves]: a tournament, with the winner at 1 and row i at leaves + i. */
@@ -122,17 +123,13 @@ static const float *table(const Program *p, int slot, int peak) {
   return p->tables + ((size_t)slot * p->bins + peak) * p->bins;
 }
 
-static void copy_table(const Program *p, int slot, int peak, float *restrict costs) {
-  const float *log_probs = table(p, slot, peak);
-  for (int v = 0; v < p->bins; v++) costs[v] = fabsf(log_probs[v]);
-}
-
 /* models/policy.py: set the costs of the action's token `m` for one prefix. */
 static void predict_by_modes(Tile *t, Decoder *d, int row, int m) {
   const Program *p = t->program;
   const float *logits = d->contexts + (size_t)prefix(t, d, d->made, row)->origin * context_width(p);
   const float *peaks = logits + p->modes;
   float weights[p->modes], highest = -INFINITY, *restrict costs = d->costs + (size_t)row * p->bins;
+  d->tables[row] = NULL;
   memcpy(weights, logits, sizeof weights);
   for (int k = m - 1, made = d->made; k >= 0; k--, made--) {
     Prefix *it = prefix(t, d, made, row);
@@ -172,9 +169,8 @@ static void predict_by_softmax(Tile *t, Decoder *d, int first, int m) {
     for (int v = 0; v < p->bins; v++) EACH_ROW out[v][r] = fabsf(total[r] - out[v][r]);
   }
   for (int r = 0; r < smaller(TILE, d->count - first); r++) {
-    float *costs = d->costs + (size_t)(first + r) * p->bins;
-    if (p->relative[m]) copy_table(p, p->states + m, bin_of(p, p->states + m, out[0][r]), costs);
-    else store(out, r, costs, p->bins);
+    d->tables[first + r] = p->relative[m] ? table(p, p->states + m, bin_of(p, p->states + m, out[0][r])) : NULL;
+    if (!p->relative[m]) store(out, r, d->costs + (size_t)(first + r) * p->bins, p->bins);
   }
 }
 
@@ -185,12 +181,18 @@ static Option *option(Tile *t, Decoder *d, int row, int rank) {
 /* Add the likeliest token that a prefix has left. Positive floats sort as their bits do. */
 static void add_option(Tile *t, Decoder *d, int row) {
   typedef int32_t __attribute__((may_alias)) Bits;
-  int bins = t->program->bins, token = bins - 1;
+  const Program *p = t->program;
+  int bins = p->bins, token = bins - 1, rank = d->sorted[row]++;
+  if (d->tables[row]) {
+    token = p->orders[d->tables[row] - p->tables + rank];
+    *option(t, d, row, rank) = (Option){fabsf(d->tables[row][token]), token, -1};
+    return;
+  }
   float *costs = d->costs + (size_t)row * bins;
   int32_t least = INT32_MAX;
   for (int v = 0; v < bins; v++) least = smaller(least, ((Bits *)costs)[v]);
   for (int v = 0; v < bins; v++) token = smaller(token, ((Bits *)costs)[v] == least ? v : bins);
-  *option(t, d, row, d->sorted[row]++) = (Option){costs[token], token, -1};
+  *option(t, d, row, rank) = (Option){costs[token], token, -1};
   costs[token] = INFINITY;
 }
 
@@ -209,7 +211,7 @@ static void predict_token(Tile *t, Decoder *d, int row, int slot) {
   const Program *p = t->program;
   size_t peak = (size_t)prefix(t, d, d->made, row)->origin * (p->states + p->actions + 2) + slot;
   int m = slot - p->states;
-  if (m < 0 || m >= p->actions) copy_table(p, slot, d->peaks[peak], d->costs + (size_t)row * p->bins);
+  if (m < 0 || m >= p->actions) d->tables[row] = table(p, slot, d->peaks[peak]);
   else if (p->modes) predict_by_modes(t, d, row, m);
   else if (row % TILE == 0) predict_by_softmax(t, d, row, m);
   d->sorted[row] = 0;
@@ -254,6 +256,7 @@ static int likeliest_sequences(Tile *t, Start start, Chosen *shown, int most_sho
       .contexts = allocate(t, width * context_width(p), sizeof(float)),
       .peaks = allocate(t, width * size, sizeof(int)),
       .is_live = allocate(t, width, sizeof(int)),
+      .tables = allocate(t, width, sizeof(float *)),
       .costs = allocate(t, width * p->bins, sizeof(float)),
       .options = allocate(t, width * p->bins, sizeof(Option)),
       .sorted = allocate(t, width, sizeof(int)),

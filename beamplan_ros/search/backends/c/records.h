@@ -37,6 +37,7 @@ typedef struct {
   Network features, line, residual, jacobian, policy, outcome, error;
   Network heads; /* With no modes, a layer for each action token: its logits, or a relative one's peak. */
   const int *sources, *dependents;
+  const int *orders; /* The tokens of each row of `tables`, likeliest first. */
   const int *relative, *step_ticks, *instructions, *margins, *pose;
   const float *pairing, *action_low, *action_high;
   const float *proposal_low, *proposal_high, *neutral, *pool, *effort, *roughness;
