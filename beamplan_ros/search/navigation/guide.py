@@ -38,8 +38,14 @@ class Guide:
         self.heading: list[int] = []
         self.pose: list[int] = []  # The state values that the cost-to-go is a function of.
         self.shape = 0, GRID_SIZE, GRID_SIZE
-        motion = self._motion
-        if has_end and motion and (primitives := motion.primitives(settings.heading_for(info))):
+        motion, primitives = self._motion, None
+        if has_end and motion and not (model.profile.binned_states or any(model.profile.relative)):
+            heading = settings.heading_for(info)
+            primitives = motion.primitives(heading)
+            if not primitives and self._avoids:
+                is_round = formula is None or formula.polygon is None
+                primitives = motion.in_any_direction([] if is_round else heading)
+        if motion and primitives:
             self._creep = motion.creep(primitives.heading)
             self.manoeuvres = not primitives.is_holonomic
             self.heading = primitives.heading

@@ -103,7 +103,7 @@ class Motion:
     def primitives(self, named_heading: list[int]) -> Primitives | None:
         """Return None unless the robot comes to rest, and moves alike whichever way it faces."""
         profile = self._model.profile
-        if profile.binned_states or any(profile.relative) or not profile.stop_ticks:
+        if not profile.stop_ticks:
             return None
         steers = np.logical_and(profile.dynamics_inputs, ~self._settles)
         others = [it for it in np.flatnonzero(steers).tolist() if it not in self._position]
@@ -117,6 +117,18 @@ class Motion:
                 return found
         return None
 
+    def in_any_direction(self, heading: list[int]) -> Primitives:
+        """Return those of a point that slides and turns at the robot's typical speeds.
+
+        They show a robot that has none of its own the way round obstacles, and no manoeuvre.
+        """
+        steps, size = np.array(self._model.profile.typical_step), self._pool.shape[1]
+        angles = np.linspace(0, math.tau, constants.HEADINGS, endpoint=False)
+        slides = np.c_[np.cos(angles), np.sin(angles), 0 * angles] * steps[self._position].max()
+        turns = np.outer([-1, 1], [0, 0, steps[heading].max(initial=0)])
+        twists = np.vstack([slides, turns])
+        return Primitives(heading, np.zeros((len(twists), size)), twists, np.zeros((2, size)))
+
     @torch.no_grad()
     def creep(self, heading: list[int]) -> np.ndarray:
         """Return the change [headings, N] in a tick that the model predicts for a base at rest.
@@ -124,6 +136,8 @@ class Motion:
         Only so much of it is returned as lies within the model's error, since more may be real.
         """
         profile, size = self._model.profile, self._pool.shape[1]
+        if not profile.stop_ticks:
+            return np.zeros((1, len(self._rest)))
         angles = np.linspace(0, math.tau, _CREEP_HEADINGS, endpoint=False)
         starts = np.array([self._at_rest(heading, it) for it in angles])
         states = self._hold(starts, np.zeros((len(starts), size)), 2 * profile.stop_ticks)
