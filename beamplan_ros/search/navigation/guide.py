@@ -29,24 +29,24 @@ class Guide:
         self.position = position = settings.position_for(info) if is_flat else []
         self._avoids = settings.uses("clearance", info)
         has_end = settings.objective == "goal" or self._is_drawn_along_path()
-        self._motion = None
+        self._motion = primitives = None
+        self._creep = np.zeros((1, model.layout.state_dim))
         if position and (has_end or self._avoids):
-            self._motion = Motion(model, position, action_range)
+            profile, heading = model.profile, settings.heading_for(info)
+            self._motion = motion = Motion(model, position, heading, action_range)
+            primitives = motion.primitives
+            if primitives and profile.stop_ticks:
+                self._creep = motion.creep(primitives.heading)
+            if self._avoids and not (primitives or profile.binned_states or any(profile.relative)):
+                is_round = formula is None or formula.polygon is None
+                primitives = motion.in_any_direction([] if is_round else heading)
 
         self._cost_to_go: CostToGo | None = None
         self.manoeuvres = False  # Even to a goal that is near.
         self.heading: list[int] = []
         self.pose: list[int] = []  # The state values that the cost-to-go is a function of.
         self.shape = 0, GRID_SIZE, GRID_SIZE
-        motion, primitives = self._motion, None
-        if has_end and motion and not (model.profile.binned_states or any(model.profile.relative)):
-            heading = settings.heading_for(info)
-            primitives = motion.primitives(heading)
-            if not primitives and self._avoids:
-                is_round = formula is None or formula.polygon is None
-                primitives = motion.in_any_direction([] if is_round else heading)
-        if motion and primitives:
-            self._creep = motion.creep(primitives.heading)
+        if has_end and primitives:
             self.manoeuvres = not primitives.is_holonomic
             self.heading = primitives.heading
             self._top_speed = primitives.top_speed
@@ -120,7 +120,7 @@ class Guide:
         state, scene = situation.state, situation.scene
         place = complex(*state[self.position])
         variables = {**self._variables, **scene.variables}
-        bounds = action_bounds - self._model.profile.neutral
+        bounds = np.where(np.isinf(action_bounds), action_bounds, 0)  # Braking leads nowhere.
         table = self._cost_to_go.table(place, target, scene.walls, bounds, variables)
         grid = table.grid
         pose = grid.corner.real, grid.corner.imag, grid.yaw

@@ -1,6 +1,7 @@
 """How a base can move, by the model alone. Nothing is assumed of what a command means."""
 
 import math
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ _UNMOVED = 0.002  # Of a value's range. The actions have nothing to do with one 
 _MEASURED_TICKS = 3  # The last of a held action, over which its velocity is taken.
 _TRIED_HEADINGS = (0.0, 1.3, 2.6, -2.4, -1.1)
 _CREEP_HEADINGS = 64
+_MOST_LASTING = 5  # State values among which a heading is looked for. Each pair takes a while.
 
 
 class Primitives(NamedTuple):
@@ -54,7 +56,9 @@ class Primitives(NamedTuple):
 
 class Motion:
     @torch.no_grad()
-    def __init__(self, model: Model, position: list[int], action_range: ActionRange) -> None:
+    def __init__(
+        self, model: Model, position: list[int], named_heading: list[int], action_range: ActionRange
+    ) -> None:
         """position: the indices of x and y in the state."""
         self._model = model
         self._position = position
@@ -82,40 +86,40 @@ class Motion:
         starts = np.where(self._settles, np.clip(0, low, high), starts)
         ends = [self._hold(it, self._extremes[-1:], resting)[-1, 0] for it in starts]
         self._rest = np.median(ends, axis=0)
+        steers = np.logical_and(model.profile.dynamics_inputs, ~self._settles)
+        lasting = [it for it in np.flatnonzero(steers).tolist() if it not in position]
+        if model.profile.stop_ticks:
+            headings = [it for it in (named_heading or lasting, lasting[::-1]) if len(it) <= 2]
+            self.primitives = self._first_alike(headings)
+        else:  # It coasts, so its speeds last too. They are all that is not its heading.
+            self._rest[lasting] = np.clip(0, low, high)[lasting]
+            headings = [[*it] for size in (2, 1) for it in permutations(lasting, size)]
+            headings *= len(lasting) <= _MOST_LASTING
+            self.primitives = self._first_alike([named_heading] if named_heading else headings)
+            if self.primitives:
+                self._settles[[it for it in lasting if it not in self.primitives.heading]] = True
 
     def action_bounds(self, state: np.ndarray, sectors: np.ndarray) -> np.ndarray:
         """Return the least and the greatest action [2, M] that keep out of blind sectors [K, 2].
 
         They hold for a whole plan from the state [N], since the laser turns with the base. So a
-        base may turn round and drive on, and may not reverse.
+        base may turn round and drive on, and may not reverse. One that coasts may brake.
         """
         # From rest, or a turn would seem to move a driving base sideways.
         start = np.where(self._settles, self._rest, state)
-        ends = self._hold(start, self._extremes, constants.PROBING_TICKS)[-1]
-        x, y = (ends[:-1] - ends[-1])[:, self._position].T
-        travels = np.hypot(x, y) > constants.TRAVELS * np.hypot(x, y).max()
+        places = self._places(start, self._extremes)
+        moves = places[:, :-1] - places[:, -1:]  # [ticks, 2 * M]
+        travels = np.abs(moves[-1]) > constants.TRAVELS * np.abs(moves[-1]).max()
         first, width = sectors.T
-        turned = (np.arctan2(y, x)[:, None] + constants.CONE - first) % math.tau
+        turned = (np.angle(moves[-1])[:, None] + constants.CONE - first) % math.tau
         barred = travels & (turned < width + 2 * constants.CONE).any(axis=1)
-        return np.where(barred.reshape(2, -1), self._model.profile.neutral, [[-np.inf], [np.inf]])
-
-    @torch.no_grad()
-    def primitives(self, named_heading: list[int]) -> Primitives | None:
-        """Return None unless the robot comes to rest, and moves alike whichever way it faces."""
-        profile = self._model.profile
-        if not profile.stop_ticks:
-            return None
-        steers = np.logical_and(profile.dynamics_inputs, ~self._settles)
-        others = [it for it in np.flatnonzero(steers).tolist() if it not in self._position]
-        actions = self._held_actions()
-        for heading in (it for it in (named_heading or others, others[::-1]) if len(it) <= 2):
-            tried = np.array([self._twists(heading, it, actions) for it in _TRIED_HEADINGS])
-            found = Primitives(heading, actions, np.median(tried, axis=0), self._rarity())
-            differences = np.linalg.norm((tried - found.twists)[..., :2], axis=2)
-            fast = np.hypot(*found.twists[:, :2].T) >= found.top_speed / 2
-            if differences[:, fast].mean() < constants.MOVES_ALIKE * found.top_speed:
-                return found
-        return None
+        profile, shares = self._model.profile, np.zeros(len(barred))
+        if not profile.stop_ticks:  # So much of an action as would take its speed away, at most.
+            coasting = np.diff(self._places(state, self._extremes[-1:])[-2:, 0])
+            with np.errstate(all="ignore"):
+                shares = np.nan_to_num(-(coasting / (moves[-1] - moves[-2])).real).clip(0, 1)
+        allowed = profile.neutral + (shares * self._extremes[:-1].sum(axis=1)).reshape(2, -1)
+        return np.where(barred.reshape(2, -1), allowed, [[-np.inf], [np.inf]])
 
     def in_any_direction(self, heading: list[int]) -> Primitives:
         """Return those of a point that slides and turns at the robot's typical speeds.
@@ -136,13 +140,34 @@ class Motion:
         Only so much of it is returned as lies within the model's error, since more may be real.
         """
         profile, size = self._model.profile, self._pool.shape[1]
-        if not profile.stop_ticks:
-            return np.zeros((1, len(self._rest)))
         angles = np.linspace(0, math.tau, _CREEP_HEADINGS, endpoint=False)
         starts = np.array([self._at_rest(heading, it) for it in angles])
         states = self._hold(starts, np.zeros((len(starts), size)), 2 * profile.stop_ticks)
         error = np.multiply(profile.typical_errors or 0, profile.typical_step) * ~self._settles
         return (states[-1] - states[-2]).clip(-error, error)
+
+    def _places(self, state: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """Return the positions [ticks, rows], as complex numbers, under actions [rows, M]."""
+        states = self._hold(state, actions, constants.PROBING_TICKS)
+        return states[..., self._position] @ np.array([1, 1j])
+
+    def _first_alike(self, headings: list[list[int]]) -> Primitives | None:
+        """Return those of the first heading with which the robot moves alike, however it faces."""
+        profile = self._model.profile
+        if profile.binned_states or any(profile.relative):
+            return None
+        actions = self._held_actions()
+        for heading in headings:
+            tried = np.array([self._twists(heading, it, actions) for it in _TRIED_HEADINGS])
+            found = Primitives(heading, actions, np.median(tried, axis=0), self._rarity())
+            differences = np.linalg.norm((tried - found.twists)[..., :2], axis=2)
+            fast = np.hypot(*found.twists[:, :2].T) >= found.top_speed / 2
+            # A velocity would pass for a heading's cosine and sine, but for its moving the robot.
+            coasting = np.hypot(*self._twists(heading, 1.0, 0 * actions[:1])[0, :2])
+            error = max(differences[:, fast].mean(), coasting)
+            if error < constants.MOVES_ALIKE * found.top_speed:
+                return found
+        return None
 
     def _at_rest(self, heading: list[int], angle: float) -> np.ndarray:
         state = self._rest + self._model.profile.origin
