@@ -43,6 +43,32 @@ class Balancer:
         return np.array([np.r_[error, self.state[1:]] @ [2, 3.2, 32, 7]])
 
 
+class Boat:
+    """x, y, the heading's cosine and sine, and three speeds, under a thrust and a torque.
+
+    It coasts for a minute.
+    """
+
+    dt = 0.1
+
+    def __init__(self):
+        self.state = np.array([0, 0, 1, 0, 0, 0, 0], float)
+
+    def step(self, command):
+        (thrust, torque), (*_, cos, sin, surge, sway, turn) = np.clip(command, -1, 1), self.state
+        changes = 0.4 * thrust - surge / 40 + sway * turn, -sway / 0.7 - surge * turn
+        speeds = self.state[4:] + self.dt * np.array([*changes, 1.2 * torque - turn / 0.8])
+        heading = complex(cos, sin) * np.exp(1j * self.dt * speeds[2])
+        moved = self.dt * complex(*speeds[:2]) * complex(cos, sin)
+        place = self.state[:2] + np.array([moved.real, moved.imag])
+        self.state = np.r_[place, heading.real, heading.imag, speeds]
+
+    def pilot(self, target):
+        ahead = complex(*(3 * target - self.state[:2])) / complex(*self.state[2:4])
+        speed = np.clip(ahead.real / 3, -0.2, 0.9)
+        return np.clip([2 * (speed - self.state[4]), np.angle(ahead) - self.state[6]], -0.8, 0.8)
+
+
 def piloted(robot, ticks, tremor):
     """Return states and commands, from one random target to the next."""
     random, rows, wobble = np.random.default_rng(0), [], 0.0

@@ -104,9 +104,6 @@ class CostObjective:
             costs = torch.linalg.vector_norm(errors * request.goal_scale, dim=2)
         else:
             costs = step.evaluation.costs
-        costs = (
-            costs + (states - states.clamp(*request.trusted_range)).abs() @ request.outside_costs
-        )
         own = (step.actions - step.last_actions).square_() @ self.roughness
         actions = step.actions - self._neutral
         own = own.addmv_(actions.abs(), self.effort, alpha=len(costs))
@@ -121,6 +118,9 @@ class CostObjective:
             # The cost-to-go counts on an unusual action's price, so a plan must pay it.
             unusual = (-actions).relu() @ request.rarity[0] + actions.relu() @ request.rarity[1]
             own += unusual * (len(costs) * ticks_to_come)
+        # After the cost-to-go, which would hide any cost that is less.
+        outside = (states - states.clamp(*request.trusted_range)).abs()
+        costs = costs + outside @ request.outside_costs
         return Score(-(costs.sum(dim=0) + own), -ticks_to_come * costs[-1], 1.0)
 
     def _excess(self, step: Step, request: Request[Tensor], cost: Tensor) -> Tensor:

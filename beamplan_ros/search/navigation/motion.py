@@ -86,18 +86,16 @@ class Motion:
         starts = np.where(self._settles, np.clip(0, low, high), starts)
         ends = [self._hold(it, self._extremes[-1:], resting)[-1, 0] for it in starts]
         self._rest = np.median(ends, axis=0)
+
         steers = np.logical_and(model.profile.dynamics_inputs, ~self._settles)
         lasting = [it for it in np.flatnonzero(steers).tolist() if it not in position]
-        if model.profile.stop_ticks:
-            headings = [it for it in (named_heading or lasting, lasting[::-1]) if len(it) <= 2]
-            self.primitives = self._first_alike(headings)
-        else:  # It coasts, so its speeds last too. They are all that is not its heading.
+        # The speeds of a robot that coasts last too. They are all that is not its heading.
+        coasts = not model.profile.stop_ticks
+        if coasts:
             self._rest[lasting] = np.clip(0, low, high)[lasting]
-            headings = [[*it] for size in (2, 1) for it in permutations(lasting, size)]
-            headings *= len(lasting) <= _MOST_LASTING
-            self.primitives = self._first_alike([named_heading] if named_heading else headings)
-            if self.primitives:
-                self._settles[[it for it in lasting if it not in self.primitives.heading]] = True
+        self.primitives = self._first_alike(_possible_headings(named_heading, lasting, coasts))
+        if coasts and self.primitives:
+            self._settles[[it for it in lasting if it not in self.primitives.heading]] = True
 
     def action_bounds(self, state: np.ndarray, sectors: np.ndarray) -> np.ndarray:
         """Return the least and the greatest action [2, M] that keep out of blind sectors [K, 2].
@@ -224,3 +222,12 @@ class Motion:
             rollouts.advance()
             states.append(rollouts.states)
         return torch.stack(states).cpu().numpy()
+
+
+def _possible_headings(named: list[int], lasting: list[int], coasts: bool) -> list[list[int]]:
+    """Return where in the state a heading may be, given the values that actions leave changed."""
+    if not coasts:
+        return [it for it in (named or lasting, lasting[::-1]) if len(it) <= 2]
+    if named or len(lasting) > _MOST_LASTING:
+        return [named] if named else []
+    return [[*it] for size in (2, 1) for it in permutations(lasting, size)]

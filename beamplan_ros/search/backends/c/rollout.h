@@ -60,11 +60,12 @@ static void set_distances(Tile *t) {
   EACH_ROW t->costs[r] = sqrtf(squares[r]);
 }
 
-static void add_outside_costs(Tile *t) {
+static void set_outside_costs(Tile *t, float *restrict outside) {
   int states = t->program->states;
+  EACH_ROW outside[r] = 0;
   for (int n = 0; n < states; n++) {
     float cost = t->request->outside_costs[n], low = t->request->trusted_range[n], high = t->request->trusted_range[states + n];
-    if (cost) EACH_ROW t->costs[r] += cost * fabsf(t->x[n][r] - clamp(t->x[n][r], low, high));
+    if (cost) EACH_ROW outside[r] += cost * fabsf(t->x[n][r] - clamp(t->x[n][r], low, high));
   }
 }
 
@@ -89,6 +90,7 @@ static void add_excess(Tile *t, double *stage, int ticks) {
 static void extend(Tile *t, Beam **parents, Beam **children, const float *penalties, int ticks, int ticks_left) {
   const Program *p = t->program;
   double stage[TILE], terminal[TILE], discount[TILE], to_come = ticks_left + p->ticks_after_plan;
+  Column outside = {0};
   EACH_ROW stage[r] = -penalties[r], terminal[r] = 0, discount[r] = 1;
   for (int tick_index = 1; tick_index <= ticks; tick_index++) {
     limit(t);
@@ -116,11 +118,11 @@ static void extend(Tile *t, Beam **parents, Beam **children, const float *penalt
     if (steps_late(p)) break;
     tick(t);
     if (p->objective == GOAL) set_distances(t);
-    add_outside_costs(t);
-    EACH_ROW stage[r] -= t->costs[r] + p->nearness_cost * t->nearness[r];
+    set_outside_costs(t, outside);
+    EACH_ROW stage[r] -= t->costs[r] + outside[r] + p->nearness_cost * t->nearness[r];
   }
   if (t->request->grid->gain) add_excess(t, stage, ticks);
-  if (p->objective != REWARD) EACH_ROW terminal[r] = -to_come * t->costs[r];
+  if (p->objective != REWARD) EACH_ROW terminal[r] = -to_come * (t->costs[r] + outside[r]);
   keep_progress(t);
   EACH_ROW store(t->x, r, children[r]->values, t->row_size);
   if (!ticks_left) add_violation_in_stopping(t);
