@@ -1,6 +1,7 @@
 """How a base can move, by the model alone. Nothing is assumed of what a command means."""
 
 import math
+from collections.abc import Iterator
 from itertools import permutations
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ _UNMOVED = 0.002  # Of a value's range. The actions have nothing to do with one 
 _MEASURED_TICKS = 3  # The last of a held action, over which its velocity is taken.
 _TRIED_HEADINGS = (0.0, 1.3, 2.6, -2.4, -1.1)
 _CREEP_HEADINGS = 64
-_MOST_LASTING = 5  # State values among which a heading is looked for. Each pair takes a while.
+_MOST_LASTING = 8  # State values among which a heading is looked for, pair by pair.
 
 
 class Primitives(NamedTuple):
@@ -93,7 +94,7 @@ class Motion:
         coasts = not model.profile.stop_ticks
         if coasts:
             self._rest[lasting] = np.clip(0, low, high)[lasting]
-        self.primitives = self._first_alike(_possible_headings(named_heading, lasting, coasts))
+        self.primitives = self._first_alike(self._possible_headings(named_heading, lasting))
         if coasts and self.primitives:
             self._settles[[it for it in lasting if it not in self.primitives.heading]] = True
 
@@ -149,7 +150,21 @@ class Motion:
         states = self._hold(state, actions, constants.PROBING_TICKS)
         return states[..., self._position] @ np.array([1, 1j])
 
-    def _first_alike(self, headings: list[list[int]]) -> Primitives | None:
+    def _possible_headings(self, named: list[int], lasting: list[int]) -> Iterator[list[int]]:
+        """Yield where in the state it may be, given the values that actions leave changed."""
+        profile = self._model.profile
+        if profile.stop_ticks:
+            yield from (it for it in (named or lasting, lasting[::-1]) if len(it) <= 2)
+        elif named:
+            yield named
+        elif len(lasting) <= _MOST_LASTING:
+            still = constants.MOVES_ALIKE * np.take(profile.typical_step, self._position).max()
+            # A velocity or a tilt moves the robot by itself, and a heading does not.
+            for heading in map(list, [*permutations(lasting, 1), *permutations(lasting, 2)]):
+                if np.hypot(*self._twists(heading, 1.0, self._extremes[-1:])[0, :2]) < still:
+                    yield heading
+
+    def _first_alike(self, headings: Iterator[list[int]]) -> Primitives | None:
         """Return those of the first heading with which the robot moves alike, however it faces."""
         profile = self._model.profile
         if profile.binned_states or any(profile.relative):
@@ -160,10 +175,7 @@ class Motion:
             found = Primitives(heading, actions, np.median(tried, axis=0), self._rarity())
             differences = np.linalg.norm((tried - found.twists)[..., :2], axis=2)
             fast = np.hypot(*found.twists[:, :2].T) >= found.top_speed / 2
-            # A velocity would pass for a heading's cosine and sine, but for its moving the robot.
-            coasting = np.hypot(*self._twists(heading, 1.0, 0 * actions[:1])[0, :2])
-            error = max(differences[:, fast].mean(), coasting)
-            if error < constants.MOVES_ALIKE * found.top_speed:
+            if differences[:, fast].mean() < constants.MOVES_ALIKE * found.top_speed:
                 return found
         return None
 
@@ -222,12 +234,3 @@ class Motion:
             rollouts.advance()
             states.append(rollouts.states)
         return torch.stack(states).cpu().numpy()
-
-
-def _possible_headings(named: list[int], lasting: list[int], coasts: bool) -> list[list[int]]:
-    """Return where in the state a heading may be, given the values that actions leave changed."""
-    if not coasts:
-        return [it for it in (named or lasting, lasting[::-1]) if len(it) <= 2]
-    if named or len(lasting) > _MOST_LASTING:
-        return [named] if named else []
-    return [[*it] for size in (2, 1) for it in permutations(lasting, size)]
