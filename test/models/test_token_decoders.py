@@ -17,7 +17,7 @@ from beamplan_ros.search.backends.native_gpt import NativeGptDecoder
 
 MAX_ROWS, STATES = 20, 4
 VARIANTS = ["compact", "compact with memory", "gpt"]
-VARIANTS += [f"gpt {width} {name}" for name in instruction_sets() for width in (12, 48, 64)]
+VARIANTS += [f"gpt {width} {name}" for name in instruction_sets() for width in (12, 16, 48, 64)]
 VARIANTS += [f"gpt {it} {name} winograd" for name in instruction_sets()[:1] for it in (12, 16, 128)]
 
 

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from drivers import driven, keyboard, smoothed
 from restless import HOVER, Balancer, Boat, Drone, piloted
+from walls import box, points_on, scan_of
 
-from beamplan_ros import Planner, Scan, SearchSettings
+from beamplan_ros import Planner, SearchSettings
 from beamplan_ros.cli.main import main
 from beamplan_ros.control.run_recorder import RunRecorder, RunRow
 from beamplan_ros.evaluation.closed_loop import run_episode
@@ -136,7 +137,7 @@ def test_a_drone_tracks_a_reference_and_then_hovers_at_its_end(drone_model):
 
 def test_a_drone_finds_its_way_out_of_a_dead_end(drone_model):
     planner, drone = Planner.load(drone_model, SearchSettings(footprint=0.2)), Drone()
-    walls = polyline((0.9, -0.7), (1.7, -0.7), (1.7, 0.7), (0.9, 0.7))
+    walls = points_on([(0.9, -0.7), (1.7, -0.7), (1.7, 0.7), (0.9, 0.7)])
     for _ in range(160):
         drone.step(planner.step(drone.state, goal=[3, 0, None, None, None], obstacles=walls).action)
         assert np.hypot(*(walls - drone.state[:2]).T).min() > 0.2
@@ -150,7 +151,7 @@ def boat_model(tmp_path_factory):
 
 
 def test_a_boat_turns_a_paths_corner(boat_model):
-    planner, boat, path = Planner.load(boat_model), Boat(), polyline((0, 0), (3, 0), (2, 3))
+    planner, boat, path = Planner.load(boat_model), Boat(), points_on([(0, 0), (3, 0), (2, 3)])
     for _ in range(250):
         boat.step(planner.step(boat.state, path=path).action)
         assert np.hypot(*(path - boat.state[:2]).T).min() < 0.2
@@ -161,9 +162,8 @@ def test_a_boat_that_sees_only_ahead_brakes_and_does_not_reverse(boat_model):
     planner, boat = Planner.load(boat_model, SearchSettings(footprint=0.3)), Boat()
     thrusts = []
     for _ in range(130):
-        angles = np.arctan2(*boat.state[[3, 2]]) + np.radians(np.arange(-45, 45))
-        ranges = np.where(np.cos(angles) > 0, (6 - boat.state[0]) / np.cos(angles), np.inf)
-        scan = Scan(boat.state[:2], angles, ranges, range_max=8)
+        pose = *boat.state[:2], np.arctan2(*boat.state[[3, 2]])
+        scan = scan_of([box(6, -10, 7, 10)], pose, degrees=90, range_max=8)
         boat.step(action := planner.step(boat.state, goal=[5.3, 0, *[None] * 5], scan=scan).action)
         thrusts.append(action[0])
         assert boat.state[4] > -0.02
@@ -174,17 +174,13 @@ def test_a_boat_that_sees_only_ahead_brakes_and_does_not_reverse(boat_model):
 
 def test_a_boat_keeps_to_its_logs_speeds_on_a_long_detour(boat_model):
     planner, boat = Planner.load(boat_model, SearchSettings(footprint=0.3)), Boat()
-    walls, info = polyline((2, -9), (2, -3), (2, 3), (2, 9)), read_info(boat_model)
+    walls, info = points_on([(2, -9), (2, 9)]), read_info(boat_model)
     least, greatest, speeds = info.state_min[4], info.state_max[4], []
     for _ in range(120):
         boat.step(planner.step(boat.state, goal=[4, 0, *[None] * 5], obstacles=walls).action)
         speeds.append(boat.state[4])
     assert abs(boat.state[1]) > 4
     assert np.abs(speeds - np.clip(speeds, least, greatest)).max() < 0.15 * (greatest - least)
-
-
-def polyline(*corners):
-    return np.vstack([np.linspace(*it, 100, endpoint=False) for it in pairwise(corners)])
 
 
 def test_a_balancing_base_reaches_a_goal_that_says_nothing_of_its_tilt(tmp_path):

@@ -32,21 +32,21 @@ class Guide:
         self._motion = primitives = None
         self._creep = np.zeros((1, model.layout.state_dim))
         if position and (has_end or self._avoids):
-            profile, heading = model.profile, settings.heading_for(info)
-            self._motion = motion = Motion(model, position, heading, action_range)
+            self._motion = Motion(model, position, settings.heading_for(info), action_range)
+        if has_end and (motion := self._motion) and motion.takes_primitives:
             primitives = motion.primitives
-            if primitives and profile.stop_ticks:
+            if primitives and model.profile.stop_ticks:
                 self._creep = motion.creep(primitives.heading)
-            if self._avoids and not (primitives or profile.binned_states or any(profile.relative)):
+            if self._avoids and not primitives:
                 is_round = formula is None or formula.polygon is None
-                primitives = motion.in_any_direction([] if is_round else heading)
+                primitives = motion.in_any_direction([] if is_round else settings.heading_for(info))
 
         self._cost_to_go: CostToGo | None = None
         self.manoeuvres = False  # Even to a goal that is near.
         self.heading: list[int] = []
         self.pose: list[int] = []  # The state values that the cost-to-go is a function of.
         self.shape = 0, GRID_SIZE, GRID_SIZE
-        if has_end and primitives:
+        if primitives:
             self.manoeuvres = not primitives.is_holonomic
             self.heading = primitives.heading
             self._top_speed = primitives.top_speed

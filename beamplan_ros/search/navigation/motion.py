@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import permutations
 from typing import NamedTuple
 
@@ -90,13 +91,27 @@ class Motion:
 
         steers = np.logical_and(model.profile.dynamics_inputs, ~self._settles)
         lasting = [it for it in np.flatnonzero(steers).tolist() if it not in position]
+        self._heading_clues = named_heading, lasting
+        self.takes_primitives = not (model.profile.binned_states or any(model.profile.relative))
         # The speeds of a robot that coasts last too. They are all that is not its heading.
-        coasts = not model.profile.stop_ticks
-        if coasts:
+        if not model.profile.stop_ticks:
             self._rest[lasting] = np.clip(0, low, high)[lasting]
-        self.primitives = self._first_alike(self._possible_headings(named_heading, lasting))
-        if coasts and self.primitives:
-            self._settles[[it for it in lasting if it not in self.primitives.heading]] = True
+            if self.takes_primitives and self.primitives:
+                self._settles[[it for it in lasting if it not in self.primitives.heading]] = True
+
+    @cached_property
+    @torch.no_grad()
+    def primitives(self) -> Primitives | None:
+        """None unless the robot moves alike whichever way it faces."""
+        actions = self._held_actions()
+        for heading in self._possible_headings(*self._heading_clues):
+            tried = np.array([self._twists(heading, it, actions) for it in _TRIED_HEADINGS])
+            found = Primitives(heading, actions, np.median(tried, axis=0), self._rarity())
+            differences = np.linalg.norm((tried - found.twists)[..., :2], axis=2)
+            fast = np.hypot(*found.twists[:, :2].T) >= found.top_speed / 2
+            if differences[:, fast].mean() < constants.MOVES_ALIKE * found.top_speed:
+                return found
+        return None
 
     def action_bounds(self, state: np.ndarray, sectors: np.ndarray) -> np.ndarray:
         """Return the least and the greatest action [2, M] that keep out of blind sectors [K, 2].
@@ -163,21 +178,6 @@ class Motion:
             for heading in map(list, [*permutations(lasting, 1), *permutations(lasting, 2)]):
                 if np.hypot(*self._twists(heading, 1.0, self._extremes[-1:])[0, :2]) < still:
                     yield heading
-
-    def _first_alike(self, headings: Iterator[list[int]]) -> Primitives | None:
-        """Return those of the first heading with which the robot moves alike, however it faces."""
-        profile = self._model.profile
-        if profile.binned_states or any(profile.relative):
-            return None
-        actions = self._held_actions()
-        for heading in headings:
-            tried = np.array([self._twists(heading, it, actions) for it in _TRIED_HEADINGS])
-            found = Primitives(heading, actions, np.median(tried, axis=0), self._rarity())
-            differences = np.linalg.norm((tried - found.twists)[..., :2], axis=2)
-            fast = np.hypot(*found.twists[:, :2].T) >= found.top_speed / 2
-            if differences[:, fast].mean() < constants.MOVES_ALIKE * found.top_speed:
-                return found
-        return None
 
     def _at_rest(self, heading: list[int], angle: float) -> np.ndarray:
         state = self._rest + self._model.profile.origin
