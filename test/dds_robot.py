@@ -112,6 +112,11 @@ class Robot(PlannerClient):
     def await_diagnostics(self, text):
         return self.until(lambda: text in self.planner.get("message", "") and self.planner)
 
+    def next_diagnostics(self):
+        """The last ones may be a second old, and a fast scenario may end before the first."""
+        last = self.planner
+        return self.until(lambda: self.planner is not last and self.planner)
+
     def logged(self, text):
         return sum(text in line for line in self.log)
 

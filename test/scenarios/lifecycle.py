@@ -42,8 +42,9 @@ def the_closed_loop_equals_the_library_and_takes_a_parameter_change(robot):
     assert robot.change(beam_width=24, horizon=6, objective="likelihood") == ""
     robot.until(lambda: plans[-1].layout.dim[0].size == 6)
     assert FALLBACK not in robot.next_commands(20) + robot.commands
-    robot.until(lambda: robot.planner.get("ticks"))
-    assert robot.simulator["steps_without_command"] == robot.planner["missed_ticks"] == 0
+    planner = robot.next_diagnostics()
+    assert planner["ticks"] > 0
+    assert robot.simulator["steps_without_command"] == planner["missed_ticks"] == 0
     robot.transition("deactivate")
     assert first_return == pytest.approx(return_without_ros(robot.folder))
 
@@ -62,7 +63,7 @@ def the_papers_model_swings_the_pendulum_up_at_the_papers_settings(robot):
     robot.until(lambda: sum(it.data[0] > 0.98 for it in plans[-20:]) == 20)
     assert plans[-1].layout.dim[0].size == 10
     assert (robot.value_of("beam_width"), robot.value_of("context_size")) == (256, 5)
-    assert robot.planner["search_restarts"] == 0
+    assert robot.next_diagnostics()["search_restarts"] == 0
 
 
 @scenario(autostart=False, action_rate_limit=1.0, action_min=-0.5, action_max=0.75)

@@ -47,7 +47,7 @@ def goals_and_rewards_come_in_and_plans_go_out(robot):
     assert not robot.commands
     assert robot.change(objective="reward") == ""  # The old search must not be asked meanwhile.
     robot.await_plans()
-    assert robot.planner["search_restarts"] == 0
+    assert robot.next_diagnostics()["search_restarts"] == 0
     robot.transition("deactivate")
     assert robot.change(objective="goal") == ""
     robot.await_diagnostics("no goal has come")
