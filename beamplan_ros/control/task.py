@@ -13,7 +13,7 @@ from beamplan_ros.models.info import ModelInfo
 from beamplan_ros.search.costs.scene import Scene, checked_points
 from beamplan_ros.search.costs.surroundings import Surroundings
 from beamplan_ros.search.plan import Situation
-from beamplan_ros.search.progress import ProgressMonitor, distance_left
+from beamplan_ros.search.progress import ProgressMonitor, remaining
 from beamplan_ros.search.settings import AUTO, SearchSettings
 
 
@@ -213,8 +213,8 @@ class Task:
         """`situation` is None while the robot is not being driven."""
         settings = self.resolve(self.settings)
         has_end = settings.objective == "goal" or settings.follows_path(self.info)
-        left = distance_left(self.info, settings, situation) if situation and has_end else None
-        if left is None or left <= 1:
+        left = remaining(self.info, settings, situation) if situation and has_end else None
+        if left is None or left.is_reached:
             self._forget_progress()
         else:
             self.is_stuck = self._progress.waited_s(left, cost_to_go, now_s) > timeout_s

@@ -18,7 +18,7 @@ from beamplan_ros.search.foresight import Foresight
 from beamplan_ros.search.navigation.cost_to_go import Target
 from beamplan_ros.search.navigation.guide import Guide
 from beamplan_ros.search.plan import ActionRange, CostMap, Situation, goal_vector
-from beamplan_ros.search.progress import distance_left
+from beamplan_ros.search.progress import remaining
 from beamplan_ros.search.settings import MAX_PLANNED_TICKS, SearchSettings
 from beamplan_ros.search.stability import Stability
 
@@ -254,7 +254,8 @@ class RequestBuilder:
         commands = [it.action - self._model.profile.neutral for it in situation.history]
         if not commands or (np.abs(commands) > self._resting).any():
             return False
-        return (distance_left(self._model.info, self._settings, situation) or 0) <= 1
+        left = remaining(self._model.info, self._settings, situation)
+        return left is None or left.is_reached
 
     def _fill_cost_to_go(
         self,

@@ -25,7 +25,7 @@ from beamplan_ros.search.device import (
 )
 from beamplan_ros.search.plan import Limits, Plan, Situation, goal_vector
 from beamplan_ros.search.program import SearchProgram
-from beamplan_ros.search.progress import distance_left
+from beamplan_ros.search.progress import remaining
 from beamplan_ros.search.settings import SearchSettings
 from beamplan_ros.tokens import Transition
 
@@ -92,8 +92,8 @@ class Search:
         if self._recovery and not plan.feasible:
             plan = self._recovery.plan(situation)
         plan = wrapped(self.model.info, plan)
-        left = distance_left(self.model.info, settings, situation)
-        return replace(plan, reached=True) if left is not None and left <= 1 else plan
+        left = remaining(self.model.info, settings, situation)
+        return replace(plan, reached=True) if left and left.is_reached else plan
 
     @torch.inference_mode()
     def surprise(self, situation: Situation) -> float | None:

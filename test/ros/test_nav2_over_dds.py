@@ -187,19 +187,26 @@ def fails_and_recovers(stack):
         while robot.commands[-1] == STOPPED:
             assert (yield from stack.follow(ahead, 1)) is None
 
+    def cancels():
+        tree.handle.cancel_goal_async()
+        assert (yield from stack.result())[:2] == CANCELED
+        yield from stack.fall_silent()
+        yield from stack.wait(1)
+
+    def pen_in(distance, radius):
+        """The robot stands, so only an update of the costmap shows the posts."""
+        grids = robot.grids
+        centres = robot.position + distance * np.exp(1j * np.arange(0, 6.3, 0.3))
+        robot.posts = [(it, radius) for it in centres]
+        yield from stack.wait(0.4)
+        assert robot.grids == grids
+
     yield from fails_with(103, "empty", lambda: STACK.goal_along([]))
     yield from fails_with(102, "'mars'", lambda: stack.way_to(1 + 0j, frame="mars"))
     yield from drives()
-    tree.handle.cancel_goal_async()
-    assert (yield from stack.result())[:2] == CANCELED
-    yield from stack.fall_silent()
-    yield from stack.wait(1)
+    yield from cancels()
 
-    # A pen closes round the robot as it stands, so only an update of the costmap shows it.
-    grids = robot.grids
-    robot.posts = [(robot.position + 0.6 * np.exp(1j * it), 0.15) for it in np.arange(0, 6.3, 0.3)]
-    yield from stack.wait(0.4)
-    assert robot.grids == grids
+    yield from pen_in(0.6, 0.15)
     yield from fails_with(105, "no nearer")
     assert robot.gap > 0
     for turn in [1.0] * 5 + [0.0]:  # The tree's Spin, which begins at once.
@@ -212,13 +219,16 @@ def fails_and_recovers(stack):
     robot.posts = []
     yield from drives()
 
-    robot.posts = [(robot.position + 0.12j, 0.05)]  # Within the footprint.
-    yield from fails_with(106, "no plan meets")
-    robot.posts = []
-    yield from drives()
     stack.has_costmap = False
     yield from fails_with(107, "the map is stale")
     stack.has_costmap = True
+    yield from drives()
+
+    # Within the footprint, and on every side: from a single post it may drive off.
+    yield from cancels()
+    yield from pen_in(0.12, 0.06)
+    yield from fails_with(106, "no plan meets")
+    robot.posts = []
 
     yield from drives()
     stack.stop.publish(Empty())
