@@ -101,12 +101,15 @@ def take_turn(planner):
 
 
 def turns(other):
+    from beamplan_ros.search.backends.library import instruction_sets
+
     variants = (other, 1, "fp32"), (ROOT, 1, "fp32")
     for work in ("hopper", "reward"), ("pendulum", "likelihood"):
         theirs, ours = in_turns(*work, *variants)
         print(f"{', '.join(work)}: {ours:.2f} ms against {theirs:.2f}, {theirs / ours:.2f} times")
-    theirs, *both = in_turns("gpt", "reward", *variants, (ROOT, 1, "bf16"))
-    for precision, ours in zip(("fp32", "bf16"), both, strict=True):
+    in_bf16 = [(ROOT, 1, "bf16")] if instruction_sets("bf16") else []  # Or it takes many minutes.
+    theirs, *both = in_turns("gpt", "reward", *variants, *in_bf16)
+    for precision, ours in zip(("fp32", "bf16"), both, strict=False):
         print(f"gpt, {precision}: {ours:.0f} ms against {theirs:.0f}, {theirs / ours:.2f} times")
 
 
