@@ -8,7 +8,7 @@ INTERFACES := $(if $(shell command -v $(CXX)),$(patsubst %,.venv/%_installed,nav
 # This environment brings its own ROS wheels, which must never mix with a sourced ROS.
 unexport PYTHONPATH AMENT_PREFIX_PATH LD_LIBRARY_PATH
 
-.PHONY: install demo test lint test-nodes test-library
+.PHONY: install demo test lint test-nodes test-training test-library test-control
 
 install: $(INSTALLED)
 
@@ -36,11 +36,15 @@ lint: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(MAKE) --jobs 2 --output-sync lint $(INTERFACES)
-	$(MAKE) --jobs 2 --output-sync --keep-going test-nodes test-library
+	$(MAKE) --jobs 2 --output-sync --keep-going test-nodes test-training test-library test-control
 
 # The nodes' tests mostly wait. The others run beside them, and give way whenever a node has work.
+# They are in three parts, so that both cores have work until the end.
 test-nodes: $(INSTALLED)
 	$(BIN)/pytest $(NODE_TESTS)
 
+test-training test-control: test-%: $(INSTALLED)
+	nice -n 19 $(BIN)/pytest test/$* $(addprefix --ignore=,$(NODE_TESTS))
+
 test-library: $(INSTALLED)
-	nice -n 19 $(BIN)/pytest $(addprefix --ignore=,$(NODE_TESTS))
+	nice -n 19 $(BIN)/pytest $(addprefix --ignore=,$(NODE_TESTS) test/training test/control)

@@ -2,6 +2,7 @@
 
 #include "tile.h"
 
+#include "beams.h"
 #include "clearance.h"
 #include "formula.h"
 #include "proposals.h"

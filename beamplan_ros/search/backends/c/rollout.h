@@ -1,52 +1,51 @@
 /* program.py's `_by_sampling`, and objectives.py: the beam search that prunes once a planned step. */
 
-typedef struct {
-  double earned, weight, score, violation, severity;
-  float excess_log_std; /* The policy's, at this beam's state. */
-  int progress, has_policy;
-  float values[]; /* The window [W], the command [M], then an action's centre [M] and std [M]. */
-} Beam;
-
-static Beam *beam_at(Tile *t, void *beams, int index) {
-  int values = t->row_size + 2 * t->program->actions;
-  return (Beam *)((char *)beams + index * (sizeof(Beam) + sizeof(float) * (values + values % 2)));
-}
-
-/* Row by row, every value would be a store of its own. */
-static void load_beams(Tile *t, Beam *const *beams, int size) {
-  for (int r = 0; r < TILE; r += 4) {
-    const float *a = beams[r]->values, *b = beams[r + 1]->values, *c = beams[r + 2]->values, *d = beams[r + 3]->values;
-    Column *restrict x = t->x;
-    for (int i = 0; i < size; i++) *(Quad *)(x[i] + r) = (Quad){a[i], b[i], c[i], d[i]};
-  }
-}
+/* A beam's values are its window [W] and its command [M], and then those of these that its objective has. */
+static int centre_at(const Tile *t) { return t->row_size; } /* [M]: of its proposals. That is the policy's, or its last action. */
+static int std_at(const Tile *t) { return t->row_size + t->program->actions; }                /* [M] */
+static int excess_log_std_at(const Tile *t) { return t->row_size + 2 * t->program->actions; } /* The policy's. */
 
 /* With no formula, `reward` reads no next state, so only the beams that are kept are stepped. */
 static int steps_late(const Program *p) { return p->objective == REWARD && !p->instruction_count; }
 
-static void ask_policy(Tile *t, Beam **beams, int count, int is_first) {
+/* For one tile of beams. */
+static void ask_policy(Tile *t, Beams beams, int is_first) {
   const Program *p = t->program;
-  for (int first = 0; first < count; first += TILE) {
-    Beam *tile[TILE];
-    EACH_ROW tile[r] = beams[smaller(first + r, count - 1)];
-    load_beams(t, tile, t->row_size);
-    if (steps_late(p) && !is_first) predict_change(t), slide(t);
-    Column *normal = run(t, p->policy, t->x);
-    Column log_std = {0}, *logits = normal + 2 * p->actions, *modes = logits + p->modes;
-    if (p->modes) EACH_ROW {
-      int best = 0;
-      for (int k = 1; k < p->modes; k++) best = logits[k][r] > logits[best][r] ? k : best;
-      for (int m = 0; m < p->actions; m++) normal[m][r] += p->mode_share * (modes[best * p->actions + m][r] - normal[m][r]);
+  int actions = p->actions;
+  load_values(t->x, beams, t->row_size);
+  if (steps_late(p) && !is_first) predict_change(t), slide(t), store_values(t->x, beams, 0, t->window_size);
+  Column *normal = run(t, p->policy, t->x);
+  Column log_std = {0}, *logits = normal + 2 * actions, *modes = logits + p->modes;
+  for (int k = 1; k < p->modes; k++) { /* The heaviest takes the first one's place. */
+    for (int m = 0; m < actions; m++) EACH_ROW modes[m][r] = logits[k][r] > logits[0][r] ? modes[k * actions + m][r] : modes[m][r];
+    EACH_ROW logits[0][r] = at_least(logits[0][r], logits[k][r]);
+  }
+  for (int m = 0; p->modes && m < actions; m++) EACH_ROW normal[m][r] += p->mode_share * (modes[m][r] - normal[m][r]);
+  for (int m = actions; m < 2 * actions; m++) EACH_ROW log_std[r] += normal[m][r] / actions, normal[m][r] = exponential(normal[m][r]);
+  EACH_ROW log_std[r] = clamp(log_std[r] - p->typical_log_std, -p->log_std_bound, p->log_std_bound);
+  store_values(normal, beams, centre_at(t), 2 * actions);
+  store_values(&log_std, beams, excess_log_std_at(t), 1);
+}
+
+/* Set the wanted actions of the tile that begins at row `first`, and add what they pay for caution. */
+static void propose(Tile *t, Beams parents, int step, int first, float *restrict penalties) {
+  const Program *p = t->program;
+  int rows = 2 * p->beam_width, actions = p->actions;
+  if (p->objective != REWARD) {
+    for (int m = 0; m < actions; m++) memcpy(t->wanted[m], value_of(parents, centre_at(t) + m), sizeof(Column));
+    EACH_ROW propose_widely(t, step, smaller(first + r, rows - 1), r);
+  }
+  const float *draws = t->request->draws + (size_t)step * rows * actions, warmer = p->hottest / (rows - 1), cost = (float)p->action_cost / 2;
+  for (int m = 0; m < actions; m++) {
+    float *restrict wanted = t->wanted[m], low = p->proposal_low[m], high = p->proposal_high[m];
+    if (p->objective == REWARD) {
+      const float *centre = value_of(parents, centre_at(t) + m), *std = value_of(parents, std_at(t) + m);
+      Column offset;
+      EACH_ROW offset[r] = p->quantiles[(int)(draws[smaller(first + r, rows - 1) * actions + m] * p->quantile_count)];
+      EACH_ROW offset[r] *= (first + r) * warmer;
+      EACH_ROW wanted[r] = centre[r] + offset[r] * std[r], penalties[r] += cost * offset[r] * offset[r];
     }
-    for (int m = p->actions; m < 2 * p->actions; m++)
-      EACH_ROW log_std[r] += normal[m][r] / p->actions, normal[m][r] = exponential(normal[m][r]);
-    for (int r = 0; r < smaller(TILE, count - first); r++) {
-      Beam *beam = beams[first + r];
-      if (beam->has_policy++) continue; /* A protected beam may be kept twice, and steps once. */
-      beam->excess_log_std = clamp(log_std[r] - p->typical_log_std, -p->log_std_bound, p->log_std_bound);
-      store(t->x, r, beam->values, t->window_size);
-      store(normal, r, beam->values + t->row_size, 2 * p->actions);
-    }
+    EACH_ROW wanted[r] = clamp(wanted[r], low, high);
   }
 }
 
@@ -86,11 +85,14 @@ static void add_excess(Tile *t, double *stage, int ticks) {
   }
 }
 
-/* Continue each of `parents` by the tile's actions for one planned step, into `children`. */
-static void extend(Tile *t, Beam **parents, Beam **children, const float *penalties, int ticks, int ticks_left) {
+/* Continue a tile of `parents` by the wanted actions for one planned step, into `children`. */
+static void extend(Tile *t, Beams parents, Beams children, const float *penalties, int ticks, int ticks_left) {
   const Program *p = t->program;
   double stage[TILE], terminal[TILE], discount[TILE], to_come = ticks_left + p->ticks_after_plan;
   Column outside = {0};
+  load_values(t->x, parents, t->window_size);
+  EACH_ROW t->violations[r] = sum_of(parents, VIOLATION)[r], t->severities[r] = sum_of(parents, SEVERITY)[r];
+  EACH_ROW t->progress[r] = sum_of(parents, PROGRESS)[r];
   EACH_ROW stage[r] = -penalties[r], terminal[r] = 0, discount[r] = 1;
   for (int tick_index = 1; tick_index <= ticks; tick_index++) {
     limit(t);
@@ -98,16 +100,16 @@ static void extend(Tile *t, Beam **parents, Beam **children, const float *penalt
       Column *outcome = run(t, p->outcome, t->x);
       EACH_ROW stage[r] += outcome[0][r], terminal[r] = p->value_weight * outcome[1][r];
       EACH_ROW discount[r] = p->discount / (1 + exponential(outcome[2][r]));
-      EACH_ROW stage[r] -= p->std_cost * parents[r]->excess_log_std;
+      EACH_ROW stage[r] -= p->std_cost * value_of(parents, excess_log_std_at(t))[r];
       Column *error = p->error_cost ? run(t, p->error, t->x) : NULL;
       if (error) EACH_ROW stage[r] -= p->error_cost * error[0][r];
     } else if (tick_index == ticks) {
       for (int m = 0; m < p->actions; m++) EACH_ROW {
         float action = t->x[t->window_size + m][r] - p->relative[m] * t->x[t->observed + m][r];
-        float change = action - parents[r]->values[t->row_size + m], offset = action - p->neutral[m];
+        float change = action - value_of(parents, centre_at(t) + m)[r], offset = action - p->neutral[m];
         stage[r] -= change * change * p->roughness[m] + ticks * fabsf(offset) * p->effort[m];
         stage[r] -= fabsf(offset) * t->request->rarity[(offset > 0) * p->actions + m] * (ticks * to_come);
-        children[r]->values[t->row_size + m] = action;
+        value_of(children, centre_at(t) + m)[r] = action;
       }
       Column *outcome = p->has_ends ? run(t, p->outcome, t->x) : NULL;
       if (outcome) EACH_ROW {
@@ -124,18 +126,32 @@ static void extend(Tile *t, Beam **parents, Beam **children, const float *penalt
   if (t->request->grid->gain) add_excess(t, stage, ticks);
   if (p->objective != REWARD) EACH_ROW terminal[r] = -to_come * (t->costs[r] + outside[r]);
   keep_progress(t);
-  EACH_ROW store(t->x, r, children[r]->values, t->row_size);
+  store_values(t->x, children, 0, t->row_size);
   if (!ticks_left) add_violation_in_stopping(t);
+  Precise sums[SUMS];
   EACH_ROW {
-    Beam *child = children[r];
-    double earned = parents[r]->earned + parents[r]->weight * stage[r];
-    double weight = parents[r]->weight * discount[r];
-    child->score = earned + weight * terminal[r];
-    child->earned = child->score + p->td_lambda * (earned - child->score);
-    child->weight = p->td_lambda * weight;
-    child->violation = t->violations[r], child->severity = t->severities[r];
-    child->progress = t->progress[r], child->has_policy = 0;
+    double weight = sum_of(parents, WEIGHT)[r], earned = sum_of(parents, EARNED)[r] + weight * stage[r];
+    weight *= discount[r];
+    sums[SCORE][r] = earned + weight * terminal[r];
+    sums[EARNED][r] = sums[SCORE][r] + p->td_lambda * (earned - sums[SCORE][r]);
+    sums[WEIGHT][r] = p->td_lambda * weight;
+    sums[VIOLATION][r] = t->violations[r], sums[SEVERITY][r] = t->severities[r], sums[PROGRESS][r] = t->progress[r];
   }
+  for (int i = 0; i < SUMS; i++) memcpy(sum_of(children, i), sums[i], sizeof(Precise));
+}
+
+/* Write the rows [beam_width] that are kept, the best first after any that are `unpruned`. */
+static void prune(const Program *p, Beams children, Ranking ranking, int unpruned, int *kept) {
+  clear(ranking);
+  for (int row = 0; row < 2 * p->beam_width; row++) {
+    double violation = sum_of(children, VIOLATION)[row], severity = sum_of(children, SEVERITY)[row];
+    double demotion = violation > 0 ? p->infeasible + p->per_violation * log1p(violation) : 0;
+    if (severity > 0) demotion += p->per_severity * (log(severity) - p->least_log);
+    ranking.entries[ranking.leaves + row] = (Entry){key_of(sum_of(children, SCORE)[row] - demotion), row};
+  }
+  play(ranking);
+  for (int place = 0; place < unpruned; place++) kept[place] = place;
+  for (int place = unpruned; place < p->beam_width; place++) enter(ranking, kept[place] = winner(ranking).row, ABSENT);
 }
 
 static int parent_of(const Program *p, int step, int row) {
@@ -146,70 +162,43 @@ static int parent_of(const Program *p, int step, int row) {
 /* Return how many plans are shown. */
 static int best_rollouts(Tile *t, Start start, Chosen *shown) {
   const Program *p = t->program;
-  const Request *q = t->request;
-  int width = p->beam_width, rows = 2 * width, actions = p->actions, ticks_left = 0;
-  float warmer = p->hottest / (rows - 1);
-  size_t bank_size = (size_t)beam_at(t, NULL, rows + TILE);
-  void *banks[2] = {allocate(t, 1, bank_size), allocate(t, 1, bank_size)};
-  Beam **beams = allocate(t, width, sizeof *beams);
+  int width = p->beam_width, rows = 2 * width, actions = p->actions, ticks_left = 0, count = 1;
+  size_t padded = in_whole_tiles(rows);
+  Beams beams = new_beams(t, rows, excess_log_std_at(t) + 1), children = new_beams(t, rows, std_at(t));
+  Beams wanted = new_beams(t, rows, p->steps * actions);
   Ranking ranking = new_ranking(t, rows);
-  float *wanted = allocate(t, (size_t)p->steps * rows * actions, sizeof *wanted);
   int *kept = allocate(t, (size_t)p->steps * width, sizeof *kept);
   if (t->out_of_memory) return 0;
 
-  Beam *root = beams[0] = beam_at(t, banks[1], 0);
-  *root = (Beam){.weight = 1, .progress = start.progress};
-  memcpy(root->values, start.window, t->row_size * sizeof(float));
-  memcpy(root->values + t->row_size, q->last_action, actions * sizeof(float));
+  for (int i = 0; i < SUMS; i++) *sum_of(beams, i) = i == WEIGHT ? 1 : i == PROGRESS ? start.progress : 0;
+  for (int i = 0; i < t->row_size; i++) *value_of(beams, i) = start.window[i];
+  for (int m = 0; m < actions; m++) *value_of(beams, centre_at(t) + m) = t->request->last_action[m];
   for (int step = 0; step < p->steps; step++) ticks_left += p->step_ticks[step];
 
   for (int step = 0, now = p->delay_steps; step < p->steps; now += p->step_ticks[step++]) {
     ticks_left -= p->step_ticks[step];
-    if (p->objective == REWARD) ask_policy(t, beams, step ? width : 1, step == 0);
+    if (p->objective == REWARD) {
+      if (count % TILE) repeat_rows(beams, 0, count, in_whole_tiles(count));
+      for (int first = 0; first < count; first += TILE) ask_policy(t, from_row(beams, first), step == 0);
+    }
+    repeat_rows(beams, step ? p->protected : 0, count, padded); /* As `parent_of` has them. */
     for (int first = 0; first < rows; first += TILE) {
-      Beam *parents[TILE], *children[TILE];
       Column penalties = {0};
-      EACH_ROW {
-        int row = smaller(first + r, rows - 1);
-        size_t draw = (size_t)step * rows + row;
-        Beam *parent = parents[r] = beams[parent_of(p, step, row)];
-        const float *centre = parent->values + t->row_size, *std = centre + actions;
-        float *action = wanted + draw * actions, temperature = row * warmer;
-        if (p->objective != REWARD) propose_widely(t, step, row, centre, action);
-        else for (int m = 0; m < actions; m++) {
-          float offset = temperature * p->quantiles[(int)(q->draws[draw * actions + m] * p->quantile_count)];
-          action[m] = centre[m] + offset * std[m], penalties[r] += (float)p->action_cost / 2 * offset * offset;
-        }
-        for (int m = 0; m < actions; m++) t->wanted[m][r] = action[m] = clamp(action[m], p->proposal_low[m], p->proposal_high[m]);
-        t->progress[r] = parent->progress, t->violations[r] = parent->violation, t->severities[r] = parent->severity;
-        children[r] = beam_at(t, banks[step % 2], first + r);
-      }
-      load_beams(t, parents, t->window_size);
+      propose(t, from_row(beams, first), step, first, penalties);
+      store_values(t->wanted, from_row(wanted, first), step * actions, actions);
       t->now = now;
-      extend(t, parents, children, penalties, p->step_ticks[step], ticks_left);
+      extend(t, from_row(beams, first), from_row(children, first), penalties, p->step_ticks[step], ticks_left);
     }
-
-    clear(ranking);
-    for (int row = 0; row < rows; row++) {
-      Beam *beam = beam_at(t, banks[step % 2], row);
-      double demotion = beam->violation > 0 ? p->infeasible + p->per_violation * log1p(beam->violation) : 0;
-      if (beam->severity > 0) demotion += p->per_severity * (log(beam->severity) - p->least_log);
-      ranking.entries[ranking.leaves + row] = (Entry){key_of(beam->score - demotion), row};
-    }
-    play(ranking);
-    for (int place = 0; place < width; place++) {
-      int row = place;
-      if (place >= p->protected || !ticks_left) row = winner(ranking).row, enter(ranking, row, ABSENT);
-      kept[(size_t)step * width + place] = row, beams[place] = beam_at(t, banks[step % 2], row);
-    }
+    prune(p, children, ranking, ticks_left ? p->protected : 0, kept + (size_t)step * width);
+    select_rows(children, beams, p->objective == REWARD ? t->row_size : children.size, kept + (size_t)step * width, count = width);
   }
 
-  int count = 0;
+  count = 0;
   for (int last = 0; last < width; last += p->shown_every, count++) {
-    shown[count].score = beams[last]->score, shown[count].violation = beams[last]->violation;
+    shown[count].score = sum_of(beams, SCORE)[last], shown[count].violation = sum_of(beams, VIOLATION)[last];
     for (int step = p->steps - 1, place = last; step >= 0; step--) {
       int row = kept[(size_t)step * width + place];
-      memcpy(shown[count].wanted + step * actions, wanted + ((size_t)step * rows + row) * actions, actions * sizeof(float));
+      for (int i = step * actions; i < (step + 1) * actions; i++) shown[count].wanted[i] = value_of(wanted, i)[row];
       place = parent_of(p, step, row);
     }
   }
