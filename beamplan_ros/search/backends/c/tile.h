@@ -20,6 +20,7 @@ typedef float Quad __attribute__((vector_size(16), may_alias));
 typedef int32_t Indices __attribute__((vector_size(4 * LANES)));
 typedef float Column[TILE]; /* One value of every row. */
 typedef double Precise[TILE];
+typedef float Weights[BLOCK]; /* Of one input, for a block of outputs. */
 
 typedef struct Box Box;
 
@@ -101,7 +102,7 @@ typedef struct {
 /* Compute `size` outputs from `start + first` on, where a block begins at `start`.
    `first` and `size` must be constants, so that the sums stay in registers. */
 INLINE void sum_up(const Layer *layer, Inputs in, Column *restrict out, int start, int first, int size) {
-  const float *block = layer->weights + (size_t)start * layer->inputs, *next = block + BLOCK * layer->inputs;
+  const Weights *block = (const Weights *)(layer->weights + (size_t)start * layer->inputs), *next = block + layer->inputs;
   int j = start + first;
   Vector sums[BLOCK][2];
   for (int k = 0; k < size; k++) sums[k][0] = sums[k][1] = layer->bias[j + k] - (Vector){0};
@@ -109,7 +110,7 @@ INLINE void sum_up(const Layer *layer, Inputs in, Column *restrict out, int star
     size_t i = in.used ? in.used[at] : at;
     Vector left = ((Vector *)in.columns[i])[0], right = ((Vector *)in.columns[i])[1];
     for (int k = 0; k < size; k++) {
-      float weight = (first + k < BLOCK ? block : next)[i * BLOCK + (first + k) % BLOCK];
+      float weight = (first + k < BLOCK ? block : next)[i][(first + k) % BLOCK];
       sums[k][0] = MULTIPLY_ADD(sums[k][0], left, weight), sums[k][1] = MULTIPLY_ADD(sums[k][1], right, weight);
     }
   }

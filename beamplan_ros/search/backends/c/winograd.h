@@ -15,7 +15,7 @@ static void apply_by_winograd(const Layer *layer, Column *restrict in, Column *r
   for (int i = 0; i < triples; i += 3)
     for (int half = 0; half < 2; half++) products[half] += x[i][half] * x[i + 1][half];
   for (int j = 0; j < layer->outputs; j += BLOCK) {
-    const float(*w)[BLOCK] = (const float(*)[BLOCK])(layer->weights + (size_t)j * inputs);
+    const Weights *w = (const Weights *)(layer->weights + (size_t)j * inputs);
     Vector sums[BLOCK][2];
     EACH_SUM sums[k][half] = layer->bias[j + k] - products[half];
     for (int i = 0; i < triples; i += 3) {
