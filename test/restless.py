@@ -1,4 +1,4 @@
-"""Robots that do not rest under a command of zero, and logs of them."""
+"""Robots that do not soon rest under a command of zero, and logs of them."""
 
 import numpy as np
 
@@ -69,11 +69,36 @@ class Boat:
         return np.clip([2 * (speed - self.state[4]), np.angle(ahead) - self.state[6]], -0.8, 0.8)
 
 
-def piloted(robot, ticks, tremor):
+class Truck:
+    """x, y, the heading's cosine and sine, the speed and the turn rate, under those two.
+
+    Its acceleration is limited, which its pilot seldom meets at speed.
+    """
+
+    dt = 0.02
+    braking = 0.6
+
+    def __init__(self):
+        self.state = np.array([0, 0, 1, 0, 0, 0], float)
+
+    def step(self, command):
+        *_, cos, sin, speed, turn = self.state
+        acceleration = np.clip((command[0] - speed) / 0.4, -self.braking, self.braking)
+        heading = complex(cos, sin) * np.exp(1j * self.dt * turn)
+        changes = [speed * cos, speed * sin, 0, 0, acceleration, (command[1] - turn) / 0.3]
+        self.state = self.state + self.dt * np.array(changes)
+        self.state[2:4] = heading.real, heading.imag
+
+    def pilot(self, target):
+        ahead = complex(*(3 * target - self.state[:2])) / complex(*self.state[2:4])
+        return np.clip([ahead.real / 1.5, 1.5 * np.angle(ahead)], [-0.3, -1.2], 1.2)
+
+
+def piloted(robot, ticks, tremor, ticks_a_target=120):
     """Return states and commands, from one random target to the next."""
     random, rows, wobble = np.random.default_rng(0), [], 0.0
     for tick in range(ticks):
-        if tick % 120 == 0:
+        if tick % ticks_a_target == 0:
             target = random.uniform(-2, 2, 2)
         wobble = 0.85 * wobble + random.normal(0, tremor)
         rows.append((robot.state, robot.pilot(target) + wobble))

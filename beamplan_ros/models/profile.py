@@ -38,6 +38,7 @@ class RobotProfile:
     sources: list[int] = field(default_factory=list)  # of these, as a tip is of the joints.
     periods: list[float] | None = None  # [N + M]: of an angle that wraps, and else 0.
     neutral: list[float] | float = 0.0  # [M]: the action at rest, as a drone's thrust in hover.
+    deceleration: float = 0.0  # Of the logs' harder stops if they are slow, in steps a tick².
 
     @classmethod
     def of_bins(
@@ -82,7 +83,7 @@ class RobotProfile:
         whole &= isinstance(self.stop_ticks, int) and 0 <= self.stop_ticks <= MAX_STOP_TICKS
         weights = self.td_std, self.caution, self.value_weight, abs(self.typical_log_std)
         whole &= 0 <= self.deliberate <= 1 and 0 < self.action_weight <= 1
-        sizes = np.array([*self.pairing_error, *weights, *(self.periods or [])])
+        sizes = np.array([*self.pairing_error, *weights, self.deceleration, *(self.periods or [])])
         if not (
             whole
             and min(self.typical_step + (self.typical_errors or []) + (self.largest_change or []))
@@ -103,6 +104,14 @@ class RobotProfile:
     @property
     def command_periods(self) -> list[float] | float:
         return self.periods[len(self.typical_step) :] if self.periods else 0.0
+
+    @property
+    def per_step(self) -> np.ndarray:
+        """Weights [N] that count a change of position in typical steps, and are 0 for all else.
+
+        The position is all that does not affect how the robot moves.
+        """
+        return np.logical_not(self.dynamics_inputs) / np.array(self.typical_step)
 
     def paired_command(self, states: np.ndarray) -> np.ndarray:
         """Return the commands [..., M] that the logs pair with states [..., N]."""

@@ -57,6 +57,12 @@ PER_SEVERITY = 1e12  # For each unit of its logarithm, counted from LEAST_LOG.
 PER_VIOLATION = 1e9  # For each unit of its logarithm.
 LEAST_LOG = -750.0  # Below the logarithm of any positive float64.
 
+# Braking, as hard as in the logs.
+BRAKING_POINTS = 12  # Along its braking distance, at which the constraints are checked.
+# Taken from the score of a beam that could not stop in time, for each tick of travel in braking.
+# So the slowest of those ranks first, below any that can stop, and above any that is infeasible.
+CANNOT_STOP = 1e6
+
 # A base's cost-to-go. Costs in it are distances.
 GRID_SIZE = 64  # Nodes along a side. Cells are half the base's radius, or what it drives in a tick.
 WIDE_GRID_SIZE = 192  # Of the grid round it, which has no headings. It holds a large room.

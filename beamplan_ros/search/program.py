@@ -18,6 +18,8 @@ from beamplan_ros.models.rollouts import Caution, Limit, Options, Tick
 from beamplan_ros.search.backends.decoders import fastest_rollouts
 from beamplan_ros.search.beam import likeliest_sequences
 from beamplan_ros.search.constants import (
+    BRAKING_POINTS,
+    CANNOT_STOP,
     HEADWAY_S,
     INFEASIBLE,
     LEAST_LOG,
@@ -69,6 +71,11 @@ class SearchProgram:
         # After a plan, the robot must be able to come to rest within the constraints.
         must_stop = settings.is_constrained and profile.stop_ticks
         self.stop_ticks = profile.stop_ticks + limits.braking_ticks if must_stop else 0
+        # From a tick's change [N] to the ticks of travel in braking, and what the rate limit adds.
+        self.braking: Tensor | None = None
+        self.braking_ticks = limits.braking_ticks // 2
+        if settings.is_constrained and profile.deceleration:
+            self.braking = model.centres.new_tensor(profile.per_step / (2 * profile.deceleration))
         self.headway_ticks = HEADWAY_S / (info.time_step or USUAL_TICK_S)
         self.requests = RequestBuilder(
             model, settings, self.delay_steps, self.step_ticks, self._range
@@ -181,7 +188,7 @@ class SearchProgram:
         parents = torch.zeros_like(later_parents)
         gains, offsets = self.wide.draw(noise, request.last_plan) if self.wide else (noise, noise)
         last_actions = request.last_action[None]
-        earned = noise.new_zeros(1)
+        earned = too_far = noise.new_zeros(1)
         rise = objective.far_lambda - objective.td_lambda
         td_lambda = objective.td_lambda + rise * request.far_sight
         weight = noise.new_ones(1)  # How much this step counts.
@@ -206,6 +213,8 @@ class SearchProgram:
                 progress = found.progress
                 penalty = penalty + objective.nearness_cost * found.nearness.sum(dim=0)
                 violations = violations[parents] + found.violation
+                after = problem, ticks[-1], progress, elapsed + count + 1
+                too_far = too_far[parents] + self._braking_too_far(*after)
                 if not ticks_left:
                     violations = violations + self._violation_in_stopping(problem, progress)
             outcome = partial(rollouts.outcome, ticks[-1])
@@ -221,7 +230,7 @@ class SearchProgram:
             earned = scores + td_lambda * (earned - scores)
             weight = td_lambda * weight
 
-            ranks = scores - _demotion(*violations.unbind(dim=1)) if evaluate else scores
+            ranks = scores - _demotion(violations, too_far) if evaluate else scores
             unpruned = self.protected if ticks_left else 0
             best = best_entries(ranks[:, None], beam_width - unpruned)[1]
             kept = torch.cat([later_parents[:unpruned], best])
@@ -230,7 +239,7 @@ class SearchProgram:
                 it.index_select(0, kept) for it in (earned, weight, actions)
             )
             if evaluate:
-                violations, progress = violations[kept], progress[kept]
+                violations, too_far, progress = violations[kept], too_far[kept], progress[kept]
             if ticks_left:
                 rollouts.select(kept)
                 if steps_late:
@@ -268,6 +277,24 @@ class SearchProgram:
             states, [it.commands for it in ticks], progress, first_tick
         ).violation
 
+    def _braking_too_far(
+        self, problem: Problem, last: Tick, progress: Tensor, first_tick: int
+    ) -> Tensor | float:
+        """Return the ticks of travel [rows] in braking, where that breaks a constraint; else 0.
+
+        The robot slows evenly along a straight line, as hard as in its logs. That holds where the
+        model overrates its brakes, and where braking takes longer than a plan lasts.
+        """
+        if problem.evaluate is None or self.braking is None:
+            return 0.0
+        states = self.rollouts.states
+        change = (states - last.states) * (self.braking > 0)
+        ticks = torch.linalg.vector_norm(change * self.braking, dim=1) + self.braking_ticks
+        stretch = change * (ticks[:, None] / BRAKING_POINTS)
+        places = [states.add(stretch, alpha=it + 1) for it in range(BRAKING_POINTS)]
+        found = problem.evaluate(places, [last.commands] * len(places), progress, first_tick)
+        return ticks * (found.violation[:, 0] > 0)
+
 
 def _traced_back(trail: Sequence[tuple[list[Tick], Tensor, Tensor]], beams: Tensor) -> list[Tick]:
     """Return the ticks of the last step's `beams` [shown] and of their ancestors."""
@@ -288,6 +315,8 @@ def _parents_of_rows(beam_width: int, protected: int, device: torch.device) -> T
     return rows.where(rows < protected, (rows - protected) % beam_width)
 
 
-def _demotion(violation: Tensor, severity: Tensor) -> Tensor:
+def _demotion(violations: Tensor, too_far: Tensor) -> Tensor:
+    violation, severity = violations.unbind(dim=1)
     by_sum = (violation > 0) * (INFEASIBLE + PER_VIOLATION * violation.log1p())
-    return by_sum + PER_SEVERITY * (severity.log().clamp(min=LEAST_LOG) - LEAST_LOG)
+    by_severity = PER_SEVERITY * (severity.log().clamp(min=LEAST_LOG) - LEAST_LOG)
+    return by_sum + by_severity + CANNOT_STOP * too_far.double()

@@ -14,6 +14,7 @@ from beamplan_ros.search.angles import unwrapped, wrapped
 from beamplan_ros.search.backends.library import instruction_sets
 from beamplan_ros.search.backends.native import NativeBackend
 from beamplan_ros.search.backends.on_torch import TorchBackend
+from beamplan_ros.search.constants import BRAKING_POINTS
 from beamplan_ros.search.costs.scene import NEAR_OBSTACLES
 from beamplan_ros.search.costs.surroundings import Surroundings
 from beamplan_ros.search.device import (
@@ -212,7 +213,7 @@ def _refuse_unless_it_fits(model: Model, settings: SearchSettings, device: torch
     needed = model.decoder_bytes(rows, settings.context_size)
     needed += rows * (32 * settings.horizon * stride * model.layout.size + 40 * info.bins)
     if formula := settings.formula_for(info):
-        ticks = max(stride, info.profile.stop_ticks)
+        ticks = max(stride, info.profile.stop_ticks, BRAKING_POINTS)
         needed += 4 * rows * ticks * (len(formula.instructions) + NEAR_OBSTACLES)
     free = free_bytes(device)
     if needed > free:

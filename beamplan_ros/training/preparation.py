@@ -26,7 +26,7 @@ from beamplan_ros.training.drivers import merits_for_one_driver
 from beamplan_ros.training.fine_tuning import CHANGED_TRUST, refit_line, trust_in_logs, widened
 from beamplan_ros.training.history_probe import PAST_MATTERS, gain_from_past, probe_dynamics
 from beamplan_ros.training.pauses import opening_pauses, progress_labels
-from beamplan_ros.training.profiling import largest_change, robot_profile
+from beamplan_ros.training.profiling import deceleration, largest_change, robot_profile
 from beamplan_ros.training.settings import TrainingSettings
 from beamplan_ros.training.split import Rows, fingerprint, holding_out_merit, split_logs
 from beamplan_ros.training.steps import Steps
@@ -91,6 +91,8 @@ def prepare(logs: Logs, settings: TrainingSettings, start: Model | None) -> Prep
             fit_drift(model, training, _DRIFT_EFFORT * settings.study_updates)
     changes = largest_change(steps, np.array(model.profile.relative))
     model.update_profile(largest_change=changes.clip(model.profile.largest_change or 0).tolist())
+    found = deceleration(steps, model.profile.per_step)
+    model.update_profile(deceleration=found or model.profile.deceleration)
     model.info = replace(model.info, format_version=FORMAT_VERSION)
     seen = {*model.info.training.get("episodes", "").split(), *map(fingerprint, training)}
     model.info.training.update(

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from beamplan_ros.models.angles import nearest
 from beamplan_ros.models.profile import RobotProfile
 from beamplan_ros.training.statistics import correlations, usual_size
 from beamplan_ros.training.steps import Steps
@@ -14,6 +15,11 @@ _PAIRING_MARGIN = 1.5
 _QUIETEST = 0.03  # A share of the steps.
 _NEAR_ZERO = 0.25  # Of a command's range.
 _SLOWEST_START = 0.02  # Of a command's largest size, in a tick.
+_SPEED_TICKS = 8  # Over which a speed is taken, so that the position's noise is no braking.
+_QUICK_STOP = 2 * _SPEED_TICKS  # Ticks. A quicker one is not resolved, and any plan covers it.
+_BRAKED = 0.25  # Of the speed before.
+_LONGEST_BRAKING = 500  # Ticks.
+_BRAKING_STARTS = 2000
 
 
 def robot_profile(steps: Steps, relative: np.ndarray, dynamics_inputs: np.ndarray) -> RobotProfile:
@@ -62,6 +68,26 @@ def largest_change(steps: Steps, relative: np.ndarray) -> np.ndarray:
     # Logs that begin under way, or hold one command in each episode, show no start from rest.
     sizes = np.abs(steps.actions).max(axis=0)
     return np.maximum(largest, _SLOWEST_START * sizes * ~relative).clip(min=1e-9)
+
+
+def deceleration(steps: Steps, per_step: np.ndarray) -> float:
+    """Return that of the logs' harder stops from speed, or 0 if there are none or they are quick.
+
+    per_step: [N], as the profile's. A model cannot tell it: unless the logs often met the limit
+    of the robot's acceleration, it takes a lower command to brake ever harder.
+    """
+    rows = np.arange(len(steps))
+    later = np.minimum(rows + _SPEED_TICKS, steps.last)
+    moved = nearest(steps.states[later] - steps.states, 0, steps.state_periods)
+    speeds = np.linalg.norm(moved * per_step, axis=1) / _SPEED_TICKS
+    is_whole = later == rows + _SPEED_TICKS
+    fast = rows[is_whole & (speeds >= np.quantile(speeds, 0.9) / 2)]
+    after, _ = steps.around(fast[:: len(fast) // _BRAKING_STARTS + 1], range(_LONGEST_BRAKING))
+    first, then = speeds[after[:, :1]], speeds[after]
+    slowing = (first**2 - then**2) / (2 * then.cumsum(axis=1)).clip(min=1e-9)
+    hardest = np.where(is_whole[after] & (then < _BRAKED * first), slowing, 0).max(axis=1)
+    found = float(np.quantile(hardest[hardest > 0], 0.95)) if hardest.any() else 0.0
+    return found if found < 1 / _QUICK_STOP else 0.0
 
 
 def _stride(ticks_to_cross: np.ndarray, relative: np.ndarray, dynamics_inputs: np.ndarray) -> int:

@@ -95,11 +95,12 @@ def test_it_finds_the_references_best_plan(objective, random):
     assert_agree(search, situation)
 
 
-@settings(max_examples=12)
+@settings(max_examples=16)
 @given(random=st.randoms(use_true_random=True))
 @torch.inference_mode()
 def test_it_finds_the_references_best_plan_for_a_base_among_obstacles(random):
     model, surroundings = load_model("turtlebot"), Surroundings()
+    model.update_profile(deceleration=random.choice([0, 0.02]))
     chosen = SearchSettings(
         beam_width=random.choice([2, 17]),
         horizon=3,
@@ -120,7 +121,7 @@ def test_it_finds_the_references_best_plan_for_a_base_among_obstacles(random):
     scene = surroundings.scene(model.info, chosen, state, {})
     assert len(scene.moving)
     goal = [1, -1, *random.choice([(None, None), (0, 1)]), *[None] * 4]
-    search = Search(model, chosen, "cpu")
+    search = Search(model, chosen, "cpu", limits=Limits(braking_ticks=random.choice([0, 2])))
     with patch.object(Primitives, "pivot", random.choice([0.0, 0.2, -0.3])):
         assert_agree(search, Situation(state, goal=goal, scene=scene))
     assert search.program.requests.cost_map

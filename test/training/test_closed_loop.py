@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from drivers import driven, keyboard, smoothed
-from restless import HOVER, Balancer, Boat, Drone, piloted
+from restless import HOVER, Balancer, Boat, Drone, Truck, piloted
 from walls import box, points_on, scan_of
 
 from beamplan_ros import Planner, SearchSettings
@@ -181,6 +181,17 @@ def test_a_boat_keeps_to_its_logs_speeds_on_a_long_detour(boat_model):
         speeds.append(boat.state[4])
     assert abs(boat.state[1]) > 4
     assert np.abs(speeds - np.clip(speeds, least, greatest)).max() < 0.15 * (greatest - least)
+
+
+def test_a_base_that_brakes_for_longer_than_a_plan_stops_before_a_wall(tmp_path):
+    model = trained(tmp_path, Truck(), [piloted(Truck(), 20000, [0.05, 0.1], 500)], 1000)
+    planner, truck = Planner.load(model, SearchSettings(footprint=0.25)), Truck()
+    walls, speeds = points_on(box(-1, -0.7, 5, 0.7)), []
+    for _ in range(350):
+        truck.step(planner.step(truck.state, goal=[8, 0, *[None] * 4], obstacles=walls).action)
+        speeds.append(truck.state[4])
+        assert np.hypot(*(walls - truck.state[:2]).T).min() > 0.25
+    assert max(speeds) > 1 and truck.state[0] > 4.5
 
 
 def test_a_balancing_base_reaches_a_goal_that_says_nothing_of_its_tilt(tmp_path):

@@ -166,3 +166,19 @@ static void add_violation_in_stopping(Tile *t) {
   for (int m = 0; m < t->program->actions; m++) EACH_ROW t->wanted[m][r] = t->program->neutral[m];
   for (int i = 0; i < t->program->stop_ticks; i++) limit(t), tick(t);
 }
+
+/* program.py's `_braking_too_far`, from the last tick's change. It moves the tile's states on. */
+static void braking_too_far(Tile *t, float *too_far) {
+  const Program *p = t->program;
+  Tile braking = *t; /* With violations and a time of its own. */
+  Column ticks = {0};
+  for (int n = 0; n < p->states; n++) EACH_ROW ticks[r] += t->change[n][r] * p->braking[n] * (t->change[n][r] * p->braking[n]);
+  EACH_ROW ticks[r] = sqrtf(ticks[r]) + p->braking_ticks, braking.violations[r] = 0;
+  for (int i = 0; i < p->braking_points; i++) {
+    for (int n = 0; n < p->states; n++)
+      if (p->braking[n]) EACH_ROW t->x[n][r] += t->change[n][r] * (ticks[r] / p->braking_points);
+    braking.now++;
+    evaluate(&braking);
+  }
+  EACH_ROW too_far[r] = braking.violations[r] > 0 ? ticks[r] : 0;
+}

@@ -34,6 +34,7 @@ typedef struct {
   int modes, source_count, dependent_count, obstacle_dimensions, path_dimensions;
   int instruction_count, cost, margin_count, projection, path_size, segments;
   int path_remaining, path_distance, corner_count, pose_size, headings, grid_size, pool_size, quantile_count;
+  int braking_points, braking_ticks;
   Network features, line, residual, jacobian, policy, outcome, error;
   Network heads; /* With no modes, a layer for each action token: its logits, or a relative one's peak. */
   const int *sources, *dependents;
@@ -41,12 +42,12 @@ typedef struct {
   const int *relative, *step_ticks, *instructions, *margins, *pose;
   const float *pairing, *action_low, *action_high;
   const float *proposal_low, *proposal_high, *neutral, *pool, *effort, *roughness;
-  const float *edges, *centres, *tables, *token_inputs, *polygon, *quantiles;
+  const float *edges, *centres, *tables, *token_inputs, *polygon, *quantiles, *braking;
   double discount, td_lambda, nearness_cost, ticks_after_plan, ending_cost, unlikely_ending;
   double infeasible, per_violation, largest_cost, free_space, later_segment;
   double value_weight, mode_share, error_cost, std_cost, typical_log_std, action_cost, log_std_bound;
   double per_severity, least_log, deepest, headway_ticks, polygon_radius, polygon_reach;
-  double pool_share, zero_share, switch_share, log_finest, hottest;
+  double pool_share, zero_share, switch_share, log_finest, hottest, cannot_stop;
 } Program;
 
 typedef struct {

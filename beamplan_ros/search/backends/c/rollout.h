@@ -127,6 +127,8 @@ static void extend(Tile *t, Beams parents, Beams children, const float *penaltie
   if (p->objective != REWARD) EACH_ROW terminal[r] = -to_come * (t->costs[r] + outside[r]);
   keep_progress(t);
   store_values(t->x, children, 0, t->row_size);
+  Column too_far = {0};
+  if (p->braking) braking_too_far(t, too_far), load_values(t->x, children, p->states);
   if (!ticks_left) add_violation_in_stopping(t);
   Precise sums[SUMS];
   EACH_ROW {
@@ -136,6 +138,7 @@ static void extend(Tile *t, Beams parents, Beams children, const float *penaltie
     sums[EARNED][r] = sums[SCORE][r] + p->td_lambda * (earned - sums[SCORE][r]);
     sums[WEIGHT][r] = p->td_lambda * weight;
     sums[VIOLATION][r] = t->violations[r], sums[SEVERITY][r] = t->severities[r], sums[PROGRESS][r] = t->progress[r];
+    sums[TOO_FAR][r] = sum_of(parents, TOO_FAR)[r] + too_far[r];
   }
   for (int i = 0; i < SUMS; i++) memcpy(sum_of(children, i), sums[i], sizeof(Precise));
 }
@@ -147,6 +150,7 @@ static void prune(const Program *p, Beams children, Ranking ranking, int unprune
     double violation = sum_of(children, VIOLATION)[row], severity = sum_of(children, SEVERITY)[row];
     double demotion = violation > 0 ? p->infeasible + p->per_violation * log1p(violation) : 0;
     if (severity > 0) demotion += p->per_severity * (log(severity) - p->least_log);
+    demotion += p->cannot_stop * sum_of(children, TOO_FAR)[row];
     ranking.entries[ranking.leaves + row] = (Entry){key_of(sum_of(children, SCORE)[row] - demotion), row};
   }
   play(ranking);
