@@ -49,6 +49,9 @@ NEARNESS_COST = 20.0  # For a tick at a constraint's edge: as much as the steepe
 OVERSHOOT = 2.0  # Steps. Noise takes a robot so far over an edge, and the constraint still holds.
 DEEPEST = 1e4  # Bands. A violation counts as no deeper, so that it stays within its priority.
 BELOW_CLEARANCE = 1e-8  # The priority of other constraints: DEEPEST times this is negligible.
+# Into an obstacle. Judged by depth alone, a robot that cannot stop would hurry through.
+GENTLE = 0.5  # Bands a tick. A slower approach is a manoeuvre, or the model's error.
+IMPACT = 100.0  # Bands of depth that a faster one counts for, for each band a tick.
 POLYGON_REACH = 0.25  # Metres. A footprint's polygon is measured from no obstacle beyond this.
 # Taken from a score. Any feasible plan ranks above all others. Those rank by the severity of their
 # violation, then by its sum, and last by their score.

@@ -193,6 +193,7 @@ class SearchProgram:
         td_lambda = objective.td_lambda + rise * request.far_sight
         weight = noise.new_ones(1)  # How much this step counts.
         violations = noise.new_zeros((1, 2), dtype=torch.float64)
+        overlap = torch.full_like(violations[:, 0], torch.inf)  # Unknown, so none counts as new.
         trail: list[tuple[list[Tick], Tensor, Tensor]] = []
         for step, count in enumerate(self.step_ticks):
             ticks_left -= count
@@ -209,8 +210,8 @@ class SearchProgram:
             found, elapsed = None, self.delay_steps + sum(self.step_ticks[:step])
             if evaluate:
                 commands = [it.commands for it in ticks]
-                found = evaluate(states, commands, progress[parents], elapsed + 1)
-                progress = found.progress
+                found = evaluate(states, commands, progress[parents], elapsed + 1, overlap[parents])
+                progress, overlap = found.progress, found.overlap
                 penalty = penalty + objective.nearness_cost * found.nearness.sum(dim=0)
                 violations = violations[parents] + found.violation
                 after = problem, ticks[-1], progress, elapsed + count + 1
@@ -239,7 +240,9 @@ class SearchProgram:
                 it.index_select(0, kept) for it in (earned, weight, actions)
             )
             if evaluate:
-                violations, too_far, progress = violations[kept], too_far[kept], progress[kept]
+                violations, too_far, progress, overlap = (
+                    it[kept] for it in (violations, too_far, progress, overlap)
+                )
             if ticks_left:
                 rollouts.select(kept)
                 if steps_late:

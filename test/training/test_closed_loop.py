@@ -183,15 +183,32 @@ def test_a_boat_keeps_to_its_logs_speeds_on_a_long_detour(boat_model):
     assert np.abs(speeds - np.clip(speeds, least, greatest)).max() < 0.15 * (greatest - least)
 
 
-def test_a_base_that_brakes_for_longer_than_a_plan_stops_before_a_wall(tmp_path):
-    model = trained(tmp_path, Truck(), [piloted(Truck(), 20000, [0.05, 0.1], 500)], 1000)
-    planner, truck = Planner.load(model, SearchSettings(footprint=0.25)), Truck()
+@pytest.fixture(scope="module")
+def truck_model(tmp_path_factory):
+    logs = piloted(Truck(), 20000, [0.05, 0.1], 500)
+    return trained(tmp_path_factory.mktemp("truck"), Truck(), [logs], 1000)
+
+
+def test_a_base_that_brakes_for_longer_than_a_plan_stops_before_a_wall(truck_model):
+    planner, truck = Planner.load(truck_model, SearchSettings(footprint=0.25)), Truck()
     walls, speeds = points_on(box(-1, -0.7, 5, 0.7)), []
     for _ in range(350):
         truck.step(planner.step(truck.state, goal=[8, 0, *[None] * 4], obstacles=walls).action)
         speeds.append(truck.state[4])
         assert np.hypot(*(walls - truck.state[:2]).T).min() > 0.25
     assert max(speeds) > 1 and truck.state[0] > 4.5
+
+
+@pytest.mark.parametrize("ahead", [0.6, 0.8, 1.0])
+def test_one_that_cannot_stop_in_time_brakes_and_does_not_hurry_through(truck_model, ahead):
+    planner, truck = Planner.load(truck_model, SearchSettings(footprint=0.25)), Truck()
+    truck.state[4], wall = 1.3, points_on([(ahead, -4), (ahead, 4)])
+    while truck.state[0] < ahead - 0.25:
+        plan = planner.step(truck.state, goal=[8, 0, *[None] * 4], obstacles=wall)
+        truck.step(plan.action)
+        assert truck.state[4] > 0
+    assert not plan.feasible
+    assert 1.3**2 - truck.state[4] ** 2 > 0.9 * 2 * Truck.braking * truck.state[0]
 
 
 def test_a_balancing_base_reaches_a_goal_that_says_nothing_of_its_tilt(tmp_path):

@@ -49,7 +49,8 @@ _Program = record(
     (ctypes.c_double, "later_segment value_weight mode_share error_cost std_cost typical_log_std"),
     (ctypes.c_double, "action_cost log_std_bound per_severity least_log deepest"),
     (ctypes.c_double, "headway_ticks polygon_radius polygon_reach"),
-    (ctypes.c_double, "pool_share zero_share switch_share log_finest hottest cannot_stop"),
+    (ctypes.c_double, "pool_share zero_share switch_share log_finest hottest"),
+    (ctypes.c_double, "cannot_stop gentle impact"),
 )
 _Request = record(
     (ctypes.c_void_p, " ".join(field.name for field in fields(Request))),
@@ -135,6 +136,8 @@ def _describe(program: SearchProgram, rollouts: CompactRollouts, arrays: Arrays)
         braking_points=constants.BRAKING_POINTS,
         braking_ticks=program.braking_ticks,
         cannot_stop=constants.CANNOT_STOP,
+        gentle=constants.GENTLE,
+        impact=constants.IMPACT,
         instruction_count=len(instructions),
         cost=cost,
         margin_count=len(margins),

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from beamplan_ros.expressions import OPERATIONS, Formula
-from beamplan_ros.search.constants import DEEPEST, LARGEST_COST, POLYGON_REACH
+from beamplan_ros.search.constants import DEEPEST, GENTLE, IMPACT, LARGEST_COST, POLYGON_REACH
 from beamplan_ros.search.costs.scene import FREE_SPACE, LATER_SEGMENT, SEGMENTS
 from beamplan_ros.search.navigation.footprint import signed_distance
 from beamplan_ros.search.request import GridFrame, Request
@@ -26,10 +26,12 @@ class Evaluation(NamedTuple):
     costs: Tensor  # [ticks, rows], scaled to typical steps.
     nearness: Tensor  # [ticks, rows]: the squared share of each constraint's band that is entered.
     # [rows, 2], summed over the ticks: the violation, and its severity. That is the eighth power of
-    # the depth times the priority, so that waiting at a wall is better than passing through it.
+    # the depth times the priority, so that waiting at a wall is better than passing through it,
+    # and of the speed into an obstacle, so that braking is too.
     violation: Tensor
     progress: Tensor  # [rows]: the index of the path's segment at the last tick.
     along_path: Tensor  # [rows], at that tick: the distance that the cost-to-go is compared with.
+    overlap: Tensor  # [rows], at that tick: the deepest violation of a clearance, in bands.
 
 
 class Evaluator:
@@ -42,11 +44,17 @@ class Evaluator:
         self._scalars = request.scalars.unbind()
 
     def __call__(
-        self, states: list[Tensor], commands: list[Tensor], progress: Tensor, first_tick: int
+        self,
+        states: list[Tensor],
+        commands: list[Tensor],
+        progress: Tensor,
+        first_tick: int,
+        overlap: Tensor | None = None,
     ) -> Evaluation:
         """For each tick, the states [rows, N] and the commands [rows, M] that led to them.
 
-        The first of them is `first_tick` ticks after the measured state.
+        The first of them is `first_tick` ticks after the measured state. `overlap` [rows] is that
+        of the tick before, if it is known.
         """
         formula, request = self._formula, self._request
         parts = torch.stack(states).double() + request.origin, torch.stack(commands).double()
@@ -61,7 +69,7 @@ class Evaluator:
         }
         results = formula.evaluate(signals, self._scalars, _TORCH | scene)
 
-        costs = nearness = violations = severities = zeros
+        costs = nearness = violations = severities = overlaps = zeros
         if formula.cost is not None:
             costs = (results[formula.cost] - request.cost_now) * request.cost_scale + zeros
             # A cost that is not finite counts as a violation, so it never wins.
@@ -74,7 +82,11 @@ class Evaluator:
             violations = violations + depth
             in_bands = (depth / band.where(band > 0, 1)).clamp(max=DEEPEST)
             severities = severities + (priority * in_bands) ** 8
+            overlaps = overlaps.maximum(in_bands * (priority == 1))
             nearness = nearness + ((band - margin.relu()).relu() / band.clamp(min=1e-20)).square()
+        before = overlaps[0] if overlap is None else overlap
+        speeds = overlaps - torch.cat([before[None], overlaps[:-1]])
+        severities = severities + (IMPACT * (speeds - GENTLE).relu()) ** 8
         if (projection := formula.first("project")) is not None:
             progress = results[projection][-1].long()
         violation = torch.stack([violations.sum(dim=0), severities.sum(dim=0)], dim=1)
@@ -82,7 +94,9 @@ class Evaluator:
         grid = GridFrame(*request.grid)
         along_path = remaining + grid.path_weight * distance
         along_path = along_path - grid.near_path_weight * grid.cell.clamp(max=distance)
-        return Evaluation(costs.float(), nearness.float(), violation, progress, along_path)
+        return Evaluation(
+            costs.float(), nearness.float(), violation, progress, along_path, overlaps[-1]
+        )
 
     def _clearance(self, first_tick: int, *pose: Tensor) -> Tensor:
         """Of a point [ticks, rows]; with a heading after it, of the polygon, to POLYGON_REACH."""

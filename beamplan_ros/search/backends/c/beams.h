@@ -1,6 +1,6 @@
 /* The rows of a sampled search, value by value, so that a tile of them is loaded by plain copies. */
 
-enum { EARNED, WEIGHT, SCORE, VIOLATION, SEVERITY, TOO_FAR, PROGRESS, SUMS };
+enum { EARNED, WEIGHT, SCORE, VIOLATION, SEVERITY, TOO_FAR, OVERLAP, PROGRESS, SUMS };
 
 typedef struct {
   size_t room; /* Rows. */

@@ -135,6 +135,7 @@ static void evaluate(Tile *t) {
     t->violations[r] += !isfinite(cost);
     t->costs[r] = clamp(finite_or(cost, 0), -largest, largest);
   }
+  Precise overlap = {0};
   for (int i = 0; i < p->margin_count; i++) {
     double *margins = t->results[p->margins[i]], band = q->bands[i], priority = q->priorities[i];
     double per_band = band > 0 ? 1 / band : 1, deepest = p->deepest;
@@ -142,12 +143,18 @@ static void evaluate(Tile *t) {
       double margin = isnan(margins[r]) ? -largest : margins[r];
       double depth = lesser(greater(-margin, 0), largest);
       double share = greater(band - greater(margin, 0), 0) * per_band;
-      double power = priority * lesser(depth * per_band, deepest);
+      double in_bands = lesser(depth * per_band, deepest), power = priority * in_bands;
+      overlap[r] = greater(overlap[r], in_bands * (priority == 1));
       power *= power, power *= power;
       t->violations[r] += depth;
       t->severities[r] += power * power;
       t->nearness[r] += share * share;
     }
+  }
+  if (p->margin_count) EACH_ROW {
+    double power = p->impact * greater(overlap[r] - t->overlap[r] - p->gentle, 0);
+    power *= power, power *= power;
+    t->severities[r] += power * power, t->overlap[r] = overlap[r];
   }
 }
 
@@ -164,6 +171,7 @@ static void tick(Tile *t) {
 
 static void add_violation_in_stopping(Tile *t) {
   for (int m = 0; m < t->program->actions; m++) EACH_ROW t->wanted[m][r] = t->program->neutral[m];
+  EACH_ROW t->overlap[r] = INFINITY;
   for (int i = 0; i < t->program->stop_ticks; i++) limit(t), tick(t);
 }
 

@@ -47,7 +47,7 @@ typedef struct {
   double infeasible, per_violation, largest_cost, free_space, later_segment;
   double value_weight, mode_share, error_cost, std_cost, typical_log_std, action_cost, log_std_bound;
   double per_severity, least_log, deepest, headway_ticks, polygon_radius, polygon_reach;
-  double pool_share, zero_share, switch_share, log_finest, hottest, cannot_stop;
+  double pool_share, zero_share, switch_share, log_finest, hottest, cannot_stop, gentle, impact;
 } Program;
 
 typedef struct {

@@ -92,7 +92,7 @@ static void extend(Tile *t, Beams parents, Beams children, const float *penaltie
   Column outside = {0};
   load_values(t->x, parents, t->window_size);
   EACH_ROW t->violations[r] = sum_of(parents, VIOLATION)[r], t->severities[r] = sum_of(parents, SEVERITY)[r];
-  EACH_ROW t->progress[r] = sum_of(parents, PROGRESS)[r];
+  EACH_ROW t->overlap[r] = sum_of(parents, OVERLAP)[r], t->progress[r] = sum_of(parents, PROGRESS)[r];
   EACH_ROW stage[r] = -penalties[r], terminal[r] = 0, discount[r] = 1;
   for (int tick_index = 1; tick_index <= ticks; tick_index++) {
     limit(t);
@@ -138,7 +138,7 @@ static void extend(Tile *t, Beams parents, Beams children, const float *penaltie
     sums[EARNED][r] = sums[SCORE][r] + p->td_lambda * (earned - sums[SCORE][r]);
     sums[WEIGHT][r] = p->td_lambda * weight;
     sums[VIOLATION][r] = t->violations[r], sums[SEVERITY][r] = t->severities[r], sums[PROGRESS][r] = t->progress[r];
-    sums[TOO_FAR][r] = sum_of(parents, TOO_FAR)[r] + too_far[r];
+    sums[TOO_FAR][r] = sum_of(parents, TOO_FAR)[r] + too_far[r], sums[OVERLAP][r] = t->overlap[r];
   }
   for (int i = 0; i < SUMS; i++) memcpy(sum_of(children, i), sums[i], sizeof(Precise));
 }
@@ -174,7 +174,8 @@ static int best_rollouts(Tile *t, Start start, Chosen *shown) {
   int *kept = allocate(t, (size_t)p->steps * width, sizeof *kept);
   if (t->out_of_memory) return 0;
 
-  for (int i = 0; i < SUMS; i++) *sum_of(beams, i) = i == WEIGHT ? 1 : i == PROGRESS ? start.progress : 0;
+  double first_sums[SUMS] = {[WEIGHT] = 1, [OVERLAP] = INFINITY, [PROGRESS] = start.progress};
+  for (int i = 0; i < SUMS; i++) *sum_of(beams, i) = first_sums[i];
   for (int i = 0; i < t->row_size; i++) *value_of(beams, i) = start.window[i];
   for (int m = 0; m < actions; m++) *value_of(beams, centre_at(t) + m) = t->request->last_action[m];
   for (int step = 0; step < p->steps; step++) ticks_left += p->step_ticks[step];

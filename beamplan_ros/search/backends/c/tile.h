@@ -37,6 +37,7 @@ typedef struct {
   int progress[TILE];       /* Along the path, at the start of the planned step. */
   Column costs, nearness;   /* At the last tick. */
   Precise violations, severities; /* Summed. */
+  Precise overlap;          /* At the last tick; infinite if that is unknown. */
   void *allocations[MOST_ALLOCATIONS];
   int allocated, out_of_memory;
 } Tile;
