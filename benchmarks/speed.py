@@ -143,16 +143,14 @@ def scene():
     scan = points_of(room, state)
     grid = OccupancyGrid()
     grid.info.width, grid.info.height, grid.info.resolution = 400, 400, 0.05
-    grid.info.origin.position.x = grid.info.origin.position.y = -10.0
+    grid.info.origin.position.x = grid.info.origin.position.y = corner = -10.0
     blocks = random.random((50, 50)) < 0.2
     blocks[23:27, 19:24] = False  # Round the robot.
     grid.data = (100 * blocks.repeat(8, axis=0).repeat(8, axis=1)).ravel().tolist()
 
     def map_outline():
-        occupancy = OccupancyMap(grid)
-        position = occupancy.origin.inverse.apply(state[:2])
-        outline, _ = occupancy.outline(position, unknown_is_free=False)
-        return occupancy.origin.apply(outline)
+        outline, _ = OccupancyMap(grid).outline(state[:2] - corner, unknown_is_free=False)
+        return outline + corner
 
     for name, points in (
         ("a scan of 360 points", lambda: scan),
