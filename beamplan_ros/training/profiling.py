@@ -77,10 +77,9 @@ def deceleration(steps: Steps, per_step: np.ndarray) -> float:
     of the robot's acceleration, it takes a lower command to brake ever harder.
     """
     rows = np.arange(len(steps))
-    later = np.minimum(rows + _SPEED_TICKS, steps.last)
+    later, is_whole = (it[:, 0] for it in steps.around(rows, range(_SPEED_TICKS, _SPEED_TICKS + 1)))
     moved = nearest(steps.states[later] - steps.states, 0, steps.state_periods)
     speeds = np.linalg.norm(moved * per_step, axis=1) / _SPEED_TICKS
-    is_whole = later == rows + _SPEED_TICKS
     fast = rows[is_whole & (speeds >= np.quantile(speeds, 0.9) / 2)]
     after, _ = steps.around(fast[:: len(fast) // _BRAKING_STARTS + 1], range(_LONGEST_BRAKING))
     first, then = speeds[after[:, :1]], speeds[after]

@@ -84,9 +84,10 @@ class Evaluator:
             severities = severities + (priority * in_bands) ** 8
             overlaps = overlaps.maximum(in_bands * (priority == 1))
             nearness = nearness + ((band - margin.relu()).relu() / band.clamp(min=1e-20)).square()
-        before = overlaps[0] if overlap is None else overlap
-        speeds = overlaps - torch.cat([before[None], overlaps[:-1]])
-        severities = severities + (IMPACT * (speeds - GENTLE).relu()) ** 8
+        if formula.margins:
+            before = overlaps[0] if overlap is None else overlap
+            speeds = overlaps - torch.cat([before[None], overlaps[:-1]])
+            severities = severities + (IMPACT * (speeds - GENTLE).relu()) ** 8
         if (projection := formula.first("project")) is not None:
             progress = results[projection][-1].long()
         violation = torch.stack([violations.sum(dim=0), severities.sum(dim=0)], dim=1)
